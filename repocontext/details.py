@@ -8,12 +8,13 @@ import msgspec
 from msgspec import Raw
 
 from gateways.errors import ToolFailure
-from repocontext.artifacts import Artifact, current_gather, opened
+from repocontext.artifacts import Artifact, NotGathered, current_gather, opened
 from repocontext.blobs import LostBlob
 from repocontext.models import Trace
 
 PAGE_BYTES = 24_000
 _MOST_NAMED = 30
+_SECRET_FLAGS = frozenset({"committed_secret", "secret_in_build"})
 
 
 class _Warned(msgspec.Struct):
@@ -97,8 +98,14 @@ def _trace(artifact: Artifact, scenario: str) -> tuple[dict[str, Any], bytes]:
     by_name = {trace.scenario: trace for trace in traces}
     if traces:
         by_name.setdefault("latest", traces[-1])
+    trace = by_name[_known(scenario, by_name, "trace")]
+    has_secrets = not _SECRET_FLAGS.isdisjoint(artifact.gather.labelled("risk_flag"))
+    if has_secrets and trace.pk > artifact.manifest.last_trace:
+        raise NotGathered(
+            "This trace is served once a gather has cleared it of the repo's secrets."
+        )
     try:
-        return {}, artifact.blobs.read(by_name[_known(scenario, by_name, "trace")].blob)
+        return {}, artifact.blobs.read(trace.blob)
     except LostBlob:  # no gather can bring it back
         raise ToolFailure("not_found", "This trace is lost. Upload it again.") from None
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import cast
 
@@ -19,10 +19,11 @@ from repocontext.git.tree import open_tree
 from repocontext.hotviews.render import labels
 from repocontext.library import Library, read_library
 from repocontext.manifest import Manifest, Mode, Record
-from repocontext.models import CachedOutput, Gather, Repo
-from repocontext.probes.base import BuildSettings, Context, UploadedTrace
+from repocontext.models import CachedOutput, Gather, Repo, Trace
+from repocontext.probes.base import BuildSettings, Context, UploadedTrace, canonical
 from repocontext.probes.runner import Runner
 from repocontext.reach import access_to
+from repocontext.redaction import KnownSecrets, redact_data
 
 Progress = Callable[[str], None]
 
@@ -112,19 +113,34 @@ def _collect(gather: Gather, result: Result, progress: Progress) -> None:
     with open_tree(mirror, tip.commit, repo.exclude) as tree:
         progress(f"reading {len(tree.files):,} files at {tip.commit[:12]}")
         runner = Runner(tree, context, cache, cast(Mode, gather.mode))
+        last_trace = _hide_in_traces(repo, runner.survey.known)
+        runner.context = replace(context, trace=_as_input(last_trace))
         manifest = runner.run(tip.commit, lambda: _context(row.first() or repo), progress)
+    manifest.last_trace = last_trace.pk if last_trace else 0
     cache.save_index()
     result.labels = labels({name: cache.read(one.blob) for name, one in manifest.probes.items()})
     result.manifest = manifest
 
 
+def _hide_in_traces(repo: Repo, known: KnownSecrets) -> Trace | None:
+    """An upload cannot know the repository's secrets. Returns the latest trace."""
+    blobs, traces = Blobs(repo.pk), list(repo.traces.order_by("pk"))
+    for trace in traces if known else ():
+        with suppress(LostBlob):
+            if known.found_in(content := blobs.read(trace.blob)):
+                hidden = redact_data(msgspec.json.decode(content), known)
+                trace.blob = blobs.write(canonical(hidden))
+                repo.traces.filter(pk=trace.pk).update(blob=trace.blob, scenario=hidden["scenario"])
+    return traces[-1] if traces else None
+
+
 def _context(repo: Repo) -> Context:
-    trace = repo.traces.order_by("pk").last()
-    return Context(
-        settings.REPO_LIMITS,
-        msgspec.convert(repo.builds, dict[str, BuildSettings]),
-        current_library(),
-        UploadedTrace(trace.commit, trace.blob, partial(Blobs(repo.pk).read, trace.blob))
-        if trace
-        else None,
-    )
+    builds = msgspec.convert(repo.builds, dict[str, BuildSettings])
+    trace = _as_input(repo.traces.order_by("pk").last())
+    return Context(settings.REPO_LIMITS, builds, current_library(), trace)
+
+
+def _as_input(trace: Trace | None) -> UploadedTrace | None:
+    if trace is None:
+        return None
+    return UploadedTrace(trace.commit, trace.blob, partial(Blobs(trace.repo_id).read, trace.blob))

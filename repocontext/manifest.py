@@ -20,9 +20,11 @@ class Record(msgspec.Struct):
     confidence: Confidence
     blob: str
     attachments: list[str] = []
+    hidden_from: str = ""  # if it hides secrets, a digest of all the files that held one
 
 
 class Manifest(msgspec.Struct):
     schema_version: int
     commit: str
     probes: dict[str, Record]
+    last_trace: int = 0  # the id up to which traces were cleared of this commit's secrets

@@ -4,14 +4,16 @@
 a harmless value in a command line costs little. Patterns are RE2, so no file can make them slow.
 """
 
+import json
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
 
 import re2
 
 REDACTED = "[redacted]"
-VERSION = 2  # part of every probe's cache key: raise it with any change to the rules
+VERSION = 3  # part of every probe's cache key: raise it with any change to the rules
 
 _NAME = r"(?i:password|passwd|secret|token|(?:api|private|secret|access)[_-]?key)"
 # Too loose to raise a flag, but hidden: DB_PASS, -storepass, --requirepass, PASSPHRASE.
@@ -42,6 +44,7 @@ _QUOTED = r""""((?:[^"\\\n]|\\.)*)"|'([^'\n]*)'"""
 def _compile(pattern: str) -> Any:
     options = re2.Options()
     options.encoding = re2.Options.Encoding.LATIN1  # any bytes, valid UTF-8 or not
+    options.max_mem = 64 * 2**20
     return re2.compile(pattern.encode(), options)
 
 
@@ -90,12 +93,51 @@ _CODE_ENDINGS = tuple(
         "rs rb php c h cc cpp hpp cs swift dart ex exs lua pl tf toml json lock html css sql proto",
     )
 )
+_KEY_LINE = re.compile(r"[A-Za-z0-9+/=]{16,}")
+# These keep a pattern of literals within RE2's memory. A longer value is hidden piece by piece.
+_FORMS_IN_A_PATTERN = 2000
+_LONGEST_FORM = 256
 
 
 class Secret(NamedTuple):
     rule: str
     start: int
     end: int
+
+
+class KnownSecrets:
+    """Values to hide wherever they turn up: as they are, or escaped for a URL or for JSON."""
+
+    def __init__(self, values: Iterable[str] = (), *others: "KnownSecrets") -> None:
+        forms = {piece for value in values for piece in _forms(value) if is_distinctive(piece)}
+        literals = [re.escape(form) for form in sorted(forms, key=lambda form: (-len(form), form))]
+        self._patterns: list[Any] = [pattern for other in others for pattern in other._patterns]
+        for start in range(0, len(literals), _FORMS_IN_A_PATTERN):
+            self._patterns.append(_compile("|".join(literals[start : start + _FORMS_IN_A_PATTERN])))
+
+    def __bool__(self) -> bool:
+        return bool(self._patterns)
+
+    def found_in(self, content: bytes) -> set[str]:
+        return {content[start:end].decode() for start, end in self.spans(content)}
+
+    def spans(self, content: bytes) -> list[tuple[int, int]]:
+        return [match.span() for pattern in self._patterns for match in pattern.finditer(content)]
+
+
+NONE_KNOWN = KnownSecrets()
+
+
+def _forms(value: str) -> Iterator[str]:
+    for form in {value, unquote(value), quote(value, safe="", errors="replace")}:
+        # Twice, since stored JSON is searched as it is, and may quote a JSON file.
+        for written in {form, _escaped(form), _escaped(_escaped(form))}:
+            for start in range(0, len(written), _LONGEST_FORM):
+                yield written[start : start + _LONGEST_FORM]
+
+
+def _escaped(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
 def is_secret_name(name: str) -> bool:
@@ -127,18 +169,19 @@ def find_secrets(content: bytes, *, bare_values: bool) -> list[Secret]:
     return found
 
 
-def redact_file(path: str, text: str) -> str:
+def redact_file(path: str, text: str, known: KnownSecrets) -> str:
     """A whole file with exactly its findings replaced, so that code in it stays as written."""
     content = text.encode(errors="replace")
     found = find_secrets(content, bare_values=takes_bare_values(path))
-    return _replace(content, [(secret.start, secret.end) for secret in found])
+    return _replace(content, known.spans(content) + [(one.start, one.end) for one in found])
 
 
-def redact(text: str) -> str:
+def redact(text: str, known: KnownSecrets = NONE_KNOWN) -> str:
     content = text.encode(errors="replace")
+    spans = known.spans(content)
     if not _TEXT_HINT.search(content):
-        return content.decode()
-    spans = [(secret.start, secret.end) for secret in find_secrets(content, bare_values=True)]
+        return _replace(content, spans)
+    spans += [(secret.start, secret.end) for secret in find_secrets(content, bare_values=True)]
     for pattern in (_IN_COMMANDS, _URL_PASSWORD):
         values = (match.span(match.lastindex) for match in pattern.finditer(content))
         spans += [(a, b) for a, b in values if not is_reference(content[a:b].decode())]
@@ -151,8 +194,11 @@ def is_reference(value: str) -> bool:
 
 
 def distinctive_secrets(path: str, content: bytes) -> set[str]:
-    found = find_secrets(content, bare_values=takes_bare_values(path))
-    values = (content[secret.start : secret.end].decode(errors="replace") for secret in found)
+    values = []
+    for rule, start, end in find_secrets(content, bare_values=takes_bare_values(path)):
+        value = content[start:end].decode(errors="replace")
+        # A key may be repeated without its header, or with other line ends.
+        values += _KEY_LINE.findall(value.replace("\\n", " ")) if rule == "private_key" else [value]
     return set(filter(is_distinctive, values))
 
 
@@ -161,12 +207,10 @@ def is_distinctive(secret: str) -> bool:
     return not re.fullmatch(r"[a-z_-]{,15}|.{,6}|\.?/.*", secret)
 
 
-def redact_data(data: Any, known: Collection[str] = ()) -> Any:
+def redact_data(data: Any, known: KnownSecrets = NONE_KNOWN) -> Any:
     """Redact every string in JSON-like data, and the `known` values wherever they turn up."""
     if isinstance(data, str):
-        for value in known:
-            data = data.replace(value, REDACTED)
-        return redact(data)
+        return redact(data, known)
     if isinstance(data, dict):
         return {key: redact_data(value, known) for key, value in data.items()}
     if isinstance(data, list | tuple):

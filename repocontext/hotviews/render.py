@@ -19,12 +19,19 @@ from repocontext.hotviews.views import (
     ProbeSummary,
     RiskFlag,
     RiskFlags,
-    SkillSummary,
     View,
     Views,
 )
 from repocontext.probes.entrypoint import Image
-from repocontext.probes.facts import FLAGS, LEVELS, MOST_EVIDENCE, Finding, Output, lowest
+from repocontext.probes.facts import (
+    FLAGS,
+    LEVELS,
+    MOST_EVIDENCE,
+    Finding,
+    Output,
+    SkillSummary,
+    lowest,
+)
 from repocontext.probes.index_health import INDEX_HEALTH, Reason
 from repocontext.probes.languages import Language
 

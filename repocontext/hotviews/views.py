@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from repocontext.probes.entrypoint import Image
-from repocontext.probes.facts import Confidence, Severity, Status
+from repocontext.probes.facts import Confidence, Severity, SkillSummary, Status
 from repocontext.probes.index_health import Reason
 
 LARGEST_VIEW = 32_000  # bytes
@@ -14,15 +14,6 @@ LARGEST_VIEW = 32_000  # bytes
 class View(msgspec.Struct, kw_only=True):
     version: int = 0
     omitted: int = 0  # entries cut to fit
-
-
-class SkillSummary(msgspec.Struct):
-    name: str
-    description: str
-    origin: Literal["org", "repo"]
-    tasks: list[str]
-    matched: list[str]
-    sha256: str
 
 
 class AvailableSkills(View):

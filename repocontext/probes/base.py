@@ -1,6 +1,7 @@
 """What a probe is, and the only window it has on a repository."""
 
 import hashlib
+import json
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -17,7 +18,13 @@ from repocontext.git.tree import SYMLINK, Entry, Tree
 from repocontext.library import Library
 from repocontext.limits import Limits
 from repocontext.probes.facts import Confidence, Data, Output, lowest
-from repocontext.redaction import distinctive_secrets, is_distinctive, redact_file
+from repocontext.redaction import (
+    NONE_KNOWN,
+    KnownSecrets,
+    distinctive_secrets,
+    is_distinctive,
+    redact_file,
+)
 
 Upstream = TypeVar("Upstream")
 Parsed = TypeVar("Parsed")
@@ -54,6 +61,17 @@ class Context:
     builds: Mapping[str, BuildSettings] = field(default_factory=dict)  # by Dockerfile path
     library: Library = field(default_factory=Library)
     trace: UploadedTrace | None = None
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The secrets in all of a commit's files."""
+
+    known: KnownSecrets = NONE_KNOWN
+    sources: str = ""  # a digest of the files that hold them
+    hits: Sequence[tuple[str, str, int]] = ()  # (path, rule, line)
+    warnings: Iterable[str] = ()
+    failure: Exception | None = None
 
 
 @dataclass(frozen=True)
@@ -109,9 +127,16 @@ class Inputs:
     """A probe's files and upstream outputs, and the warnings it has raised so far."""
 
     def __init__(
-        self, probe: Probe[Any], tree: Tree, context: Context, outputs: Callable[[Probe[Any]], Any]
+        self,
+        probe: Probe[Any],
+        tree: Tree,
+        context: Context,
+        survey: Survey,
+        outputs: Callable[[Probe[Any]], Any],
     ) -> None:
         self.context = context
+        self.survey = survey
+        self.hid_surveyed = False  # whether the output depends on the survey
         self.entries = probe.matching(tree)
         self.referenced: dict[str, Entry] = {}
         self.scanned: dict[str, Hits] = {}  # by blob id: earlier gathers' scans, then this one's
@@ -206,11 +231,23 @@ class Inputs:
         self.scanned = {key: self.scanned[key] for _, key in files}
         return ((path, rule, line) for path, key in files for rule, line in self.scanned[key])
 
-    def attach(self, texts: Mapping[str, str]) -> str:
-        """Store files beside the output, which holds only the digest that this returns."""
-        content = canonical({path: redact_file(path, text) for path, text in texts.items()})
+    def attach(self, texts: Mapping[str, str]) -> tuple[str, dict[str, str]]:
+        """Store files beside the output. Returns their blob's name, and them as they are stored."""
+        own = set().union(*(distinctive_secrets(path, texts[path].encode()) for path in texts))
+        self.secrets |= own
+        known = KnownSecrets(own, self.surveyed_in(texts))
+        stored = {path: redact_file(path, text, known) for path, text in texts.items()}
+        content = canonical(stored)
         self.attachments[name := digest(content)] = content
-        return name
+        return name, stored
+
+    def surveyed_in(self, data: object) -> KnownSecrets:
+        """The secrets of the whole commit, if any of them is in `data`."""
+        known = self.survey.known
+        if known and known.found_in(json.dumps(data, ensure_ascii=False).encode(errors="replace")):
+            self.hid_surveyed = True
+            return known
+        return NONE_KNOWN
 
     def hide(self, secret: str) -> None:
         """Keep a value out of the output, wherever it turns up."""

@@ -57,6 +57,15 @@ class Findings(msgspec.Struct):
     findings: list[Finding]
 
 
+class SkillSummary(msgspec.Struct):
+    name: str
+    description: str
+    origin: Literal["org", "repo"]
+    tasks: list[str]
+    matched: list[str]
+    sha256: str
+
+
 def lowest(confidences: Iterable[Confidence]) -> Confidence:
     return max(confidences, key=LEVELS.index, default="high")
 

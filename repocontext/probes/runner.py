@@ -1,7 +1,9 @@
 """Runs the probes over one commit, through the content-addressed cache."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import astuple
+from functools import cached_property
 from typing import Any, Protocol
 
 import msgspec
@@ -10,11 +12,21 @@ from repocontext import redaction
 from repocontext.errors import GatherError, unexpected
 from repocontext.git.tree import Entry, Tree
 from repocontext.manifest import SCHEMA_VERSION, Manifest, Mode, Record
-from repocontext.probes.base import Context, Hits, Inputs, Probe, ProbeFailure, canonical, digest
+from repocontext.probes.base import (
+    Context,
+    Hits,
+    Inputs,
+    Probe,
+    ProbeFailure,
+    Survey,
+    canonical,
+    digest,
+)
 from repocontext.probes.facts import Output, Status
 from repocontext.probes.index_health import INDEX_HEALTH, VERSION, check_index
 from repocontext.probes.native_modules import CATALOG_VERSION
 from repocontext.probes.registry import PROBES
+from repocontext.probes.survey import SURVEY, take_survey
 
 _MOST_WARNINGS = 100
 
@@ -39,6 +51,12 @@ class Runner:
         self._decoded: dict[str, Output[Any]] = {}
         self._files: dict[str, str] = {}  # the digest of each probe's input files
         self._every_file: str | None = None
+
+    @cached_property
+    def survey(self) -> Survey:
+        inputs = Inputs(SURVEY, self.tree, self.context, Survey(), self._output)
+        with self._remembering_scans(SURVEY, inputs):
+            return take_survey(self.tree, inputs)
 
     def run(
         self,
@@ -66,13 +84,14 @@ class Runner:
         return Manifest(SCHEMA_VERSION, commit, self.records)
 
     def _probe(self, probe: Probe[Any]) -> tuple[Record, bool]:
+        survey = self.survey
         try:
-            inputs = Inputs(probe, self.tree, self.context, self._output)
+            inputs = Inputs(probe, self.tree, self.context, survey, self._output)
         except Exception as error:
             return self._store(probe.version, None, _failure(probe, error)), False
         self._files[probe.name] = self._digest_files(inputs.entries, inputs.referenced)
         key = self._key(probe, self.context)
-        if self.mode != "force" and (record := self.cache.find(key)):
+        if self.mode != "force" and (record := self.cache.find(key)) and self._holds(record):
             return record, True
         if self.mode == "cached_only":
             raise GatherError(f"The {probe.name} probe is not cached, and the mode is cached_only.")
@@ -80,22 +99,35 @@ class Runner:
         record = self._store(probe.version, key, output)
         if output.status != "failed":
             record.attachments = sorted(map(self.cache.write, inputs.attachments.values()))
+            record.hidden_from = survey.sources if inputs.hid_surveyed else ""
             self.cache.remember(key, record)
         return record, False
 
+    def _holds(self, record: Record) -> bool:
+        """Whether a cached output hides what is secret now, which files it never read decide."""
+        if record.hidden_from:
+            return record.hidden_from == self.survey.sources
+        contents = map(self.cache.read, (record.blob, *record.attachments))
+        return not (self.survey.known and any(map(self.survey.known.found_in, contents)))
+
     def _execute(self, probe: Probe[Any], inputs: Inputs) -> Output[Any]:
-        scans_key = digest(canonical(["scans", self._rules(probe)]))
-        if self.mode != "force" and (scans := self.cache.find(scans_key)):
+        with self._remembering_scans(probe, inputs):
+            try:
+                return self._conclude(probe.run(inputs), inputs)
+            except Exception as error:
+                return _failure(probe, error)
+
+    @contextmanager
+    def _remembering_scans(self, probe: Probe[Any], inputs: Inputs) -> Iterator[None]:
+        """They are kept after a timeout too, so that the next gather gets further."""
+        key = digest(canonical(["scans", self._rules(probe)]))
+        if self.mode != "force" and (scans := self.cache.find(key)):
             inputs.scanned = msgspec.json.decode(self.cache.read(scans.blob), type=dict[str, Hits])
-        try:
-            return self._conclude(probe.run(inputs), inputs)
-        except Exception as error:
-            return _failure(probe, error)
-        finally:
-            # Kept after a timeout too, so that the next gather gets further.
-            if inputs.scanned:
-                blob = self.cache.write(canonical(inputs.scanned))
-                self.cache.remember(scans_key, Record(probe.version, None, "ok", "high", blob))
+        before = set(inputs.scanned)
+        yield
+        if inputs.scanned.keys() != before:
+            blob = self.cache.write(canonical(inputs.scanned))
+            self.cache.remember(key, Record(probe.version, None, "ok", "high", blob))
 
     def _conclude(self, data: object, inputs: Inputs) -> Output[Any]:
         if self.tree.cut_short:
@@ -105,8 +137,9 @@ class Runner:
         if (more := len(warnings) - _MOST_WARNINGS) > 0:
             warnings[_MOST_WARNINGS:] = [f"And {more:,} more."]
         status: Status = "partial" if inputs.partial else "not_applicable" if data is None else "ok"
-        known = sorted(inputs.secrets, key=lambda value: (-len(value), value))
-        data, warnings = redaction.redact_data([msgspec.to_builtins(data), warnings], known)
+        found = [msgspec.to_builtins(data), warnings]
+        known = redaction.KnownSecrets(inputs.secrets, inputs.surveyed_in(found))
+        data, warnings = redaction.redact_data(found, known)
         return Output(status, inputs.confidence, data, warnings)
 
     def _store(self, version: int, key: str | None, output: Output[Any]) -> Record:

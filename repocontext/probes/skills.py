@@ -13,14 +13,13 @@ from repocontext.probes.base import Inputs, Probe, decode, digest
 from repocontext.probes.certificates import CERTIFICATES
 from repocontext.probes.dockerfiles import DOCKERFILES
 from repocontext.probes.entrypoint import ENTRYPOINT
-from repocontext.probes.facts import Confidence
+from repocontext.probes.facts import Confidence, SkillSummary
 from repocontext.probes.formats import Document, string, strings, table
 from repocontext.probes.languages import LANGUAGES
 from repocontext.probes.native_modules import NATIVE_MODULES
 from repocontext.probes.projects import PROJECTS
 from repocontext.probes.secrets import SECRETS
 from repocontext.probes.shell_usage import SHELL_USAGE
-from repocontext.redaction import redact_file
 
 SKILL_FILE = "SKILL.md"
 _REPO_FOLDERS = (".agents/skills", ".claude/skills")
@@ -33,13 +32,7 @@ _FRONT_MATTER = re.compile(r"\n*---[ \t]*\n(.*?)^---[ \t]*$\n*", re.DOTALL | re.
 _MOST_FILES = 200  # in one skill
 
 
-class Skill(msgspec.Struct):
-    name: str
-    description: str
-    origin: Literal["org", "repo"]
-    tasks: list[str]
-    matched: list[str]
-    sha256: str
+class Skill(SkillSummary):
     bundle: str  # the blob that holds its files
     evidence: list[str]
     confidence: Confidence = "high"
@@ -67,12 +60,11 @@ def _run(inputs: Inputs) -> Skills | None:
     for folder in [*_library_folders(inputs.context.library), *_repo_folders(inputs)]:
         name, path = folder.path.rpartition("/")[2], f"{folder.path}/{SKILL_FILE}"
         try:
-            text = folder.read(path)
-            front_matter = _front_matter(name, Document(path, text))
+            front_matter = _front_matter(name, Document(path, folder.read(path)))
             if name in first:
                 raise Unreadable(f"is shadowed by {first[name]}")
             first[name] = f"the library's {name}" if folder.origin == "org" else path
-            if skill := _applied(folder, text, front_matter, inputs):
+            if skill := _applied(folder, front_matter, inputs):
                 skills.append(skill)
         except Unreadable as problem:
             inputs.warn(f"{_shown(folder, path)} {problem}.")
@@ -130,7 +122,7 @@ def _front_matter(folder_name: str, document: Document) -> dict[str, Any]:
     return fields
 
 
-def _applied(folder: _Folder, text: str, fields: dict[str, Any], inputs: Inputs) -> Skill | None:
+def _applied(folder: _Folder, fields: dict[str, Any], inputs: Inputs) -> Skill | None:
     metadata = table(fields, "metadata")
     matched = []
     for key, label, matcher in _CONDITIONS:
@@ -138,14 +130,15 @@ def _applied(folder: _Folder, text: str, fields: dict[str, Any], inputs: Inputs)
             if not (matches := matcher(wanted, inputs)):
                 return None
             matched += [f"{label}:{match}" for match in matches]
+    bundle, files = inputs.attach(dict(_bundled(folder, inputs)))
     return Skill(
         fields["name"],
         fields["description"].strip(),
         folder.origin,
         tasks=_listed(metadata, "tasks"),
         matched=sorted(matched),
-        sha256=digest(redact_file(SKILL_FILE, text).encode()),
-        bundle=inputs.attach(dict(_bundled(folder, inputs))),
+        sha256=digest(files[SKILL_FILE].encode()),
+        bundle=bundle,
         evidence=[f"{folder.path}/{SKILL_FILE}:1"],
     )
 

@@ -4,7 +4,7 @@ import pytest
 
 from repocontext.errors import GatherError
 from repocontext.limits import Limits
-from repocontext.probes import secrets
+from repocontext.probes import survey
 from repocontext.probes.base import BuildSettings, Probe
 from repocontext.probes.dockerfiles import DOCKERFILES
 from repocontext.probes.registry import PROBES
@@ -64,7 +64,7 @@ def test_settings_and_probe_versions_are_part_of_the_key(repo):
 
 def test_only_new_blobs_are_scanned_unless_forced(repo, monkeypatch):
     cache, scanned = Probed(repo).cache, []
-    monkeypatch.setattr(secrets, "_scan", lambda content, kind: scanned.append(content) or [])
+    monkeypatch.setattr(survey, "_scan", lambda content, kind: scanned.append(content) or [])
     repo.commit({"new.txt": "new", "moved.json": "{}"})
 
     Probed(repo, cache=cache)

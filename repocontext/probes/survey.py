@@ -1,0 +1,111 @@
+"""A look at every file before any probe runs, so that each can hide what another file gives away.
+
+Only the places of secrets are cached. Their values are read again from the few files that hold one.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from repocontext.dockerfile.reader import read_dockerfile
+from repocontext.dockerfile.stages import evaluate
+from repocontext.errors import Unreadable
+from repocontext.git.tree import Entry, Tree
+from repocontext.probes.base import (
+    LOCKFILES,
+    Hits,
+    Inputs,
+    Probe,
+    Survey,
+    canonical,
+    decode,
+    digest,
+)
+from repocontext.probes.dockerfiles import DOCKERFILES
+from repocontext.probes.facts import FLAGS
+from repocontext.redaction import (
+    KnownSecrets,
+    distinctive_secrets,
+    find_secrets,
+    is_distinctive,
+    takes_bare_values,
+)
+
+# Left unread, so that a large picture is not reported as a file that was too big to check.
+_BINARY_ENDINGS = tuple(
+    f".{ending}"
+    for ending in re.findall(
+        r"\w+",
+        "png jpg jpeg gif webp avif ico icns bmp tif tiff psd pdf mp3 mp4 mov webm ogg wav flac "
+        "ttf otf woff woff2 eot zip gz tgz bz2 xz zst 7z tar jar war whl exe dll so dylib a wasm "
+        "class pyc node lockb parquet onnx npy npz sqlite docx xlsx pptx",
+    )
+)
+_MOST_IN_A_FILE = 100
+_IN_BUILD = "build"  # a kind of scan and its rule; the dockerfiles probe reports these
+
+SURVEY: Probe[Any] = Probe("survey", 1, object, lambda inputs: None, globs=("*",))
+
+
+def take_survey(tree: Tree, inputs: Inputs) -> Survey:
+    kinds = [
+        (entry, "settings" if takes_bare_values(entry.path) else "code")
+        for entry in inputs.entries
+        if not entry.path.lower().endswith(_BINARY_ENDINGS)
+    ]
+    kinds += [(entry, _IN_BUILD) for entry in DOCKERFILES.matching(tree)]
+    failure = None
+    try:
+        found = inputs.scan(kinds, _scan)
+    except Exception as error:  # what was scanned before it is still hidden
+        failure = error
+        found = inputs.scan((one for one in kinds if one[0].blob + one[1] in inputs.scanned), _scan)
+    hits = [
+        (path, rule, line)
+        for path, rule, line in found
+        # In a lockfile, `some-token: ...` is a package.
+        if rule != "secret_name" or path.rpartition("/")[2] not in LOCKFILES
+    ]
+    paths = {path for path, _, _ in hits}
+    builds = {path for path, rule, _ in hits if rule == _IN_BUILD}
+    sources = [entry for entry in inputs.entries if entry.path in paths] if paths else []
+    return Survey(
+        KnownSecrets(_not_names(set(_values(tree, sources, builds)), tree)),
+        digest(canonical(sources)),
+        [hit for hit in hits if hit[1] != _IN_BUILD],
+        inputs.warnings,
+        failure,
+    )
+
+
+def _scan(content: bytes, kind: str) -> Hits:
+    if kind == _IN_BUILD:
+        return [(_IN_BUILD, 1)] if _in_build(content) else []
+    rules: dict[int, str] = {}  # the surest rule on each line
+    for secret in find_secrets(content, bare_values=kind == "settings")[:_MOST_IN_A_FILE]:
+        rules.setdefault(content.count(b"\n", 0, secret.start) + 1, secret.rule)
+    return [(rule, line) for line, rule in sorted(rules.items())]
+
+
+def _in_build(content: bytes) -> set[str]:
+    """What a Dockerfile gives to secret names, after its own quoting and variables."""
+    values: set[str] = set()
+    with suppress(Unreadable):
+        evaluate("", read_dockerfile(decode(content)), "", {}, values.add)
+    return set(filter(is_distinctive, values))
+
+
+def _values(tree: Tree, sources: list[Entry], builds: set[str]) -> Iterator[str]:
+    for entry, content in zip(sources, tree.read_many(sources), strict=True):
+        yield from distinctive_secrets(entry.path, content)
+        if entry.path in builds:
+            yield from _in_build(content)
+
+
+def _not_names(values: set[str], tree: Tree) -> Iterable[str]:
+    """`key_secret = "Dockerfile"` must not blank the paths and flags that facts are tied to."""
+    if not values:
+        return values
+    names = "\n".join([*FLAGS, *(entry.path for entry in tree.files)])
+    return values - KnownSecrets(values).found_in(names.encode())
