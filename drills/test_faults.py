@@ -11,8 +11,8 @@ from redis import Redis
 from drills.actors import cast
 from drills.storm import storm
 from drills.traffic import Traffic
-from drills.usage import child_running, children, family, is_running, send, usage
-from tests.support.processes import eventually
+from drills.usage import child_running, children, family, send, usage
+from tests.support.processes import eventually, is_running
 
 pytestmark = pytest.mark.timeout(240)
 

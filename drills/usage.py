@@ -57,9 +57,3 @@ def child_running(parent, word):
             if word in Path(f"/proc/{pid}/cmdline").read_text().split("\0"):
                 return pid
     return None
-
-
-def is_running(pid):
-    with contextlib.suppress(OSError):
-        return "zombie" not in status(pid)["State"]
-    return False

@@ -113,7 +113,7 @@ def upstream_answers(upstream: Upstream) -> Findings:
     if not upstream.active_catalog:
         yield Finding("warning", "it answers now but has no catalog; refresh it")
     for tool in catalog.withheld_tools:
-        yield Finding("warning", f"{tool.get('name', 'A list')} is withheld. {tool['reason']}")
+        yield Finding("warning", f"{tool['name']} is withheld. {tool['reason']}")
 
 
 def findings_of(check: Callable[[], Findings]) -> list[Finding]:

@@ -323,6 +323,7 @@ UNFOLD = {
 LOGIN_REDIRECT_URL = LOGOUT_REDIRECT_URL = "/admin/"
 AUTHENTICATION_BACKENDS = [
     "axes.backends.AxesStandaloneBackend",
+    "gateways.console.throttling.SprayingGuard",
     "django.contrib.auth.backends.ModelBackend",
 ]
 _VALIDATORS = "django.contrib.auth.password_validation"

@@ -1,15 +1,17 @@
-"""Checks on JSON text that do not build its value."""
+"""Checking, decoding and comparing JSON text."""
 
+import json
 import re
 from array import array
 from itertools import accumulate
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 T = TypeVar("T")
 
 MAX_NESTING = 128
+MAX_CANONICAL_NESTING = 64
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
@@ -57,3 +59,26 @@ def decode_request(decoder: msgspec.json.Decoder[T], text: bytes) -> T:
     if nests_deeper_than(text, MAX_NESTING):
         raise BadJson(f"The JSON is nested more than {MAX_NESTING} levels deep.")
     return decode(decoder, text.removeprefix(b"\xef\xbb\xbf"))
+
+
+def canonical(text: bytes) -> bytes:
+    """The same for equal values; empty for one that could be read in two ways."""
+    if nests_deeper_than(text, MAX_CANONICAL_NESTING):
+        return b""
+    try:
+        return msgspec.json.encode(_parse_exactly(text.decode()), order="sorted")
+    except ValueError:
+        return b""
+
+
+def _unique_members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        raise ValueError("repeated member")
+    return members
+
+
+# Numbers stay as written: two that round to one double may differ to another reader.
+_parse_exactly = json.JSONDecoder(
+    object_pairs_hook=_unique_members, parse_float=msgspec.Raw, parse_int=msgspec.Raw
+).decode

@@ -1,4 +1,4 @@
-"""Calls per minute, counted over a moving window that all replicas share through Redis."""
+"""Calls and logins, counted over a moving window that all replicas share through Redis."""
 
 import asyncio
 import logging
@@ -6,10 +6,11 @@ import math
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
-from limits import RateLimitItemPerMinute
+from limits import RateLimitItemPerMinute, RateLimitItemPerSecond
 from limits.errors import StorageError
 from limits.storage import MemoryStorage, RedisStorage
 from limits.strategies import MovingWindowRateLimiter
@@ -73,6 +74,21 @@ class RateLimiter:
                     logger.warning("Counting rate limits in this worker alone: %r", error)
                 self._redis_failed_at = time.monotonic()
         return count_call(self._local, limits)
+
+    def admit_member(self, group: str, member: str, most: int, seconds: int) -> bool:
+        """Whether `member` is among the `most` that a group takes in `seconds`. It blocks."""
+        once, members = (RateLimitItemPerSecond(amount, seconds) for amount in (1, most))
+
+        def admit(limiter: MovingWindowRateLimiter) -> bool:
+            if not limiter.test(once, group, member):
+                return True
+            if admitted := limiter.hit(members, group):
+                limiter.hit(once, group, member)
+            return admitted
+
+        with suppress(StorageError):
+            return admit(self._shared or self._local)
+        return admit(self._local)
 
 
 @cache

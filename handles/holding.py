@@ -3,6 +3,7 @@
 import secrets
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -69,9 +70,8 @@ async def hold(
     )
     bodies = [result.members.get(name, b"") for name in ("content", "structuredContent")]
     try:
-        async with workers.worker(owner.caller_id) as worker:
-            job = Job("capture", msgspec.structs.asdict(capture))
-            captured, record = await worker.run(job, *bodies)
+        job = Job("capture", msgspec.structs.asdict(capture))
+        captured, record = await workers.run(owner.caller_id, job, *bodies)
         key = owner.key(capture.handle)
         await owner.store.put(QUOTA, key, record, owner=owner.caller_id, ttl_seconds=ttl_seconds)
     except StoreRefusal as refusal:
@@ -135,10 +135,8 @@ class Held:
         job = Job(
             operation, {"items_path": self.description.get("itemsPath"), **arguments}, self.handle
         )
-        async with workers.worker(self.owner.caller_id, self.handle) as worker:
-            parsed = self.handle in worker.parsed_handles
-            payload = b"" if parsed else await self._payload(0, self.description["bytes"])
-            (answer,) = await worker.run(job, payload)
+        load = partial(self._payload, 0, self.description["bytes"])
+        (answer,) = await workers.run(self.owner.caller_id, job, load=load)
         return msgspec.json.decode(answer, type=dict[str, Raw])
 
     async def _payload(self, start: int, length: int) -> bytes:

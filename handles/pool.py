@@ -1,12 +1,13 @@
 """The web process's side of the workers: started on demand, reused, and ended when idle."""
 
 import asyncio
+import signal
 import socket
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -24,6 +25,10 @@ IDLE_SECONDS = 300
 REPLY_SECONDS = 60
 
 _threads = ThreadPoolExecutor(2 * MAX_WORKERS, thread_name_prefix="handles")
+
+
+class WorkerLost(HandleError):
+    """Something other than the job's own limits ended the worker."""
 
 
 class WorkerProcess:
@@ -49,8 +54,9 @@ class WorkerProcess:
             async with asyncio.timeout(REPLY_SECONDS):
                 header, *parts = await asyncio.wrap_future(exchange)
         except (EOFError, OSError) as error:
-            self.end()
-            raise HandleError("too_costly", "") from error
+            status = await asyncio.wrap_future(self.end())
+            is_lost = status < 0 and status != -signal.SIGPROF
+            raise (WorkerLost if is_lost else HandleError)("too_costly", "") from error
         except asyncio.CancelledError:
             self.end()  # Its answer would otherwise be read by the next job.
             raise
@@ -64,11 +70,12 @@ class WorkerProcess:
         channel.send(self._channel, message)
         return channel.receive(self._channel)
 
-    def end(self) -> None:
+    def end(self) -> Future[int]:
+        """Gives the exit status, which is its own if it was already ending."""
         # The socket is left to close with this object: a thread may still be reading it.
         self.ended = True
         self._process.kill()
-        _threads.submit(self._process.wait)
+        return _threads.submit(self._process.wait)
 
 
 class WorkerPool:
@@ -78,13 +85,40 @@ class WorkerPool:
         # Most recently used last, each with the timer that will end it.
         self._idle: dict[WorkerProcess, asyncio.TimerHandle] = {}
 
+    async def run(
+        self,
+        caller: str,
+        job: Job,
+        *bodies: bytes | msgspec.Raw,
+        load: Callable[[], Awaitable[bytes]] | None = None,
+    ) -> list[bytes]:
+        """`load` gives the payload of the job's handle, for a worker that has not parsed it."""
+
+        async def attempt(*, fresh: bool) -> list[bytes]:
+            async with self._worker(caller, job.handle, fresh=fresh) as worker:
+                if load and job.handle not in worker.parsed_handles:
+                    return await worker.run(job, await load())
+                return await worker.run(job, *bodies)
+
+        # A job changes nothing, so it may run again. One that loses two workers is to blame.
+        with suppress(WorkerLost):
+            return await attempt(fresh=False)
+        return await attempt(fresh=True)
+
     @asynccontextmanager
-    async def worker(self, caller: str, handle: str = "") -> AsyncIterator[WorkerProcess]:
+    async def _worker(
+        self, caller: str, handle: str, *, fresh: bool
+    ) -> AsyncIterator[WorkerProcess]:
         """A free worker; one that has `handle` parsed, if there is one."""
         loop = asyncio.get_running_loop()
         own = self._caller_slots.setdefault(caller, asyncio.Semaphore(MAX_WORKERS_PER_CALLER))
         async with own, self._slots:
-            worker = self._take_idle(handle) or await loop.run_in_executor(_threads, WorkerProcess)
+            idle = self._take_idle(handle)
+            if idle and fresh:  # it may be dying of the same cause
+                idle.end()
+            worker = (
+                idle if idle and not fresh else await loop.run_in_executor(_threads, WorkerProcess)
+            )
             try:
                 yield worker
             finally:

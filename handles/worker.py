@@ -56,6 +56,7 @@ class Worker:
             error = (failure.code, str(failure))
         except (MemoryError, RecursionError):
             error = ("too_costly", "")
+        signal.setitimer(signal.ITIMER_PROF, 0)
         return [msgspec.json.encode(Outcome(list(self.parsed), error)), *parts]
 
     def capture(self, job: Job, content: bytes, structured: bytes) -> list[bytes]:
@@ -70,6 +71,11 @@ class Worker:
             return list(redact(job.arguments["paths"], content, structured))
         except NotRedactable:
             raise HandleError("unsupported_content", "") from None
+
+    def canonical(self, job: Job, arguments: bytes) -> list[bytes]:
+        from gateways.jsontext import canonical
+
+        return [canonical(arguments)]
 
     def query(self, job: Job, payload: bytes = b"") -> list[bytes]:
         root = self.root(job.handle, payload)
@@ -97,19 +103,22 @@ class Worker:
 def _query_deadline() -> Iterator[None]:
     """Ends the process, since nothing else interrupts RE2."""
     started, done = time.process_time(), threading.Event()
+    deciding = threading.Lock()  # so that the end never falls on the next job
 
     def watch() -> None:
-        done.wait(QUERY_SECONDS)
-        while not done.is_set():
-            if time.process_time() - started > QUERY_MIN_CPU_SECONDS:
-                os._exit(1)
-            done.wait(0.02)
+        pause = QUERY_SECONDS
+        while not done.wait(pause):
+            with deciding:
+                if not done.is_set() and time.process_time() - started > QUERY_MIN_CPU_SECONDS:
+                    os._exit(1)
+            pause = 0.02
 
     threading.Thread(target=watch, daemon=True).start()
     try:
         yield
     finally:
-        done.set()
+        with deciding:
+            done.set()
 
 
 def main() -> None:

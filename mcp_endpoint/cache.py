@@ -2,34 +2,31 @@
 
 import asyncio
 import hashlib
-import json
 import time
-from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import msgspec
 from django.conf import settings
 from msgspec import Raw
 
 from gateways.errors import ToolFailure
-from gateways.jsontext import nests_deeper_than
+from gateways.jsontext import canonical
 from gateways.stores import Quota, Store, StoreError, StoreRefusal, get_store
+from handles.channel import Job
+from handles.errors import HandleError
+from handles.holding import workers
 from mcp_endpoint.invocation import Invocation
 from mcp_endpoint.metrics import CACHE_LOOKUPS, CACHE_WRITES
 from mcp_endpoint.toolset import Tool
 from upstreams.policies import not_cacheable_reason
 from upstreams.relaying import Privacy
-from upstreams.results import Coverage, ToolResult
-
-Fetch = Callable[[], Awaitable[ToolResult]]
+from upstreams.results import Coverage, Fetch, ToolResult
 
 LOOKUP_SECONDS = 0.25
 # The caller waits this long for the write, so that a repeat on any replica is a hit.
 WRITE_SECONDS = 0.25
-MAX_NESTING = 64
-# Sorting longer arguments would hold up the event loop; they must match byte for byte.
+# Sorting longer arguments would hold up the event loop.
 MAX_SORTED_BYTES = 64 * 1024
 
 QUOTA = Quota("cache", settings.CACHE_MAX_BYTES, settings.CACHE_MAX_MEMORY_SHARE, evicts=True)
@@ -54,9 +51,9 @@ async def through_cache(
     invocation: Invocation, tool: Tool, arguments: Raw, fetch: Fetch
 ) -> ToolResult:
     """For a tool with a cache policy: its stored result, or else that of `fetch`."""
-    canonical = canonical_arguments(bytes(arguments))
-    if reason := bypass_reason(invocation, tool, canonical):
-        record(invocation, "bypass", reason)
+    reason = bypass_reason(invocation, tool)
+    if reason or not (in_order := await canonical_arguments(invocation, arguments)):
+        record(invocation, "bypass", reason or "uncanonical_arguments")
         return await fetch()
 
     account = await tool.kind.account_used(tool.upstream, invocation.request.caller)
@@ -64,7 +61,7 @@ async def through_cache(
         record(invocation, "bypass", "caller_credentials")
         return await fetch()
 
-    key = cache_key(invocation, tool, account, canonical)
+    key = cache_key(invocation, tool, account, in_order)
     while flight := _flights.get(key):
         shared = await asyncio.shield(flight)
         if isinstance(shared, ToolFailure):
@@ -85,7 +82,7 @@ async def through_cache(
         result = await fetch()
         if result.is_final and not privacy.answered:
             share(flight, entry := entry_of(result))
-            if not result.is_error:
+            if not (result.is_error or result.provisional):
                 await write(invocation, store, key, entry, tool.policy["cache"]["ttlSeconds"])
         return result
     except ToolFailure as failure:
@@ -106,7 +103,7 @@ def end_flight(key: str, flight: Flight) -> None:
         del _flights[key]
 
 
-def bypass_reason(invocation: Invocation, tool: Tool, canonical: bytes) -> str | None:
+def bypass_reason(invocation: Invocation, tool: Tool) -> str | None:
     gateway = invocation.request.route.gateway
     if not gateway.database_id:
         return "no_database"
@@ -116,38 +113,22 @@ def bypass_reason(invocation: Invocation, tool: Tool, canonical: bytes) -> str |
         return "unknown_database"
     if not_cacheable_reason(tool.upstream, tool.definition):
         return "vetoed_by_annotation"
-    return None if canonical else "uncanonical_arguments"
+    return None
 
 
-def canonical_arguments(arguments: bytes) -> bytes:
-    """The same for equal arguments; empty for those that an Upstream could read in two ways."""
-    if len(arguments) > MAX_SORTED_BYTES:
-        return arguments
-    if nests_deeper_than(arguments, MAX_NESTING):
-        return b""
+async def canonical_arguments(invocation: Invocation, arguments: Raw) -> bytes:
+    if len(arguments) <= MAX_SORTED_BYTES:
+        return canonical(bytes(arguments))
     try:
-        return msgspec.json.encode(_parse_arguments(arguments.decode()), order="sorted")
-    except ValueError:
+        return (await workers.run(invocation.request.caller.id, Job("canonical", {}), arguments))[0]
+    except (HandleError, OSError):
         return b""
 
 
-def _unique_members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = dict(pairs)
-    if len(members) < len(pairs):
-        raise ValueError("repeated member")
-    return members
-
-
-# Numbers stay as written: two that round to one double may differ to the Upstream.
-_parse_arguments = json.JSONDecoder(
-    object_pairs_hook=_unique_members, parse_float=Raw, parse_int=Raw
-).decode
-
-
-def cache_key(invocation: Invocation, tool: Tool, account: str, canonical: bytes) -> str:
+def cache_key(invocation: Invocation, tool: Tool, account: str, arguments: bytes) -> str:
     gateway, upstream = invocation.request.route.gateway, tool.upstream
     scope = [gateway.cache_epoch, upstream.pk, upstream.revision, tool.catalog_revision, account]
-    digest = hashlib.sha256(msgspec.json.encode([*scope, tool.definition.name]) + canonical)
+    digest = hashlib.sha256(msgspec.json.encode([*scope, tool.definition.name]) + arguments)
     return f"{gateway.id}:{digest.hexdigest()}"
 
 

@@ -1,5 +1,6 @@
 """The lists, and prompts, resources and completion from all of a Gateway's Upstreams."""
 
+import time
 from functools import partial
 
 from msgspec import Raw
@@ -7,7 +8,9 @@ from msgspec import Raw
 from gateways.errors import ToolFailure
 from mcp_endpoint.bridging import link_as_text
 from mcp_endpoint.context import Request
-from mcp_endpoint.forwarding import forward, new_call
+from mcp_endpoint.forwarding import forward, is_retry, new_call, resumes_parked_call
+from mcp_endpoint.invocation import Invocation
+from mcp_endpoint.limiting import enforce_limits
 from mcp_endpoint.links import Members, edit_each, edited, link_editor, with_uri
 from mcp_endpoint.protocol import members_of
 from mcp_endpoint.wire import UNCACHEABLE, Result, RpcFailure, failure_entry
@@ -85,29 +88,59 @@ async def list_offered(listing: Listing, request: Request) -> Result:
     return {listing.name: entries, **(UNCACHEABLE if request.modern else {})}
 
 
-async def fetch(request: Request, method: str, target: Target, arguments: Raw) -> ToolResult:
+async def logged(method: str, request: Request) -> Result:
+    """Answer one of `FORWARDED`. The log has the method where a tool call has the tool's name."""
+    invocation = Invocation(request)
+    invocation.entry.tool = method
+    if invocation.trace:
+        invocation.trace.method = method
+    try:
+        return await FORWARDED[method](invocation)
+    except BaseException as error:
+        invocation.note(error)
+        if isinstance(error, RpcFailure) and "reason" in error.data:
+            error.data["traceId"] = invocation.entry.trace_id
+        raise
+    finally:
+        invocation.log()
+
+
+async def fetch(invocation: Invocation, method: str, target: Target, arguments: Raw) -> ToolResult:
     """These results have no `isError`, so a failure is a JSON-RPC error."""
+    request, entry = invocation.request, invocation.entry
     call = new_call(request, *target, arguments)
     call.method = method
+    entry.upstream_id, entry.request_bytes = call.upstream.id, len(arguments)
+    started = time.monotonic()
     try:
-        return await forward(request, call)
+        if not (is_retry(request) and resumes_parked_call(request, call)):
+            await enforce_limits(request, call.upstream)
+        result = await forward(request, call)
     except ToolFailure as failure:
+        invocation.note(failure)
         code = failure.details.get("upstreamCode")
         if code in RELAYED_CODES and method == "resources/read":
             uri = text_param(request.params, "uri")
             raise no_such_resource(request, uri, failure.message) from None
         code = revisions.INVALID_PARAMS if code in RELAYED_CODES else revisions.INTERNAL_ERROR
         raise RpcFailure(code, failure.message, **failure_entry(failure)) from None
+    finally:
+        if call.sent:
+            entry.upstream_us = int((time.monotonic() - started) * 1e6)
+    entry.response_bytes = result.size
+    return result
 
 
 def on_the_wire(result: ToolResult) -> Result:
     return {**result.members, **({"_meta": result.meta} if result.meta else {})}
 
 
-async def get_prompt(request: Request) -> Result:
+async def get_prompt(invocation: Invocation) -> Result:
+    request = invocation.request
     target = await require_prompt(request, request.params)
+    invocation.entry.tool += f" {text_param(request.params, 'name')}"
     arguments = members_of(request.params.get("arguments"), "arguments")
-    result = await fetch(request, "prompts/get", target, raw(arguments))
+    result = await fetch(invocation, "prompts/get", target, raw(arguments))
     expose_link = await link_editor(request.route, target[0])
 
     def edit(message: Members) -> Members:
@@ -121,9 +154,15 @@ async def get_prompt(request: Request) -> Result:
     return on_the_wire(result)
 
 
-async def read_resource(request: Request) -> Result:
-    upstream, original = target = await require_resource(request, request.params)
-    result = await fetch(request, "resources/read", target, raw({}))
+async def read_resource(invocation: Invocation) -> Result:
+    """The URI is not logged: one made from a template holds arguments."""
+    request = invocation.request
+    try:
+        upstream, original = target = await require_resource(request, request.params)
+    except RpcFailure as refusal:
+        invocation.entry.outcome = refusal.data.get("reason", "unknown_resource")
+        raise
+    result = await fetch(invocation, "resources/read", target, raw({}))
     addresses, asked = (
         (await request.route.offerings()).addresses,
         text_param(request.params, "uri"),
@@ -141,7 +180,8 @@ async def read_resource(request: Request) -> Result:
     return members | (UNCACHEABLE if request.modern and result.is_final else {})
 
 
-async def complete(request: Request) -> Result:
+async def complete(invocation: Invocation) -> Result:
+    request = invocation.request
     reference = members_of(request.params.get("ref"), "ref")
     if member(reference, "type", str) == "ref/prompt":
         key, target = "name", await require_prompt(request, reference)
@@ -153,4 +193,11 @@ async def complete(request: Request) -> Result:
         name: request.params[name] for name in ("argument", "context") if name in request.params
     }
     params["ref"] = raw({**reference, key: target[1]})
-    return on_the_wire(await fetch(request, "completion/complete", target, raw(params)))
+    return on_the_wire(await fetch(invocation, "completion/complete", target, raw(params)))
+
+
+FORWARDED = {
+    "prompts/get": get_prompt,
+    "resources/read": read_resource,
+    "completion/complete": complete,
+}

@@ -9,9 +9,10 @@ from django.core import signing
 from msgspec import Raw
 
 from gateways.errors import ToolFailure
+from gateways.jsontext import canonical
 from mcp_endpoint import parking
 from mcp_endpoint.asking import StreamRelay
-from mcp_endpoint.cache import canonical_arguments
+from mcp_endpoint.cache import MAX_SORTED_BYTES
 from mcp_endpoint.context import Request
 from mcp_endpoint.outlet import PROGRESS, pass_on, peer_of
 from mcp_endpoint.protocol import members_of
@@ -48,10 +49,9 @@ def is_retry(request: Request) -> bool:
     return "inputResponses" in request.params or "requestState" in request.params
 
 
-def resumes_parked_call(request: Request, upstream: Upstream, name: str, arguments: Raw) -> bool:
-    return request.modern and bool(
-        take_retry(request, new_call(request, upstream, name, arguments))
-    )
+def resumes_parked_call(request: Request, call: Call) -> bool:
+    """Such a call was counted against the limits when it began, and is still running."""
+    return request.modern and bool(take_retry(request, call))
 
 
 async def forward(request: Request, call: Call, privacy: Privacy | None = None) -> ToolResult:
@@ -170,7 +170,9 @@ def raise_if_for_the_client(request: Request, failure: ToolFailure) -> None:
 
 def state_signer(request: Request, call: Call) -> signing.TimestampSigner:
     """An Upstream sees all callers as one, so it cannot tie its state to a caller itself."""
-    arguments = canonical_arguments(bytes(call.arguments)) or bytes(call.arguments)
+    arguments = bytes(call.arguments)
+    if len(arguments) <= MAX_SORTED_BYTES:
+        arguments = canonical(arguments) or arguments
     subject = [request.caller.id, call.upstream.id, call.method, call.name]
     digest = hashlib.sha256(bytes(raw(subject)) + arguments).hexdigest()
     return signing.TimestampSigner(salt=f"mcp request state {digest}")

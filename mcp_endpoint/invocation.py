@@ -1,16 +1,19 @@
+import asyncio
 import time
 from typing import Any
 
-from mcp_endpoint.calllog import Entry
+from gateways.errors import ToolFailure
+from mcp_endpoint.calllog import Entry, call_log
 from mcp_endpoint.context import Request
 from mcp_endpoint.tracing import start_trace
 from mcp_endpoint.wire import SCHEMA_VERSION, RpcFailure, new_trace_id
+from upstreams.definitions import printable
 from upstreams.relaying import Privacy
 from upstreams.revisions import INVALID_PARAMS
 
 
 class Invocation:
-    """One `tools/call` on its way, and what its metadata and its log entry will say."""
+    """One call on its way, and what its metadata and its log entry will say."""
 
     __slots__ = ("entry", "meta", "privacy", "request", "trace", "wraps_output")
 
@@ -29,3 +32,29 @@ class Invocation:
 
     def refusal(self, reason: str, message: str) -> RpcFailure:
         return RpcFailure.of_gateway(INVALID_PARAMS, reason, message, self.entry.trace_id)
+
+    def note(self, error: BaseException) -> None:
+        """Say in the log entry why the call failed. The first cause stands."""
+        entry = self.entry
+        if entry.outcome != "ok":
+            return
+        if isinstance(error, ToolFailure):
+            entry.outcome, entry.error = error.reason, loggable(error)
+        elif isinstance(error, RpcFailure):
+            entry.outcome = error.data.get("reason", "invalid_request")
+        else:
+            cancelled = isinstance(error, asyncio.CancelledError)
+            entry.outcome = "cancelled" if cancelled else "gateway_unavailable"
+
+    def log(self) -> None:
+        self.entry.duration_us = int((time.monotonic() - self.request.arrived) * 1e6)
+        call_log.add(self.entry)
+        if self.trace:
+            self.trace.finish(self.entry)
+
+
+def loggable(failure: ToolFailure) -> str:
+    """The log holds no arguments, and both an Upstream's and a schema's complaints quote them."""
+    if code := failure.details.get("upstreamCode"):
+        return f"The Upstream answered with error {code}."
+    return printable(f"{failure.message} {failure.cause}".strip()) if failure.stage else ""

@@ -6,7 +6,7 @@ from upstreams.models import Upstream
 
 
 async def enforce_limits(request: Request, upstream: Upstream | None = None) -> None:
-    """Count one tool call. Built-in tools that reach no Upstream count for the caller alone."""
+    """Count one call. Built-in tools that reach no Upstream count for the caller alone."""
     caller, gateway = request.caller, request.route.gateway
     upstream_limit = upstream.calls_per_minute if upstream else None
     key_limit = caller.key.calls_per_minute if caller.key else None

@@ -64,9 +64,7 @@ BOTH_ERAS: dict[str, Method] = {
     "tools/list": content.list_tools,
     "tools/call": call_tool,
     **{listing.method: partial(content.list_offered, listing) for listing in LISTINGS},
-    "prompts/get": content.get_prompt,
-    "resources/read": content.read_resource,
-    "completion/complete": content.complete,
+    **{method: partial(content.logged, method) for method in content.FORWARDED},
 }
 MODERN_METHODS: dict[str, Method] = {
     **BOTH_ERAS,

@@ -1,6 +1,5 @@
 """A tool call from top to bottom. The consumer has already authenticated the caller."""
 
-import asyncio
 import time
 from functools import partial
 
@@ -13,7 +12,6 @@ from handles.tools import HandleTool
 from mcp_endpoint.bridging import for_legacy_client
 from mcp_endpoint.builtin_tools import Builtin, Run, RunAsHandle, RunNamedAsHandle, Search
 from mcp_endpoint.cache import through_cache
-from mcp_endpoint.calllog import call_log
 from mcp_endpoint.capture import (
     INLINE_MAX_BYTES,
     capture,
@@ -34,7 +32,6 @@ from mcp_endpoint.wire import (
     FAILURE_KEY,
     INVOCATION_KEY,
     Result,
-    RpcFailure,
     failure_entry,
     failure_result,
 )
@@ -48,7 +45,6 @@ TOOLS_OWN_ERROR = failure_entry(ToolFailure("upstream_error", "", completion="di
 
 async def call_tool(request: Request) -> Result:
     invocation = Invocation(request)
-    entry = invocation.entry
     try:
         try:
             tool, arguments = await resolve(invocation)
@@ -58,20 +54,13 @@ async def call_tool(request: Request) -> Result:
                 result = await run_builtin(invocation, tool, arguments)
         except ToolFailure as failure:
             result = failure_result(failure)
-            entry.outcome, entry.error = failure.reason, loggable(failure)
+            invocation.note(failure)
         return with_metadata(invocation, result)
-    except RpcFailure as refusal:
-        entry.outcome = refusal.data.get("reason", "invalid_request")
-        raise
     except BaseException as error:
-        cancelled = isinstance(error, asyncio.CancelledError)
-        entry.outcome = "cancelled" if cancelled else "gateway_unavailable"
+        invocation.note(error)
         raise
     finally:
-        entry.duration_us = int((time.monotonic() - request.arrived) * 1e6)
-        call_log.add(entry)
-        if invocation.trace:
-            invocation.trace.finish(entry)
+        invocation.log()
 
 
 async def resolve(invocation: Invocation) -> tuple[Tool | Builtin, Raw]:
@@ -143,8 +132,8 @@ async def run(
     if as_handle:
         check_capture_allowed(tool)
     request, upstream, retry = invocation.request, tool.upstream, is_retry(invocation.request)
-    # A parked call was counted when it began, and is still running.
-    if not (retry and resumes_parked_call(request, upstream, tool.definition.name, arguments)):
+    retried = new_call(request, upstream, tool.definition.name, arguments) if retry else None
+    if not (retried and resumes_parked_call(request, retried)):
         await enforce_limits(request, upstream)
 
     fetch = partial(dispatch, invocation, tool, arguments)
@@ -189,10 +178,3 @@ def with_metadata(invocation: Invocation, result: ToolResult) -> Result:
     if not request.modern:
         for_legacy_client(members, request.version, wraps_output=invocation.wraps_output)
     return members
-
-
-def loggable(failure: ToolFailure) -> str:
-    """The log holds no arguments, and both an Upstream's and a schema's complaints quote them."""
-    if code := failure.details.get("upstreamCode"):
-        return f"The Upstream answered with error {code}."
-    return printable(f"{failure.message} {failure.cause}".strip()) if failure.stage else ""

@@ -1,6 +1,6 @@
 """The pipeline's redaction step: before a result is cached, held or returned."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -10,9 +10,7 @@ from gateways.errors import ToolFailure
 from handles.channel import Job
 from handles.errors import HandleError
 from handles.holding import workers
-from upstreams.results import ToolResult
-
-Fetch = Callable[[], Awaitable[ToolResult]]
+from upstreams.results import Fetch, ToolResult
 
 # Bytes times paths. More than this would hold up the event loop.
 MAX_INLINE_WORK = 64 * 1024
@@ -36,9 +34,8 @@ async def redacted(paths: Sequence[str], caller_id: str, fetch: Fetch) -> ToolRe
         if result.size * len(paths) <= MAX_INLINE_WORK:
             content, structured = redact(paths, bytes(content), bytes(structured))
         else:
-            async with workers.worker(caller_id) as worker:
-                job = Job("redact", {"paths": paths})
-                content, structured = await worker.run(job, content, structured)
+            job = Job("redact", {"paths": paths})
+            content, structured = await workers.run(caller_id, job, content, structured)
     except (NotRedactable, HandleError, RecursionError, OSError):
         outcome = "reported an error" if result.is_error else "ran"
         raise ToolFailure(

@@ -30,6 +30,7 @@ class Trace:
     id: str
     carrier: dict[str, str]  # what the Upstream is sent
     span: "Span | None" = None
+    method: str = "tools/call"
 
     def upstream_meta(self) -> dict[str, Raw]:
         return {name: raw(value) for name, value in self.carrier.items()}
@@ -40,18 +41,20 @@ class Trace:
         from opentelemetry.trace import StatusCode
 
         attributes: dict[str, Any] = {
-            "mcp.method.name": "tools/call",
-            "gen_ai.operation.name": "execute_tool",
-            "gen_ai.tool.name": entry.tool,
+            "mcp.method.name": self.method,
             "contextgw.gateway_id": entry.gateway_id,
             "contextgw.upstream_id": entry.upstream_id,
             "contextgw.cache": entry.cache,
         }
+        name = entry.tool
+        if self.method == "tools/call":
+            attributes |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
+            name = f"{self.method} {name}".strip()
         if entry.outcome != "ok":
             attributes["error.type"] = entry.outcome
             self.span.set_status(StatusCode.ERROR)
-        self.span.set_attributes({name: value for name, value in attributes.items() if value})
-        self.span.update_name(f"tools/call {entry.tool}".strip())
+        self.span.set_attributes({key: value for key, value in attributes.items() if value})
+        self.span.update_name(name)
         self.span.end()
 
 

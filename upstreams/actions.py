@@ -190,7 +190,7 @@ def offer_catalog(upstream: Upstream, catalog: Catalog) -> None:
     `upstream` is as it was read before the discovery.
     """
     approved = Catalog.objects.filter(upstream=upstream).first()
-    if approved and any("name" not in withheld for withheld in catalog.withheld_tools):
+    if approved and any(withheld.get("unread") for withheld in catalog.withheld_tools):
         catalog.offerings = approved.offerings  # a list that could not be read is not an empty one
     if approved and upstream.catalog_updates == CatalogUpdates.REVIEW:
         if changes := catalog_changes(approved, catalog):

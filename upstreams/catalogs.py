@@ -46,13 +46,16 @@ def discover_catalog(upstream: Upstream) -> Catalog:
         raise DiscoveryFailed(failure) from None
     tools, withheld = sort_out(found.tools)
     offerings, unfit = sort_out_offerings(found.offerings)
-    withheld += unfit + [{"reason": reason} for reason in found.omissions]
+    unread = [
+        {"name": method, "reason": reason, "unread": True}
+        for method, reason in found.omissions.items()
+    ]
     return Catalog(
         upstream_id=upstream.pk,
         tools=f"[{b','.join(tools).decode()}]",
         tool_count=len(tools),
         offerings=msgspec.json.encode(offerings).decode(),
-        withheld_tools=withheld,
+        withheld_tools=[*withheld, *unfit, *unread],
         server=found.server,
     )
 

@@ -31,8 +31,8 @@ class Discovery:
     server: dict[str, Any] = field(default_factory=dict)
     # Prompts, resources and templates, by the name of their list.
     offerings: dict[str, list[Raw]] = field(default_factory=dict)
-    # Why a list is left out.
-    omissions: list[str] = field(default_factory=list)
+    # Why a list is left out, by its method.
+    omissions: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(slots=True)

@@ -36,7 +36,9 @@ class ToolResult:
     meta: dict[str, Any] = field(default_factory=dict)
     coverage: Coverage | None = None
     # Collects this and the following pages into one result, for a handle.
-    continuation: Callable[[], Awaitable["ToolResult"]] | None = None
+    continuation: "Fetch | None" = None
+    # Its source is known to be behind, so it must not be cached.
+    provisional: bool = False
 
     @classmethod
     def of_json(cls, value: Any) -> "ToolResult":
@@ -60,3 +62,6 @@ class ToolResult:
     @property
     def size(self) -> int:
         return sum(map(len, self.members.values()))
+
+
+Fetch = Callable[[], Awaitable[ToolResult]]

@@ -42,6 +42,9 @@ def create_key(
 ) -> tuple[AgentKey, str]:
     """Returns the key and its token, which is not stored."""
     key = AgentKey(tenant=tenant, **values)
+    if key.expires_at and key.expires_at <= timezone.now():
+        when = f"{key.expires_at:%Y-%m-%d %H:%M:%S} UTC"
+        raise InvalidData({"/expiresAt": f"This is {when}, so the key would never work."})
     check_owner(key)
     token = save_with_token(key, secret)
     replace_grants(key, grants)

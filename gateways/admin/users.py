@@ -1,7 +1,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from django.contrib.auth import update_session_auth_hash
+from django.contrib.auth import authenticate, logout, update_session_auth_hash
 from django.contrib.auth.models import User
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
@@ -15,6 +15,7 @@ from gateways.console.forms import DocumentForm
 from gateways.console.pages import ListPage, Page
 from gateways.console.roles import Role
 from gateways.console.site import page, url
+from gateways.console.throttling import locked_out
 from gateways.errors import InvalidData, Problem
 from gateways.models import ConsoleUser
 
@@ -143,7 +144,11 @@ class OwnPassword(FormPage):
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
         user = self.request.user
         assert isinstance(user, User)
-        if not user.check_password(values["current"]):
+        # As a login, so that a stolen session gives no more guesses than the login page does.
+        if not authenticate(self.request, username=user.username, password=values["current"]):
+            if getattr(self.request, "axes_locked_out", False):
+                logout(self.request)
+                return locked_out(self.request)
             raise InvalidData({"/current": "This is not your password."})
         if values["new"] != values["again"]:
             raise InvalidData({"/again": "The two differ."})

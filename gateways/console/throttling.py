@@ -1,13 +1,43 @@
-"""What django-axes needs to throttle logins: who the client is, and what to tell them."""
+"""Login throttling. django-axes counts the guesses at one name, and we count those of one password.
+
+Neither counts an address alone: behind a proxy, one person could then lock everybody out.
+"""
 
 from ipaddress import ip_network
+from typing import Any
 
 from django.conf import settings
+from django.contrib.auth.backends import BaseBackend
+from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.utils.crypto import salted_hmac
 
 from gateways.console.site import console
 from gateways.outbound.guard import Address, literal_address
+
+MAX_NAMES_PER_PASSWORD = 10
+
+
+class SprayingGuard(BaseBackend):
+    """Refuses a password that has been tried on too many names, from whatever addresses."""
+
+    def authenticate(self, request: HttpRequest | None, **credentials: Any) -> None:
+        from gateways.ratelimits import rate_limiter
+
+        name, password = credentials.get("username"), credentials.get("password")
+        if request is None or password is None:
+            return
+        group, member = f"password/{fingerprint(password)}", fingerprint(f"{name}\0{password}")
+        seconds = int(settings.AXES_COOLOFF_TIME.total_seconds())
+        if not rate_limiter().admit_member(group, member, MAX_NAMES_PER_PASSWORD, seconds):
+            request.axes_locked_out = True  # type: ignore[attr-defined]
+            raise PermissionDenied
+
+
+def fingerprint(text: str) -> str:
+    """Keyed, and too short to confirm a guess with."""
+    return salted_hmac("login", text.encode(errors="replace"), algorithm="sha256").hexdigest()[:5]
 
 
 def client_address(request: HttpRequest) -> str | None:

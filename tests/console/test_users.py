@@ -38,6 +38,31 @@ def test_guessing_is_locked_out_whatever_the_headers_say_until_a_reset(console, 
     Console(server).log_in(name, server.run("password", name).stdout.strip())
 
 
+def test_one_password_cannot_be_tried_on_many_names_and_nobody_else_is_locked_out(console, server):
+    name, password = console.create_user("sprayed", "VIEWER")
+    sprayer = Console(server)
+
+    statuses = [
+        sprayer.submit("login/", username=f"user{number}", password="Winter2027!").status_code
+        for number in range(12)
+    ]
+
+    assert statuses == [200] * 10 + [429] * 2
+    Console(server).log_in(name, password)
+
+
+def test_guessing_the_current_password_ends_the_session_and_locks_the_name(console, server):
+    name, password = console.create_user("hijacked", "VIEWER")
+    thief = Console(server).log_in(name, password)
+    chosen = {"new": "a longer phrase", "again": "a longer phrase"}
+
+    answers = [thief.submit("password/", current=f"guess{n}", **chosen) for n in range(5)]
+
+    assert ["Too many" in words(answer) for answer in answers] == [False] * 4 + [True]
+    assert thief.get("password/").url.path == "/admin/login/"
+    assert thief.submit("login/", username=name, password=password).status_code == 429
+
+
 def test_the_command_line_resets_the_operators_password(start_server):
     server = start_server()
     before = Console.of_operator(server)

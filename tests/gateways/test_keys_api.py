@@ -55,6 +55,7 @@ def test_a_token_is_shown_once_and_never_stored(server, admin, gateway):
         ("expiresAt", "2030-01-01T00:00:00Z"),
         ("expiresAt", 10**20),
         ("expiresAt", -1),
+        ("expiresAt", 3600),
         ("expiresAt", True),
     ],
     ids=lambda value: repr(value)[:20],

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from redis import Redis as RedisClient
 
 from tests.support import data
 from tests.support.agent import failure, meta
-from tests.support.processes import eventually
+from tests.support.processes import eventually, is_running
 from tests.support.services import Redis
 from tests.support.upstream import data_result
 
@@ -114,15 +115,6 @@ def command_of(pid):
         return ""
 
 
-def has_ended(pid):
-    """A dying process loses its command line before its parent can tell that it has ended."""
-    try:
-        status = Path(f"/proc/{pid}/status").read_text()
-    except OSError:
-        return True
-    return "State:\tZ" in status and "Threads:\t1\n" in status
-
-
 @pytest.mark.skipif(not Path("/proc/thread-self/children").exists(), reason="needs Linux's /proc")
 def test_workers_are_replaced_when_they_die_and_end_with_the_server(small_server, upstream):
     agent = set_up(small_server, upstream, "default").agent()
@@ -130,12 +122,23 @@ def test_workers_are_replaced_when_they_die_and_end_with_the_server(small_server
     first = workers_of(small_server)
     for pid in first:
         os.kill(pid, signal.SIGKILL)
-    eventually(lambda: all(map(has_ended, first)))
 
     counted = agent.call("count_results", handle=handle, jsonpath="$.rows[*]")
     second = workers_of(small_server)
     small_server.restart()
 
     assert first and second and counted["structuredContent"]["count"] == 1
-    eventually(lambda: not any(map(command_of, second)))
+    eventually(lambda: not any(map(is_running, second)))
     assert agent.call("page_results", handle=handle)["structuredContent"]["items"] == [1]
+
+
+def test_a_query_whose_worker_is_killed_under_it_is_run_again(small_server, upstream):
+    agent = set_up(small_server, upstream, "default").agent()
+    handle = as_handle(agent, "cached")["structuredContent"]["handle"]
+    for worker in workers_of(small_server):
+        os.kill(worker, signal.SIGSTOP)
+        threading.Timer(0.5, os.kill, (worker, signal.SIGKILL)).start()
+
+    counted = agent.call("count_results", handle=handle, jsonpath="$.rows[*]")
+
+    assert counted["structuredContent"]["count"] == 1

@@ -60,12 +60,14 @@ def test_callers_eras_replicas_and_ways_of_calling_share_entries(replicas, upstr
     assert len(upstream.received()) == 1
 
 
-def test_arguments_that_differ_at_all_or_are_ambiguous_are_not_confused(gateway, upstream):
+@pytest.mark.parametrize("padding", [0, 70_000])
+def test_arguments_that_differ_at_all_or_are_ambiguous_are_not_confused(gateway, upstream, padding):
     cache(gateway, upstream)
     agent = gateway.agent()
     message = agent.message("tools/call", {"name": "up__read", "arguments": "ARGUMENTS"})
 
     def call(arguments):
+        arguments = f'{{"pad":"{"x" * padding}",{arguments[1:]}'
         body = json.dumps(message).replace('"ARGUMENTS"', arguments).encode()
         (reply,) = messages(agent.post(body, agent.headers(message)))
         return reply["result"]["structuredContent"]["call"]
@@ -76,6 +78,7 @@ def test_arguments_that_differ_at_all_or_are_ambiguous_are_not_confused(gateway,
 
     assert [call(arguments) for arguments in distinct * 2] == [*range(1, 9)] * 2
     assert [call(arguments) for arguments in ambiguous * 2] == [9, 10, 11, 12]
+    assert call('{"a":1,"b":2}') == call('{"b": 2, "a": 1}')
 
 
 def test_entries_are_retired_by_purge_refresh_and_any_change(admin, stranger, gateway, upstream):

@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 from mcp_endpoint.addresses import Addresses
 from tests.support.admin import grant
 from tests.support.agent import official_client
+from tests.support.console import Console, words
+from tests.support.processes import eventually
 from tests.support.protocol import LEGACY, MODERN, VERSIONS
 from tests.support.streams import notices
 from tests.support.talkative import TalkativeUpstream
@@ -168,18 +170,21 @@ def test_lists_outlive_a_dead_upstream_whose_reads_fail(gateway, talkative):
     assert (error["code"], error["data"]["reason"]) == (-32603, "upstream_unavailable")
 
 
-def test_a_bad_entry_or_list_is_left_out_and_reported(gateway, talkative):
+def test_a_bad_entry_or_list_is_left_out_and_reported(gateway, talkative, server):
     upstream = talkative()
     upstream.add_prompt("good", {}, description=None)
     upstream.add_prompt("bad", {}, arguments="none")
     page = {"resources": [{"uri": "a://1", "name": "1"}], "nextCursor": "again"}
     upstream.on("resources/list", lambda request: page)
 
-    bad, unlisted = gateway.add(upstream)["activeCatalog"]["withheldTools"]
+    added = gateway.add(upstream)
+    bad, unlisted = added["activeCatalog"]["withheldTools"]
 
     agent = gateway.agent()
     assert (bad["name"], "prompts/list" in bad["reason"]) == ("bad", True)
     assert "resources/list pages do not advance" in unlisted["reason"]
+    assert unlisted["name"] == "resources/list"
+    assert "do not advance" in words(Console.of_operator(server).get(f"upstreams/{added.id}/"))
     assert agent.result("prompts/list")["prompts"] == [{"name": "up__good"}]
     assert listed(agent, "resources", "uri") == []
     assert "up__echo" in agent.tools()
@@ -220,3 +225,38 @@ def test_every_exposed_uri_leads_back_to_its_upstream(offered, value):
         for start in starts:
             expanded = addresses.exposed_template(name, start + "{x}").format(x=value)
             assert addresses.resolve(expanded) == (name, start + value)
+
+
+@pytest.mark.parametrize("version", [LEGACY, MODERN])
+def test_prompts_resources_and_completion_share_the_tools_limit_and_log(
+    gateway, talkative, version
+):
+    upstream = stocked(talkative(), "wiki")
+    added = gateway.add(upstream, rateLimit={"callsPerMinute": 4})
+    agent = gateway.agent(version)
+    asked = {"ref": {"type": "ref/prompt", "name": "up__sum_up"}, "argument": {"name": "a"}}
+    requests = [
+        ("prompts/get", {"name": "up__sum_up"}),
+        ("resources/read", {"uri": "db://rows/private"}),
+        ("completion/complete", asked),
+    ]
+
+    assert agent.error("prompts/get", {"name": "none"})
+    assert all(agent.result(*request) for request in requests)
+    assert not agent.call("up__echo").get("isError")
+    refusals = [agent.error(*request)["data"] for request in requests]
+
+    assert {(one["reason"], one["completion"]) for one in refusals} == {
+        ("rate_limited", "not_dispatched")
+    }
+    assert [len(upstream.received(method)) for method, _ in requests] == [1, 1, 1]
+    eventually(lambda: len(gateway.admin.items(f"{gateway.path}/calls")) == 8)
+    unknown, *log = gateway.admin.items(f"{gateway.path}/calls")[::-1]
+    names = ["prompts/get up__sum_up", "resources/read", "completion/complete"]
+    assert [(one["tool"], one["outcome"]) for one in log] == [
+        *((name, "ok") for name in [*names, "up__echo"]),
+        *((name, "rate_limited") for name in names),
+    ]
+    assert unknown["outcome"] == "unknown_prompt" and "private" not in str(log)
+    assert {one["upstreamId"] for one in log} == {added.id}
+    assert [one["traceId"] for one in log[4:]] == [one["traceId"] for one in refusals]

@@ -27,6 +27,15 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def is_running(pid):
+    """A zombie counts while it has other threads: its parent cannot yet tell that it has ended."""
+    try:
+        status = Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return False
+    return not ("State:\tZ" in status and "Threads:\t1\n" in status)
+
+
 def eventually(check, timeout=30):
     """Poll `check` until it returns something true, and return that."""
     deadline = time.monotonic() + timeout

@@ -2,7 +2,6 @@
 
 import json
 import secrets
-import subprocess
 import sys
 from pathlib import Path
 
@@ -29,8 +28,3 @@ def add_stdio(server, gateway, entry, name="up", **members):
     set_entry(server, entry_name := secrets.token_hex(4), entry)
     mcp = {"transport": "stdio", "server": entry_name}
     return gateway.create_upstream(name=name, kind="MCP", mcp=mcp, **members)
-
-
-def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
-    return state.stdout.strip()[:1] not in ("", "Z")

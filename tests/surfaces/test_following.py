@@ -42,6 +42,7 @@ def test_a_changed_model_is_answered_from_the_old_index_until_the_new_is_built(
 ):
     store(records, tickets("open", "a", "b", "slow"))
     surface = surface_on(on_both, TICKET, database="relayed").wait()
+    surface.upstream.change(toolPolicies={"count_ticket": {"cache": {"ttlSeconds": 600}}})
     wider = entity("Ticket", "ticket:{id}", field("owner", "str", "tag"), TICKET["fields"][1])
     by_owner = {"tag_conditions": tags(owner="ann")}
 
@@ -52,6 +53,7 @@ def test_a_changed_model_is_answered_from_the_old_index_until_the_new_is_built(
         assert surface.index()["state"] != "READY"
 
     assert count(surface.wait(), **by_owner) == 3
+    eventually(lambda: "warning" not in surface.ask("count_ticket", function="count", **OPEN))
 
 
 def test_the_index_catches_up_after_its_job_is_killed_and_redis_restarts(start_server):

@@ -20,8 +20,8 @@ from aiohttp import web
 from gateways.models import Gateway, Tenant
 from gateways.outbound.http import ResponseTooLarge
 from tests.support.agent import failure, text
-from tests.support.processes import eventually
-from tests.support.stdio import add_stdio, is_running, scripted, set_entry
+from tests.support.processes import eventually, is_running
+from tests.support.stdio import add_stdio, scripted, set_entry
 from upstreams.mcp import multiplex, pool
 from upstreams.mcp.audience import Owner
 from upstreams.mcp.bounds import Intake

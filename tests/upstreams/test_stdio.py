@@ -8,8 +8,8 @@ import pytest
 
 from tests.support.agent import failure, messages, meta
 from tests.support.http import blamed
-from tests.support.processes import eventually
-from tests.support.stdio import add_stdio, is_running, scripted, set_entry
+from tests.support.processes import eventually, is_running
+from tests.support.stdio import add_stdio, scripted, set_entry
 
 
 def data(agent, tool, **arguments):

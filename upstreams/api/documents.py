@@ -112,7 +112,7 @@ def with_config(values: dict[str, Any], kind_name: str) -> dict[str, Any]:
 
 
 class WithheldTool(Document):
-    name = Text(required=False)
+    name = Text()
     reason = Text()
 
 

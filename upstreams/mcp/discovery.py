@@ -68,12 +68,12 @@ async def add_offerings(client: Client, found: Discovery, listings: list[Listing
                 items = await list_all(client, listing.method, listing.name, MAX_OFFERED)
             found.offerings[listing.name] = items
         except TimeoutError:
-            found.omissions.append(f"{left_out} It took over {OFFERING_SECONDS} s.")
+            found.omissions[listing.method] = f"{left_out} It took over {OFFERING_SECONDS} s."
         except ToolFailure as failure:
             if failure.reason != "upstream_error":
                 raise
             if not has_no_list(failure):
-                found.omissions.append(f"{left_out} {failure.message}")
+                found.omissions[listing.method] = f"{left_out} {failure.message}"
 
 
 async def list_all(client: Client, method: str, name: str, most: int = MAX_TOOLS) -> list[Raw]:

@@ -96,6 +96,7 @@ def result_of(answerer: Answerer, plan: Plan, vector: list[float]) -> ToolResult
     if answerer.warning:
         value["warning"] = answerer.warning
     result = ToolResult.of_json(value)
+    result.provisional = bool(answerer.warning)
     result.coverage = Coverage("complete") if isinstance(plan, Lookup) else coverage(plan, value)
     return result
 
