@@ -67,11 +67,20 @@ class Bench(ExitStack):
 
     def server(self, *arguments: str, env: dict[str, Any] | None = None) -> Server:
         """`contextgw serve` with default settings, its job worker included."""
+        return self.start(self.deployment(*arguments, env=env, jobs=True))
+
+    def deployment(
+        self, *arguments: str, env: dict[str, Any] | None = None, jobs: bool = False
+    ) -> Server:
+        """An empty one, whose server is not started."""
         env = env or {}
         if self.production:
             env = production_env(self.enter_context(Postgres(fsync="on")), self.redis()) | env
+        return Server(self.folder(), *arguments, env=env, jobs=jobs)
+
+    def start(self, server: Server) -> Server:
         with on_core(CORES[0]):
-            return self.enter_context(Server(self.folder(), *arguments, env=env, jobs=True))
+            return self.enter_context(server)
 
     @cached_property
     def upstream_url(self) -> str:

@@ -23,7 +23,7 @@ class Row:
     def ratio(self) -> float | None:
         if self.baseline is None:
             return None
-        if self.times_at_most is not None or self.unit.endswith("/s"):
+        if self.times_at_most or self.under or self.unit.endswith("/s"):
             return self.figure / self.baseline
         return self.baseline / self.figure
 

@@ -74,14 +74,14 @@ class Server:
         except httpx2.TransportError:
             return False
 
-    def run(self, *arguments, check=True, env=None, **options):
+    def run(self, *arguments, check=True, env=None, timeout=PATIENCE, **options):
         """Run another `contextgw` command on this server's data."""
         done = subprocess.run(
             [self.program, *map(str, arguments)],
             env=clean_env(**self.env | (env or {})),
             capture_output=True,
             text=True,
-            timeout=PATIENCE,
+            timeout=timeout,
             **options,
         )
         assert not (check and done.returncode), done.stdout + done.stderr
