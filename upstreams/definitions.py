@@ -1,14 +1,18 @@
 """Tool definitions: their shape, and which of them clients can be given."""
 
-from functools import lru_cache
-from typing import Any, Literal
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct
 
+from gateways.errors import pointer
 from gateways.jsontext import MAX_NESTING, nests_deeper_than
 from upstreams.param_headers import HeaderMarks
 from upstreams.schemas import unresolved_references
+
+if TYPE_CHECKING:
+    from jsonschema_rs import Validator
 
 HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
 NULL = Raw(b"null")
@@ -137,13 +141,19 @@ def output_fault(text: bytes) -> str | None:
 
 def keyword_fault(schema: dict[str, Any], *, allow_draft_4: bool = False) -> str | None:
     """A model's API refuses a whole request over one tool whose schema is not JSON Schema."""
-    from jsonschema import Draft4Validator, Draft7Validator, Draft202012Validator
-
-    # Draft 7's metaschema is several times quicker and allows its tuple form of `items`.
-    if Draft7Validator(Draft7Validator.META_SCHEMA).is_valid(schema):
+    # Draft 7 allows the tuple form of `items`.
+    if metaschema("http://json-schema.org/draft-07/schema#").is_valid(schema):
         return None
     # Real servers still write input schemas in draft 4, and MCP clients list those tools.
-    if allow_draft_4 and Draft4Validator(Draft4Validator.META_SCHEMA).is_valid(schema):
+    if allow_draft_4 and metaschema("http://json-schema.org/draft-04/schema#").is_valid(schema):
         return None
-    errors = Draft202012Validator(Draft202012Validator.META_SCHEMA).iter_errors(schema)
-    return next((f"{error.message} at {error.json_path}" for error in errors), None)
+    errors = metaschema("https://json-schema.org/draft/2020-12/schema").iter_errors(schema)
+    return next((f"{error.message} at #{pointer(*error.instance_path)}" for error in errors), None)
+
+
+@cache
+def metaschema(uri: str) -> "Validator":
+    """The library has these built in. It is hundreds of times as fast as `jsonschema`."""
+    from jsonschema_rs import validator_for
+
+    return validator_for({"$schema": uri, "$ref": uri}, validate_formats=False)
