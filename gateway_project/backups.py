@@ -17,16 +17,18 @@ from django.core.files import File
 from django.core.files.storage import default_storage
 from django.core.management import CommandError, call_command
 from django.core.management.color import no_style
-from django.db import connection, transaction
+from django.db import connection, connections, transaction
 from django.db.migrations.executor import MigrationExecutor
-from django.db.models import Model
+from django.db.models import CharField, IntegerField, Model, TextField
 from django.utils.crypto import salted_hmac
 
 from gateways import VERSION
+from gateways.inserting import insert_rows
 from gateways.models import Tenant
 
 FORMAT = 1
 BATCH_ROWS = 2000
+STORED_AS_IN_JSON = (CharField, TextField, IntegerField)
 # Rebuilt by themselves, or worthless later. Permissions are not used, and `migrate` numbers them.
 LEFT_OUT = (
     "admin.",
@@ -164,13 +166,15 @@ def check_restorable(manifest: Manifest, executor: MigrationExecutor, *, any_key
 
 
 def load_table(model: type[Model], table: Table, entry: IO[bytes]) -> None:
-    fields: dict[str, Any] = {field.attname: field for field in model._meta.concrete_fields}
-    for field in fields.values():
-        field.auto_now = field.auto_now_add = False  # they would stamp rows with today
+    by_name: dict[str, Any] = {field.attname: field for field in model._meta.concrete_fields}
+    fields, database = [by_name[name] for name in table.columns], connections["default"]
+    converted = [each for each in enumerate(fields) if not isinstance(each[1], STORED_AS_IN_JSON)]
 
-    def instance(line: bytes) -> Model:
-        values = zip(table.columns, msgspec.json.decode(line), strict=True)
-        return model(**{name: fields[name].to_python(value) for name, value in values})
+    def row(line: bytes) -> list[Any]:
+        values = msgspec.json.decode(line, type=list)
+        for position, field in converted:
+            values[position] = field.get_db_prep_save(field.to_python(values[position]), database)
+        return values
 
-    for batch in batches(map(instance, entry)):
-        model._base_manager.bulk_create(batch)
+    for batch in batches(map(row, entry)):
+        insert_rows(model._meta.db_table, [field.column for field in fields], batch)

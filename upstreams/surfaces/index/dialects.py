@@ -45,10 +45,8 @@ class SQLite:
     def text_rank(self, table: str, query: TextQuery, bind: Bind, records: int) -> str:
         return f"bm25({table}, {', '.join(bind(field.weight) for field in query.fields)})"
 
-    def insert(self, target: str, rows: list[tuple[Any, ...]]) -> None:
-        with connection.cursor() as cursor:
-            values = ", ".join(["%s"] * len(rows[0]))
-            cursor.executemany(f"INSERT INTO {target} VALUES ({values})", rows)
+    def prepare_for(self, records: int) -> None:
+        """Call in the transaction that is to insert so many."""
 
     def analyze(self, table: str) -> list[str]:
         # Other connections read new statistics only after a change of schema.
@@ -132,14 +130,11 @@ class PostgreSQL:
             parts.append(part)
         return f"-({' + '.join(parts)})"
 
-    def insert(self, target: str, rows: list[tuple[Any, ...]]) -> None:
-        with connection.wrap_database_errors, connection.cursor() as cursor:
-            if len(rows) < BULK_ROWS:
-                # GIN's list of pending entries speeds up a bulk load, but every search reads it.
+    def prepare_for(self, records: int) -> None:
+        if records < BULK_ROWS:
+            # GIN's list of pending entries speeds up a bulk load, but every search reads it.
+            with connection.cursor() as cursor:
                 cursor.execute("SET LOCAL gin_pending_list_limit = '256kB'")
-            with cursor.copy(f"COPY {target} FROM STDIN") as copy:
-                for row in rows:
-                    copy.write_row(row)
 
     def analyze(self, table: str) -> list[str]:
         return [

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from django.db import connection, transaction
 
+from gateways.inserting import insert_rows
 from upstreams.surfaces.datamodel import Entity
 from upstreams.surfaces.index.layout import Layout, Rows, digest
 from upstreams.surfaces.models import EntityIndex, SkippedRecord
@@ -160,6 +161,7 @@ class Writer:
         for record_id, rows_by_table in enumerate(records, last_id + 1):
             for table, rows in rows_by_table.items():
                 by_table[table] += [(record_id, *row) for row in rows]
+        self.layout.dialect.prepare_for(len(records))
         for table, columns in self.layout.columns().items():
             if by_table[table]:
-                self.layout.dialect.insert(f"{table} ({', '.join(columns)})", by_table[table])
+                insert_rows(table, columns, by_table[table])
