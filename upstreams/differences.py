@@ -18,6 +18,8 @@ CHANGES = ("added", "removed", "changed")
 ABSENT: Any = object()
 # Below a longer pointer a value is shown whole, or every difference would repeat it.
 LONGEST_POINTER = 200
+_in_order = json.JSONEncoder(sort_keys=True).encode
+_as_text = json.JSONEncoder(ensure_ascii=False).encode
 _NOT_PLAIN = re.compile("[^ -~\n]")
 _VARIATION_SELECTOR = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 
@@ -85,7 +87,7 @@ def parsed(text: str) -> Any:
 def is_same(before: Any, after: Any) -> bool:
     """Whatever the order of members. To `==` alone, true is 1."""
     return bool(before == after) and (
-        json.dumps(before, sort_keys=True) == json.dumps(after, sort_keys=True)
+        isinstance(before, str) or _in_order(before) == _in_order(after)
     )
 
 
@@ -106,7 +108,7 @@ def are_records(value: Any) -> bool:
 
 
 def shown(value: Any) -> str | None:
-    return None if value is ABSENT else visible(json.dumps(value, ensure_ascii=False))
+    return None if value is ABSENT else visible(_as_text(value))
 
 
 def visible(text: str) -> str:

@@ -12,7 +12,6 @@ from gateway_project.ascode.exporting import Stored
 from gateway_project.ascode.plans import Matcher, Plan
 from gateway_project.ascode.upstreams import UpstreamPlanner
 from gateways.actions import gateways as actions
-from gateways.api.base import validated
 from gateways.databases import place_of
 from gateways.errors import InvalidData
 from gateways.models import Gateway, Person
@@ -49,7 +48,7 @@ class GatewayPlanner:
     def settings(self, entry: Entry, stored: Gateway | None, pk: str) -> Gateway:
         plan, shape = self.plan, documents.GatewayEntry
         document = entry.document(shape, "gatewayId", "upstreams", "grants")
-        values = validated(shape, document, plan.tenant)
+        values = plan.validated(shape, document)
         if stored:
             values = plan.with_defaults(values, shape, self.blank) if plan.prune else values
             actions.revise_gateway(draft := copy(stored), values)
@@ -81,7 +80,7 @@ class GatewayPlanner:
     def draft_grant(self, entry: Entry) -> SubjectGrant:
         default = {"issuer": settings.OIDC_ISSUER} if settings.OIDC_ISSUER else {}
         document = default | entry.document(documents.GrantEntry)
-        values = validated(documents.GrantEntry, document, self.plan.tenant)
+        values = self.plan.validated(documents.GrantEntry, document)
         subject = values.pop("subject", None)
         return SubjectGrant(person=Person(subject=subject) if subject else None, **values)
 

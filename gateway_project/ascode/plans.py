@@ -52,6 +52,13 @@ class Plan:
     # Of repos and credentials, by id. The plan shows these, as a new record's id is not yet final.
     names: dict[str, str] = field(default_factory=dict)
     _chosen_ids: dict[type[Model], dict[str, Fault]] = field(default_factory=dict)
+    _checkers: dict[type[Serializer[Any]], Serializer[Any]] = field(default_factory=dict)
+
+    def validated(self, shape: type[Serializer[Any]], document: dict[str, Any]) -> dict[str, Any]:
+        """All entries of a shape share a serializer: making one costs more than using it."""
+        if shape not in self._checkers:
+            self._checkers[shape] = shape(context={"tenant": self.tenant})
+        return dict(self._checkers[shape].run_validation(document))
 
     def add(
         self,

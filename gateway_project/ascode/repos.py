@@ -7,7 +7,6 @@ from gateway_project.ascode import documents
 from gateway_project.ascode.entries import Entry
 from gateway_project.ascode.exporting import Stored
 from gateway_project.ascode.plans import Matcher, Plan, secrets_of
-from gateways.api.base import validated
 from gateways.errors import InvalidData
 from repocontext import actions, credentials
 from repocontext.api.documents import CredentialCreate
@@ -34,7 +33,7 @@ class RepoPlanner:
         draft = copy(stored) if stored else Credential(id=pk, tenant=plan.tenant)
         self.credentials[pk], plan.names[pk] = draft, entry.text("name")
         document = entry.document(CredentialCreate, "credentialId")
-        values = validated(CredentialCreate, document, plan.tenant)
+        values = plan.validated(CredentialCreate, document)
         values = plan.with_defaults(values, CredentialCreate, Credential())
         credentials.revise_credential(draft, **values)
         if stored:
@@ -52,7 +51,7 @@ class RepoPlanner:
         stored, pk = self.repo_matcher.match(entry, slug)
         self.repos[pk], plan.names[pk] = Repo(id=pk, slug=slug), slug
         document = entry.document(documents.RepoEntry, "repoId")
-        values = validated(documents.RepoEntry, document, plan.tenant)
+        values = plan.validated(documents.RepoEntry, document)
         values = plan.with_defaults(values, documents.RepoEntry, Repo())
         if values.get("credential"):
             values["credential"] = self.credential_named(values["credential"])

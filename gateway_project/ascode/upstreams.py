@@ -12,7 +12,6 @@ from gateway_project.ascode import documents
 from gateway_project.ascode.documents import REPO_IDS
 from gateway_project.ascode.entries import Entry, shape_of
 from gateway_project.ascode.plans import Matcher, Plan, secrets_of
-from gateways.api.base import validated
 from gateways.api.fields import Document
 from gateways.errors import InvalidData
 from gateways.models import Gateway
@@ -65,7 +64,7 @@ class UpstreamPlanner:
         )
         stored, pk = matcher.match(entry, namespace)
         document = entry.document(UpstreamCreate, "upstreamId")
-        values = validated(UpstreamCreate, document, self.plan.tenant)
+        values = self.plan.validated(UpstreamCreate, document)
         values = with_config(values, values["kind"])
         if listed := values.get("config", {}).get(REPO_IDS):
             values["config"][REPO_IDS] = [self.repo_ids.get(name, name) for name in listed]
