@@ -9,7 +9,18 @@ def record_change(
     tenant: Tenant, actor: str, action: str, target: Model, changed: Iterable[str] = ()
 ) -> None:
     """Call inside the write's transaction, and before a delete clears the target's id."""
-    AuditEntry.objects.create(
+    entry_for(tenant, actor, action, target, changed).save()
+
+
+def record_changes(tenant: Tenant, actor: str, changes: Iterable[tuple[str, Model]]) -> None:
+    """The same for many, each an action and its target."""
+    AuditEntry.objects.bulk_create(entry_for(tenant, actor, *change) for change in changes)
+
+
+def entry_for(
+    tenant: Tenant, actor: str, action: str, target: Model, changed: Iterable[str] = ()
+) -> AuditEntry:
+    return AuditEntry(
         tenant=tenant,
         actor=actor,
         action=action,

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from gateways.actions.keys import revoke_key
 from gateways.actions.users import delete_user, set_role
-from gateways.audit import record_change
+from gateways.audit import record_change, record_changes
 from gateways.errors import InvalidData, Problem, pointer
 from gateways.freshness import changing
 from gateways.models import ConsoleUser, Person, Tenant
@@ -94,7 +94,7 @@ def apply_grants(
 
     Returns all that they now hold in the tenant.
     """
-    owned = set(tenant.gateways.filter(pk__in=grants).values_list("pk", flat=True))
+    owned = tenant.gateways.only("name", "tenant").in_bulk(grants)
     if faults := {
         pointer("grants", "gateway", gateway_id): "There is no such Gateway."
         for gateway_id, values in grants.items()
@@ -104,15 +104,23 @@ def apply_grants(
     person = Person.objects.get_or_create(issuer=issuer, subject=subject)[0] if subject else None
     holder: dict[str, Any] = {"issuer": issuer, "person": person, "group": group}
     held = SubjectGrant.objects.filter(gateway__tenant=tenant, **holder)
+    stored = dict(held.filter(gateway__in=owned).values_list("gateway", "pk"))
+    changes = []
     for gateway_id, values in grants.items():
-        if values is not None:
-            grant, created = held.update_or_create(
-                {"tools": None, **values}, gateway_id=gateway_id, **holder
-            )
-            record_change(tenant, actor, "created" if created else "changed", grant)
-        elif removed := held.filter(gateway=gateway_id).first():
-            record_change(tenant, actor, "deleted", removed)
-            removed.delete()
+        pk = stored.get(gateway_id)
+        if pk or values is not None:
+            action = "deleted" if values is None else "changed" if pk else "created"
+            grant = SubjectGrant(pk=pk, gateway=owned[gateway_id], **holder, **values or {})
+            changes.append((action, grant))
+    SubjectGrant.objects.bulk_create(
+        [grant for action, grant in changes if action != "deleted"],
+        update_conflicts=True,
+        unique_fields=["pk"],
+        update_fields=["actions", "tools"],
+    )
+    record_changes(tenant, actor, changes)
+    if removed := [grant.pk for action, grant in changes if action == "deleted"]:
+        SubjectGrant.objects.filter(pk__in=removed).delete()
     return held.order_by("pk")
 
 

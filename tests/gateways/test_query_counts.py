@@ -1,0 +1,48 @@
+"""Writes that name many Gateways take as many queries as those that name few."""
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from gateways.models import Gateway, Tenant
+from gateways.signin.actions import apply_grants
+
+
+@pytest.fixture
+def tenant(db, monkeypatch):
+    monkeypatch.setattr("gateways.freshness.LEASE_SECONDS", 0)
+    return Tenant.objects.create(name="counted")
+
+
+def new_gateways(tenant, count):
+    return Gateway.objects.bulk_create(Gateway(tenant=tenant, name=f"g{n}") for n in range(count))
+
+
+def queries_of(action, *arguments, **options):
+    with CaptureQueriesContext(connection) as queries:
+        action(*arguments, actor="test", **options)
+    return len(queries)
+
+
+def test_granting_changing_and_removing_take_no_query_for_each_gateway(tenant):
+    counts = []
+    for size in (2, 40):
+        ids = [gateway.pk for gateway in new_gateways(tenant, size)]
+        for terms, action in [
+            ({"actions": ["use"], "tools": {"deny": ["a*"]}}, "created"),
+            ({"actions": ["full"]}, "changed"),
+            (None, "deleted"),
+        ]:
+            grants = dict.fromkeys(ids, terms)
+            counts.append(queries_of(apply_grants, tenant, issuer="i", group="ops", grants=grants))
+            held = tenant.gateways.exclude(subject_grants=None)
+            assert list(held.values_list("subject_grants__actions", "subject_grants__tools")) == (
+                [(terms["actions"], terms.get("tools"))] * size if terms else []
+            )
+            trail = list(tenant.audit_entries.order_by("pk"))[-size:]
+            assert [(entry.action, entry.target_name) for entry in trail] == [
+                (action, f"group ops on g{n}") for n in range(size)
+            ]
+            assert all(entry.target_id.isdigit() for entry in trail)
+
+    assert counts[:3] == counts[3:]
