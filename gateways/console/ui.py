@@ -1,5 +1,6 @@
 """The parts that pages are made of. Each escapes any text that is not itself such a part."""
 
+import html
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal
@@ -10,7 +11,7 @@ from django.http import HttpRequest
 from django.middleware.csrf import get_token
 from django.template.loader import render_to_string
 from django.utils import timezone
-from django.utils.html import format_html, format_html_join
+from django.utils.html import conditional_escape, format_html, format_html_join
 from django.utils.safestring import SafeString
 from django.utils.timesince import timesince
 
@@ -21,7 +22,7 @@ NOTICE_ICONS = {"good": "check_circle", "warning": "warning", "bad": "error"}
 
 
 def join(parts: Iterable[Any]) -> SafeString:
-    return format_html_join("", "{}", ((part,) for part in parts if is_shown(part)))
+    return SafeString("".join([conditional_escape(part) for part in parts if is_shown(part)]))
 
 
 def is_shown(part: Any) -> bool:
@@ -32,7 +33,7 @@ def is_shown(part: Any) -> bool:
 def tag(name: str, style: str, *parts: Any) -> SafeString:
     """An element with classes from console.css, or nothing if it would be empty."""
     inner = join(parts)
-    return format_html('<{0} class="{1}">{2}</{0}>', name, style, inner) if inner else inner
+    return SafeString(f'<{name} class="{html.escape(style)}">{inner}</{name}>') if inner else inner
 
 
 def partial(template: str, context: Mapping[str, Any], request: HttpRequest | None = None) -> str:

@@ -6,7 +6,7 @@ from django.db.models import OuterRef, Q, QuerySet, Subquery
 
 from gateways.models import AgentKey, Person, Tenant
 from upstreams.models import Upstream
-from upstreams.oauth.methods import has_accounts
+from upstreams.oauth.methods import USER, has_accounts
 from upstreams.oauth.models import Connection
 from upstreams.readability import is_readable
 
@@ -35,5 +35,6 @@ def described(connections: QuerySet[Connection]) -> QuerySet[Any]:
 
 def wanting_accounts(gateways: Any) -> list[Upstream]:
     upstreams = Upstream.objects.filter(gateway__in=gateways, kind="MCP", enabled=True)
+    upstreams = upstreams.filter(settings__icontains=USER)  # spares loading all the others
     ordered = upstreams.select_related("gateway").order_by("name", "pk")
     return [one for one in ordered if is_readable(one) and has_accounts(one)]
