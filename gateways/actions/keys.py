@@ -78,9 +78,7 @@ def rotate_key(key: AgentKey, grace: timedelta, *, actor: str) -> tuple[AgentKey
     now = timezone.now()
     new.pk, new.created_at = AgentKey().pk, now
     token = save_with_token(new, random_secret)
-    for grant in old.grants.all():
-        grant.pk, grant.key = None, new
-        grant.save()
+    replace_grants(new, old.grants.values("gateway_id", "actions", "tools"))
     grace_ends = (now + grace).replace(microsecond=0)
     old.expires_at = min(old.expires_at or grace_ends, grace_ends)
     old.save()

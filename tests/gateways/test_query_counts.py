@@ -1,9 +1,12 @@
 """Writes that name many Gateways take as many queries as those that name few."""
 
+from datetime import timedelta
+
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from gateways.actions.keys import create_key, rotate_key
 from gateways.models import Gateway, Tenant
 from gateways.signin.actions import apply_grants
 
@@ -46,3 +49,14 @@ def test_granting_changing_and_removing_take_no_query_for_each_gateway(tenant):
             assert all(entry.target_id.isdigit() for entry in trail)
 
     assert counts[:3] == counts[3:]
+
+
+def test_rotating_a_key_takes_no_query_for_each_grant(tenant):
+    counts = []
+    for size in (2, 40):
+        grants = [{"gateway": one, "actions": ["use"]} for one in new_gateways(tenant, size)]
+        key, _ = create_key(tenant, actor="test", name=f"k{size}", grants=grants)
+        counts.append(queries_of(rotate_key, key, timedelta(0)))
+        assert [one.grants.count() for one in tenant.keys.filter(name=key.name)] == [size, size]
+
+    assert counts[0] == counts[1]
