@@ -50,11 +50,10 @@ def test_flat_memory_and_descriptors(deployment, report):
     echo = endpoint.call("echo", {"text": (sent := nonce())}, expect=[sent])
 
     def usage_after(calls):
-        samples = []
         while calls > 0:
             calls -= run_wrk(echo, connections=32, seconds=ROUND_SECONDS).per_second * ROUND_SECONDS
-            samples.append(usage(replica))
-        return min(samples[-3:], key=lambda sample: sample.memory_mib)
+        time.sleep(1)  # for wrk's connections to close, and the call log to be written
+        return usage(replica)
 
     before, after = usage_after(WARM_UP_CALLS), usage_after(CALLS_IN_A_ROW)
 

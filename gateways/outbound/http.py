@@ -5,7 +5,7 @@ import socket
 import ssl
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
 from aiohttp.abc import AbstractResolver
@@ -57,8 +57,46 @@ class GuardedConnector(aiohttp.TCPConnector):
         return connection
 
 
+class Way(NamedTuple):
+    """All that a connection depends on, besides its host."""
+
+    loop: asyncio.AbstractEventLoop
+    tenant_name: str
+    tls: ssl.SSLContext | None
+    proxy: URL | None
+    resolver: AbstractResolver | None
+
+
+class Connections:
+    """Shared by the clients that go the same way, since many Gateways name the same servers."""
+
+    def __init__(self, way: Way, tenant: Tenant) -> None:
+        self.clients = 0
+        connector = GuardedConnector(
+            tenant,
+            proxied=way.proxy is not None,
+            ssl=way.tls or True,
+            resolver=way.resolver,
+            limit=0,
+            keepalive_timeout=IDLE_SECONDS,
+        )
+        self.session = aiohttp.ClientSession(
+            connector=connector,
+            proxy=way.proxy,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT_SECONDS, ceil_threshold=60),
+            headers={"User-Agent": f"contextgw/{VERSION}", "Accept-Encoding": "identity"},
+            read_bufsize=2**20,
+        )
+
+
+_connections: dict[Way, Connections] = {}
+
+
 class HttpClient:
     """Pooled requests to one URL's host: guarded, with no cookies and no redirects."""
+
+    __slots__ = ("_middlewares", "_session", "_way", "url")
 
     def __init__(
         self,
@@ -72,30 +110,30 @@ class HttpClient:
     ) -> None:
         self.url = URL(url)
         proxy = proxy_for(self.url) if use_proxy else None
-        connector = GuardedConnector(
-            tenant,
-            proxied=proxy is not None,
-            ssl=tls or (tls_context() if self.url.scheme == "https" or proxy else True),
-            resolver=resolver,
-            limit=0,
-            keepalive_timeout=IDLE_SECONDS,
-        )
-        self._session = aiohttp.ClientSession(
-            connector=connector,
-            proxy=proxy,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT_SECONDS, ceil_threshold=60),
-            headers={"User-Agent": f"contextgw/{VERSION}", "Accept-Encoding": "identity"},
-            read_bufsize=2**20,
-            middlewares=middlewares,
-        )
+        tls = tls or (tls_context() if self.url.scheme == "https" or proxy else None)
+        self._way = way = Way(asyncio.get_running_loop(), tenant.name, tls, proxy, resolver)
+        shared = _connections.get(way) or _connections.setdefault(way, Connections(way, tenant))
+        shared.clients += 1
+        self._session: aiohttp.ClientSession | None = shared.session
+        self._middlewares = middlewares
 
     def request(self, method: str, url: URL | None = None, **options: Any) -> Any:
         """Await it, or use it with `async with`, for an aiohttp.ClientResponse."""
-        return self._session.request(method, url or self.url, allow_redirects=False, **options)
+        if self._session is None:
+            raise RuntimeError("The client is closed.")
+        return self._session.request(
+            method, url or self.url, allow_redirects=False, middlewares=self._middlewares, **options
+        )
 
     async def close(self) -> None:
-        await self._session.close()
+        """Close its responses first: others may go on using their connections."""
+        session, self._session = self._session, None
+        if session:
+            shared = _connections[self._way]
+            shared.clients -= 1
+            if not shared.clients:
+                del _connections[self._way]
+                await session.close()
 
     async def __aenter__(self) -> "HttpClient":
         return self

@@ -41,6 +41,9 @@ DEMANDS = {
 
 Result = dict[str, Raw]
 
+# Clients share connections, and a stray reply on one must answer nobody else's request.
+_request_ids = itertools.count(1)
+
 
 class Client:
     def __init__(
@@ -54,7 +57,6 @@ class Client:
         self._is_private = bool(owner and owner.caller_id)
         self._modern_meta = MODERN_META | {revisions.CLIENT_CAPABILITIES: self._capabilities}
         self._transport = transport_for(upstream, owner.account if owner else "")
-        self._ids = itertools.count(1)
         self._handshakes: SharedWork[None, Session] = SharedWork()
         self._outage = Outage(self._transport.cheap_failure_seconds)
         self.start_seconds = self._transport.start_seconds
@@ -89,7 +91,7 @@ class Client:
         self, session: Session, notifications: dict[str, Any], listener: transport.Listener
     ) -> None:
         """Hold a modern `subscriptions/listen` stream until it ends."""
-        request_id = next(self._ids)
+        request_id = next(_request_ids)
         params = {"notifications": notifications, "_meta": self._modern_meta}
         try:
             await session.link.request(request_id, "subscriptions/listen", params, listener)
@@ -198,7 +200,7 @@ class Client:
         relay = call.relay if call else None
         if relay and self._is_private and not session.modern:
             await self._suit(session, relay)
-        request_id = next(self._ids)
+        request_id = next(_request_ids)
         meta: dict[str, Any] = call.meta if call else {}
         if call and call.on_progress:
             meta = meta | {"progressToken": request_id}
