@@ -9,18 +9,46 @@ from functools import partial
 from typing import Any, cast
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from gateway_project.servers import shared
 
 MAX_HEAD_BYTES = 64 * 1024
+SHORT_BODY_BYTES = 64 * 1024
 TICKS_PER_SECOND = 10
+
+
+class OnePacket:
+    """Stands in for a response's transport, and sends a short body together with its head."""
+
+    __slots__ = ("close", "cycle", "head", "transport")
+
+    def __init__(self, cycle: RequestResponseCycle) -> None:
+        self.cycle = cycle
+        self.transport = cycle.transport
+        self.close = cycle.transport.close
+        self.head = b""
+
+    def is_closing(self) -> bool:
+        return self.transport.is_closing()
+
+    def write(self, data: bytes) -> None:
+        if not self.head and 0 < self.cycle.expected_content_length <= SHORT_BODY_BYTES:
+            self.head = data
+        else:
+            self.cycle.transport = self.transport
+            self.transport.write(self.head + data)
 
 
 class Connection(HttpToolsProtocol):
     head_bytes = 0
     awaited: object = None  # what the last sweep saw it waiting for
     awaited_since = 0.0
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        if cycle.scope["method"] == "POST":  # the answer to a HEAD has a length, but no body
+            cycle.transport = cast(asyncio.Transport, OnePacket(cycle))
+        super()._start_asgi_task(cycle, app)
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
