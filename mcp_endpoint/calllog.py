@@ -24,6 +24,9 @@ logger = logging.getLogger(__name__)
 FLUSH_SECONDS = 0.5
 TRANSACTION_ROWS = 5000  # so that a backlog does not keep SQLite's write lock
 MAX_QUEUED = 200_000  # while the database is away; beyond it the oldest are lost
+# Metrics and totals cost by the Gateway rather than by the call, so many are counted less often.
+COUNT_SECONDS_PER_GATEWAY = 0.01
+MAX_COUNT_SECONDS = 5
 
 
 class Entry(Struct, gc=False):
@@ -49,11 +52,6 @@ TABLE = f"{LoggedCall._meta.db_table} ({', '.join(Entry.__struct_fields__)})"
 
 
 @transaction.atomic
-def write(entries: list[Entry]) -> None:
-    insert(entries)
-    add_up(entries)
-
-
 def insert(entries: list[Entry]) -> None:
     """Without the ORM, which would cost a third of a whole call for each row."""
     rows = list(map(astuple, entries))
@@ -74,7 +72,11 @@ class CallLog:
     def __init__(self) -> None:
         self._arrived: deque[Entry] = deque(maxlen=MAX_QUEUED)
         self._unwritten: list[Entry] = []
+        self._uncounted: list[Entry] = []
+        self._unsummed: list[Entry] = []
+        self._count_at = 0.0
         self._flushing = threading.Lock()
+        self._failing = False
         self._writer: threading.Thread | None = None
 
     def add(self, entry: Entry) -> None:
@@ -87,27 +89,43 @@ class CallLog:
     def _keep_writing(self) -> None:
         while True:
             time.sleep(FLUSH_SECONDS)
-            self.flush()
+            self.flush(counting=time.monotonic() >= self._count_at)
 
-    def flush(self) -> None:
+    def flush(self, *, counting: bool = True) -> None:
         with self._flushing:
             entries = [self._arrived.popleft() for _ in range(len(self._arrived))]
-            count_calls(entries)
             if logger.isEnabledFor(logging.INFO):
                 for entry in entries:
                     logger.info(
                         "%s: %s", entry.tool, entry.outcome, extra={"fields": asdict(entry)}
                     )
-            failed_before = bool(self._unwritten)
             self._unwritten = (self._unwritten + entries)[-MAX_QUEUED:]
+            self._uncounted += entries
+            if counting:
+                self._count()
             try:
-                while self._unwritten:
-                    write(self._unwritten[:TRANSACTION_ROWS])
-                    del self._unwritten[:TRANSACTION_ROWS]
+                self._write()
+                self._failing = False
             except DatabaseError as error:
-                if not failed_before:
+                if not self._failing:
                     logger.warning("Holding the call log until it can be written: %r", error)
+                self._failing = True
                 connection.close()
+
+    def _count(self) -> None:
+        entries, self._uncounted = self._uncounted, []
+        count_calls(entries)
+        self._unsummed = (self._unsummed + entries)[-MAX_QUEUED:]
+        pause = len({entry.gateway_id for entry in entries}) * COUNT_SECONDS_PER_GATEWAY
+        self._count_at = time.monotonic() + min(pause, MAX_COUNT_SECONDS)
+
+    def _write(self) -> None:
+        if self._unsummed:
+            add_up(self._unsummed)
+            self._unsummed = []
+        while self._unwritten:
+            insert(self._unwritten[:TRANSACTION_ROWS])
+            del self._unwritten[:TRANSACTION_ROWS]
 
 
 call_log = CallLog()

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from operator import add
 from typing import TYPE_CHECKING, Any
 
+from django.db import transaction
+
 from mcp_endpoint.bulk import insert_rows
 from mcp_endpoint.models import CallTotal, UpstreamActivity
 
@@ -18,7 +20,6 @@ SUMS = ["calls", "duration_us", "errors", "hits", "lookups", "saved_by_search", 
 
 
 def add_up(entries: "Sequence[Entry]") -> None:
-    """Call in the transaction that writes the entries."""
     groups = defaultdict(list)
     for entry in entries:
         band = (entry.duration_us**2).bit_length()  # each is about 1.4 times the one before
@@ -41,8 +42,10 @@ def add_up(entries: "Sequence[Entry]") -> None:
 
     table = CallTotal._meta.db_table
     changes = ", ".join(f"{name} = {table}.{name} + excluded.{name}" for name in SUMS)
-    upsert(table, KEY, SUMS, changes, [(*key, *sums) for key, sums in totals.items()])
-    note_activity(answered, failed)
+    rows = [(*key, *sums) for key, sums in totals.items()]
+    with transaction.atomic():
+        upsert(table, KEY, SUMS, changes, rows)
+        note_activity(answered, failed)
 
 
 def ended(entry: "Entry") -> float:

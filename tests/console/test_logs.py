@@ -6,12 +6,13 @@ import time
 import pytest
 
 from mcp_endpoint import retention
-from mcp_endpoint.calllog import Entry, write
+from mcp_endpoint.calllog import Entry
 from mcp_endpoint.models import CallTotal, LoggedCall, UpstreamActivity
 from mcp_endpoint.totals import DAY, HOUR, MINUTE
 from mcp_endpoint.usage import usage
 from tests.support.agent import meta
 from tests.support.console import Console, words
+from tests.support.crowd import write
 from tests.support.http import expect
 from tests.support.processes import eventually
 from tests.support.upstream import text_result

@@ -97,9 +97,15 @@ def fill(upstream_count, key_count, call_count):
     log_calls(upstreams, keys, call_count)
 
 
-def log_calls(upstreams, keys, count):
-    from mcp_endpoint.calllog import write
+def write(entries):
+    from mcp_endpoint.calllog import insert
+    from mcp_endpoint.totals import add_up
 
+    insert(entries)
+    add_up(entries)
+
+
+def log_calls(upstreams, keys, count):
     start, step = time.time() - DAYS * 86_400, DAYS * 86_400 / count
     for first in range(0, count, BATCH):
         times = (start + n * step for n in range(first, min(first + BATCH, count)))
