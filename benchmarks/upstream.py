@@ -5,6 +5,7 @@
 """
 
 import asyncio
+import resource
 import sys
 from typing import Any, cast
 
@@ -17,6 +18,8 @@ LEGACY = "2025-11-25"
 BIG_BYTES = 1 << 20
 LAST_ROW = "the-last-row"
 TOOL_COUNT = 1000
+# To the gateway, each is another server.
+OTHER_ADDRESSES = [f"127.1.{number // 250}.{number % 250 + 1}" for number in range(1000)]
 SERVER_INFO = {"name": "bench", "version": "1"}
 
 encode = msgspec.json.encode
@@ -139,7 +142,10 @@ class Connection(asyncio.Protocol):
 
 
 async def serve(port: int) -> None:
-    server = await asyncio.get_running_loop().create_server(Connection, "127.0.0.1", port)
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    addresses = [*OTHER_ADDRESSES, "127.0.0.1"]
+    server = await asyncio.get_running_loop().create_server(Connection, addresses, port)
     await server.serve_forever()
 
 

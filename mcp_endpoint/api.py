@@ -9,9 +9,8 @@ from rest_framework.response import Response
 from gateways.actions.gateways import find_gateway
 from gateways.api.base import AdminView
 from gateways.api.fields import Document, Since, Text, Whole
-from gateways.api.paging import PageQuery, page_of, paged
-from mcp_endpoint.models import LoggedCall
-from mcp_endpoint.usage import matching
+from gateways.api.paging import PageQuery, Paging, page_of
+from mcp_endpoint.usage import logged_calls
 
 
 class CallFilter(serializers.Serializer[Any]):
@@ -51,9 +50,11 @@ class CallList(AdminView):
     )
     def get(self, request: Request, gatewayId: str) -> Response:
         """Tool calls, newest first. The log holds no arguments and no results."""
-        calls = LoggedCall.objects.filter(gateway_id=find_gateway(self.tenant, gatewayId).pk)
-        calls = matching(calls, self.query(CallFilter))
-        return paged(self, calls, CallSerializer, newest_first=True)
+        gateway = find_gateway(self.tenant, gatewayId)
+        calls, paging = logged_calls([gateway.pk], **self.query(CallFilter)), Paging(self)
+        if paging.after is not None:
+            calls = calls.filter(pk__lt=paging.after)
+        return paging.response(list(calls[: paging.limit + 1]), "pk", CallSerializer)
 
 
 urlpatterns = [path("gateways/<str:gatewayId>/calls", CallList.as_view())]

@@ -2,6 +2,11 @@ from django.db import models
 
 from gateways.models import Gateway
 
+CALLS_PER_BLOCK = 16_384
+# Leads the index by Gateway, so that a batch of calls is written to a few pages at its end and
+# not to a page for each Gateway. A query uses that index only if it names the blocks.
+BLOCK = models.Func("id", template=f"(%(expressions)s / {CALLS_PER_BLOCK})")
+
 
 class LoggedCall(models.Model):
     """One tool call, without its arguments or result. It outlives what it names."""
@@ -23,7 +28,7 @@ class LoggedCall(models.Model):
 
     class Meta:
         indexes = [
-            models.Index(fields=["gateway_id", "id"], name="call_by_gateway"),
+            models.Index(BLOCK, "gateway_id", "id", name="call_by_gateway"),
             models.Index(fields=["trace_id"], name="call_by_trace"),
         ]
 

@@ -9,7 +9,7 @@ from typing import Any
 from django.db.models import QuerySet, Sum
 
 from gateways.models import Gateway, Tenant
-from mcp_endpoint.models import CallTotal, LoggedCall
+from mcp_endpoint.models import BLOCK, CALLS_PER_BLOCK, CallTotal, LoggedCall
 from mcp_endpoint.totals import SUMS
 
 ANY_FAILURE = "failed"
@@ -26,11 +26,22 @@ def logged_gateways(tenant: Tenant) -> list[str]:
     ]
 
 
-def matching(calls: QuerySet[LoggedCall], wanted: dict[str, Any]) -> QuerySet[LoggedCall]:
-    """`wanted` holds lookups. The outcome `failed` stands for any but `ok`."""
+def logged_ids() -> range:
+    ids = LoggedCall.objects.order_by("pk").values_list("pk", flat=True)
+    return range(ids.first() or 0, (ids.last() or 0) + 1)
+
+
+def logged_calls(gateway_ids: list[str], **wanted: Any) -> QuerySet[LoggedCall]:
+    """Newest first. `wanted` holds lookups. The outcome `failed` stands for any but `ok`."""
+    calls = LoggedCall.objects.filter(gateway_id__in=gateway_ids).order_by("-pk")
+    # Otherwise hopping through the index is slower than reading in order, or than the trace's own.
+    if not wanted or (len(gateway_ids) == 1 and "trace_id" not in wanted):
+        ids = logged_ids()
+        blocks = range(ids[0] // CALLS_PER_BLOCK, ids[-1] // CALLS_PER_BLOCK + 1)
+        calls = calls.alias(block=BLOCK).filter(block__in=blocks).order_by("-block", "-pk")
     if wanted.get("outcome") == ANY_FAILURE:
         calls = calls.exclude(outcome="ok")
-        wanted = {name: value for name, value in wanted.items() if name != "outcome"}
+        del wanted["outcome"]
     return calls.filter(**wanted)
 
 

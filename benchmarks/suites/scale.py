@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 from benchmarks.frame import Bench, endpoint_of, memory_mib
+from benchmarks.load import Request
 from benchmarks.report import Row
 from benchmarks.suites.core import echo, gateway_to
-from benchmarks.upstream import TOOL_COUNT
+from benchmarks.upstream import OTHER_ADDRESSES, TOOL_COUNT
+from tests.support.server import Server
 
 TOOLS = 10_000
 GATEWAYS = 1000
@@ -21,15 +24,27 @@ def run(bench: Bench) -> Iterator[Row]:
     large.create_upstream(name="up", kind="MCP", mcp={"endpoint": small})
     for number in range(TOOLS // TOOL_COUNT):
         large.create_upstream(name=f"more-{number}", kind="MCP", mcp={"endpoint": many})
-    with ThreadPoolExecutor(8) as threads:
-        first, *others = threads.map(lambda _: gateway_to(server, small), range(GATEWAYS))
+    plain, on_large = echo(gateway_to(server, small)), echo(endpoint_of(large, "up"))
+    own_servers = [small.replace("127.0.0.1", address) for address in OTHER_ADDRESSES[:GATEWAYS]]
+    on_one, on_own = across(server, [small] * GATEWAYS), across(server, own_servers)
+    for endpoint in (*on_one.also_to, *on_own.also_to):
+        echo(endpoint).send()  # so that even one quick round finds them all in use
+    on_large.send()
 
-    on_large = echo(endpoint_of(large, "up"))
-    for request in (on_large, *map(echo, others)):
-        request.send()  # so that even one quick round finds them all in use
-    on_all = replace(echo(first), also_to=others)
-    plain, *timings = bench.time(echo(first), on_large, on_all, connections=32)
-    works = (f"Echo beside {TOOLS:,} tools", f"Echo across {GATEWAYS:,} Gateways and keys")
-    for work, timing in zip(works, timings, strict=True):
-        yield Row(work, timing.per_second, "calls/s", plain.per_second, "plain", times_faster=0.8)
-    yield Row("Web worker memory after both", memory_mib(server.url), "MiB")
+    bench.seconds *= 3  # so that each round pays for counting its calls, which is done every 5 s
+    plain_rate, large_rate, one_rate, own_rate = (
+        timing.per_second for timing in bench.time(plain, on_large, on_one, on_own, connections=32)
+    )
+    for work, rate in (
+        (f"Echo beside {TOOLS:,} tools", large_rate),
+        (f"Echo across {GATEWAYS:,} Gateways, keys and Upstreams", one_rate),
+        ("The same, each Upstream on a server of its own", own_rate),
+    ):
+        yield Row(work, rate, "calls/s", plain_rate, "plain", times_faster=0.8)
+    yield Row("Web worker memory after all three", memory_mib(server.url), "MiB")
+
+
+def across(server: Server, upstream_urls: list[str]) -> Request:
+    with ThreadPoolExecutor(16) as threads:
+        first, *others = threads.map(partial(gateway_to, server), upstream_urls)
+    return replace(echo(first), also_to=others)

@@ -6,8 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from django.contrib.auth.models import User
-from django.db.models import F, QuerySet, Value
-from django.db.models.functions import Concat
+from django.db.models import QuerySet
 from django.http import Http404, HttpRequest
 from django.http.response import HttpResponseBase
 
@@ -18,7 +17,7 @@ from gateways.console.site import page, url
 from gateways.models import Person
 from mcp_endpoint.admin.visitor import CONSOLE_CALLER
 from mcp_endpoint.models import LoggedCall
-from mcp_endpoint.usage import ANY_FAILURE, logged_gateways, matching
+from mcp_endpoint.usage import ANY_FAILURE, logged_calls, logged_gateways, logged_ids
 from upstreams.models import Upstream
 
 # The call path pays for every index, so most filters read rows. One page reads at most so many.
@@ -69,21 +68,15 @@ class CallList(CallPage):
         gateways = logged_gateways(self.tenant)
         if chosen := self.request.GET.get("gateway"):
             gateways = [chosen] if chosen in gateways else []
-        calls = LoggedCall.objects.filter(gateway_id__in=gateways)
-        if self.wanted and (len(gateways) > 1 or "trace_id" in self.wanted):
-            # Hides the Gateway's index: hopping through it is slower than reading in order.
-            owner = Concat(F("gateway_id"), Value(""))
-            calls = LoggedCall.objects.alias(owner=owner).filter(owner__in=gateways)
-        return matching(calls, self.wanted).order_by("-pk")
+        return logged_calls(gateways, **self.wanted)
 
     def one_page(self) -> tuple[list[LoggedCall], int | None]:
         """Its calls, and where the next page begins."""
-        calls, floor = self.calls(), None
-        ids = LoggedCall.objects.order_by("pk").values_list("pk", flat=True)
+        calls, ids, floor = self.calls(), logged_ids(), None
         given = self.request.GET.get("before", "")
-        before = int(given) if re.fullmatch("[0-9]{1,18}", given) else (ids.last() or 0) + 1
+        before = int(given) if re.fullmatch("[0-9]{1,18}", given) else ids.stop
         reads_rows = self.wanted and "trace_id" not in self.wanted
-        if reads_rows and before - ROWS_SEARCHED > (ids.first() or 0):
+        if reads_rows and before - ROWS_SEARCHED > ids.start:
             floor = before - ROWS_SEARCHED
         found = list(calls.filter(pk__gte=floor or 0, pk__lt=before)[: ROWS_PER_PAGE + 1])
         shown = found[:ROWS_PER_PAGE]

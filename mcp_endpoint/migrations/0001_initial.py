@@ -76,7 +76,12 @@ class Migration(migrations.Migration):
             ],
             options={
                 "indexes": [
-                    models.Index(fields=["gateway_id", "id"], name="call_by_gateway"),
+                    models.Index(
+                        models.Func("id", template="(%(expressions)s / 16384)"),
+                        models.F("gateway_id"),
+                        models.F("id"),
+                        name="call_by_gateway",
+                    ),
                     models.Index(fields=["trace_id"], name="call_by_trace"),
                 ],
             },

@@ -4,12 +4,14 @@ import random
 import time
 
 import pytest
+from django.utils import timezone
+from msgspec.structs import asdict
 
 from mcp_endpoint import retention
-from mcp_endpoint.calllog import Entry
-from mcp_endpoint.models import CallTotal, LoggedCall, UpstreamActivity
+from mcp_endpoint.calllog import CallLog, Entry
+from mcp_endpoint.models import CALLS_PER_BLOCK, CallTotal, LoggedCall, UpstreamActivity
 from mcp_endpoint.totals import DAY, HOUR, MINUTE
-from mcp_endpoint.usage import usage
+from mcp_endpoint.usage import logged_calls, usage
 from tests.support.agent import meta
 from tests.support.console import Console, words
 from tests.support.crowd import write
@@ -168,6 +170,32 @@ def test_totals_agree_with_the_log_however_it_was_batched(db):
         for share in (0.5, 0.95):
             exact = durations[int(share * len(durations))]
             assert exact / 1.42 < whole.percentile_us(share) < exact * 1.42
+
+
+def test_a_gateways_calls_are_listed_in_order_however_far_apart_they_are(db):
+    chance = random.Random(3)
+    ids = sorted(chance.sample(range(1, 5 * CALLS_PER_BLOCK), 300), reverse=True)
+    owners = {pk: chance.choice("abc") for pk in ids}
+    row = asdict(entry(timezone.now()))
+    LoggedCall.objects.bulk_create(LoggedCall(pk, **row | {"gateway_id": owners[pk]}) for pk in ids)
+
+    for gateways in (["a"], ["a", "c"], ["d"]):
+        listed = logged_calls(gateways).values_list("pk", flat=True)
+        assert list(listed) == [pk for pk in ids if owners[pk] in gateways]
+    assert "call_by_gateway" in logged_calls(["a"], outcome="failed").explain()
+    assert "call_by_trace" in logged_calls(["a"], trace_id="1" * 32).explain()
+
+
+def test_the_calls_of_many_gateways_are_logged_at_once_and_counted_soon(transactional_db):
+    log = CallLog()
+    for batch in (1, 2):
+        for number in range(150):
+            log.add(Entry(time.time(), "0" * 32, f"gw{number}", "key"))
+        log.flush(counting=batch == 1)
+        assert LoggedCall.objects.count() == 150 * batch
+
+    gateways = [f"gw{number}" for number in range(150)]
+    eventually(lambda: usage(gateways, MINUTE, 60)[0].sums["calls"] == 300)
 
 
 def test_a_late_batch_does_not_hide_a_newer_error(db):

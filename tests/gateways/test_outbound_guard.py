@@ -130,3 +130,20 @@ def test_the_proxy_variables_choose_the_route(url, proxied, monkeypatch):
     monkeypatch.setenv("NO_PROXY", ".corp.test, 10.1.0.0/16")
 
     assert proxy_for(URL(url)) == (URL("http://proxy.test:3128") if proxied else None)
+
+
+async def test_clients_share_connections_within_a_tenant_alone():
+    with LoopbackServer(lambda request: request.send()) as site:
+        async with HttpClient(f"{site.origin}/b", OPERATOR) as staying:
+            async with HttpClient(f"{site.origin}/a", OPERATOR) as leaving:
+                await (await leaving.request("GET")).read()
+            async with HttpClient(site.origin, CUSTOMER) as other:
+                with pytest.raises(aiohttp.ClientConnectorError):
+                    await other.request("GET")
+            await (await staying.request("GET")).read()
+            with pytest.raises(RuntimeError):
+                leaving.request("GET")
+
+        first, second = site.requests
+        assert (first.path, second.path) == ("/a", "/b")
+        assert first.socket is second.socket
