@@ -25,6 +25,7 @@ from upstreams.kinds import KINDS
 from upstreams.models import DEFINITIONS, Catalog, CatalogUpdates, PendingCatalog, Upstream
 from upstreams.naming import derive_namespace
 from upstreams.readability import is_readable, require_readable
+from upstreams.schedule import record_check
 
 Discover = Callable[[Upstream], Catalog]
 AUTOMATIC = "catalog updates"  # the actor of what no administrator asked for
@@ -95,6 +96,8 @@ def create_upstream(
         if catalog:
             publish(upstream, catalog)
         record_change(upstream.tenant, actor, "created", upstream)
+        if failure:
+            record_check(upstream, failure.detail)
     return Outcome(upstream, failure)
 
 

@@ -15,6 +15,11 @@ REFUSED_CREDENTIALS = (
     "upstream_credentials_unavailable",
     "upstream_authorization_required",
 )
+ADVICE = {
+    "upstream_rejected_credentials": (
+        "Check that the Upstream has a credential; a server where people sign in needs OAuth."
+    )
+}
 
 
 class DiscoveryFailed(Problem):
@@ -24,7 +29,10 @@ class DiscoveryFailed(Problem):
         else:
             status = 422 if failure.reason in REFUSED_CREDENTIALS else 424
             kind = "resource-unavailable"
-        super().__init__(status, kind, f"{failure.message} {failure.cause}".strip())
+        advice = ADVICE.get(failure.reason, "")
+        super().__init__(
+            status, kind, " ".join(filter(None, [failure.message, failure.cause, advice]))
+        )
         # Where an administrator connects the account that discovery waits for, if it does.
         self.authorize_url: str | None = failure.details.get("authorizeUrl")
         if self.authorize_url:

@@ -1,22 +1,10 @@
-"""Asks Upstreams whether their catalogs have changed, and keeps the schedule for that."""
-
-import random
-from contextlib import suppress
-from datetime import datetime, timedelta
-
-from django.conf import settings
-from django.db import IntegrityError
-from django.utils import timezone
+"""Asks an Upstream whether its catalog has changed."""
 
 from gateways.concurrency import release_connections
 from upstreams.actions import find_upstream, offer_catalog
 from upstreams.catalogs import DiscoveryFailed, discover_catalog
-from upstreams.definitions import printable
-from upstreams.models import CatalogCheck, Upstream
-
-SOONEST_RETRY_SECONDS = 15
-# Longer than any discovery. If a worker dies, another repeats its check after this.
-CLAIM = timedelta(minutes=5)
+from upstreams.models import Upstream
+from upstreams.schedule import record_check
 
 
 def check_upstream(upstream: Upstream) -> Upstream:
@@ -27,48 +15,7 @@ def check_upstream(upstream: Upstream) -> Upstream:
     try:
         offer_catalog(upstream, discover_catalog(upstream))
     except DiscoveryFailed as failure:
-        record_check(upstream, printable(failure.detail, 1000))
+        record_check(upstream, failure.detail)
         raise
     record_check(upstream)
     return find_upstream(upstream.gateway, upstream.pk)
-
-
-def record_check(upstream: Upstream, error: str = "") -> None:
-    values = {"checked_at": timezone.now(), "error": error, "due_at": next_check(upstream, 0.9)}
-    with suppress(IntegrityError):  # deleted meanwhile
-        CatalogCheck.objects.update_or_create(upstream_id=upstream.pk, defaults=values)
-
-
-def next_check(upstream: Upstream, earliest: float) -> datetime:
-    """At a random point between `earliest` of the pause and all of it, so that checks spread."""
-    now, seconds = timezone.now(), float(settings.CATALOG_CHECK_SECONDS)
-    if upstream.active_catalog is None:
-        # Waiting as long again as it has been down doubles the pause each time.
-        down_for = (now - upstream.updated_at).total_seconds()
-        seconds = min(seconds, max(SOONEST_RETRY_SECONDS, down_for))
-    return now + timedelta(seconds=seconds * random.uniform(earliest, 1))
-
-
-def schedule_new() -> None:
-    new = Upstream.objects.filter(last_check=None).select_related("catalog")
-    rows = [
-        CatalogCheck(upstream=upstream, due_at=next_check(upstream, 0.1))
-        for upstream in new.only("updated_at", "catalog__revision")
-    ]
-    with suppress(IntegrityError):  # one was deleted meanwhile; the next round has the others
-        CatalogCheck.objects.bulk_create(rows, ignore_conflicts=True)
-
-
-def claim_due() -> Upstream | None:
-    """The Upstream that has waited longest, which no other worker will now take."""
-    now = timezone.now()
-    due = CatalogCheck.objects.filter(due_at__lte=now)
-    in_use = due.filter(
-        upstream__enabled=True,
-        upstream__gateway__suspended=False,
-        upstream__gateway__tenant__suspended=False,
-    )
-    while first := in_use.select_related("upstream__gateway__tenant").order_by("due_at").first():
-        if due.filter(pk=first.pk).update(due_at=now + CLAIM):
-            return first.upstream
-    return None

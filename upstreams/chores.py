@@ -6,7 +6,8 @@ from django.conf import settings
 
 from gateways.background import every
 from gateways.errors import Problem
-from upstreams.checking import check_upstream, claim_due, schedule_new
+from upstreams.checking import check_upstream
+from upstreams.schedule import claim_due, schedule_new
 
 logger = logging.getLogger(__name__)
 

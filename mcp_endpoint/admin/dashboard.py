@@ -21,6 +21,7 @@ PERIODS = {
     "month": ("30 days", DAY, 30),
 }
 UPSTREAMS_SHOWN = 8
+LAST_CHECK = ("last_check__checked_at", "last_check__error")
 # From the worst.
 STATES: list[tuple[str, ui.Tone]] = [
     ("Failing", "bad"),
@@ -92,7 +93,7 @@ class Dashboard(Page):
         upstreams = Upstream.objects.filter(gateway__in=gateway_ids, enabled=True)
         rows = upstreams.annotate(
             discovered=Exists(Catalog.objects.filter(upstream=OuterRef("pk")))
-        ).values_list("pk", "name", "gateway__name", "discovered", named=True)
+        ).values_list("pk", "name", "gateway__name", "discovered", *LAST_CHECK, named=True)
         seen = UpstreamActivity.objects.filter(pk__in=upstreams.values("pk")).in_bulk()
         states = [(row, seen.get(row.pk) or UpstreamActivity()) for row in rows]
         states.sort(key=lambda pair: (state_of(*pair), -pair[1].failed_at, pair[0].name))
@@ -128,11 +129,16 @@ def health_cells(upstream: Any, activity: UpstreamActivity) -> Sequence[Any]:
     def ago(seconds: float) -> str:
         return ui.when(datetime.fromtimestamp(seconds, UTC) if seconds else None)
 
-    failures = url("calls", upstream=upstream.pk, outcome=ANY_FAILURE)
+    error = ""
+    if upstream.last_check__error and not upstream.discovered:
+        error = ui.stacked(ui.when(upstream.last_check__checked_at), upstream.last_check__error)
+    elif activity.error:
+        failures = url("calls", upstream=upstream.pk, outcome=ANY_FAILURE)
+        error = ui.stacked(ui.link(ago(activity.failed_at), failures), activity.error)
     return [
         ui.stacked(ui.link(upstream.name, url("upstream", upstream.pk)), upstream.gateway__name),
         ui.badge(*STATES[state_of(upstream, activity)]),
-        activity.error and ui.stacked(ui.link(ago(activity.failed_at), failures), activity.error),
+        error,
         ago(activity.answered_at),
     ]
 

@@ -83,7 +83,8 @@ class UpstreamTools(UpstreamPage, ListPage):
     def nothing_yet(self) -> str:
         if self.object.active_catalog:
             return ui.empty("handyman", "It offers no tools")
-        detail = "Discovery has not worked yet. Try it again to see why, or correct the settings."
+        check = getattr(self.object, "last_check", None)
+        detail = f"Discovery has not worked yet. {check.error if check else ''}"
         return ui.empty("link_off", "No tools yet", detail, ui.join(self.buttons()))
 
     def content(self) -> Iterable[str]:
