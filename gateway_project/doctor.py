@@ -11,6 +11,7 @@ from django.conf import settings
 from django.core.files.base import ContentFile
 from django.core.files.storage import FileSystemStorage, storages
 from django.db import connection
+from django.template.defaultfilters import pluralize
 
 from gateways.databases import redis_client
 from gateways.errors import Problem
@@ -42,7 +43,7 @@ def database() -> Findings:
         yield Finding("warning", "without CONTEXTGW_REDIS_URL, run only one replica")
 
 
-def redis_database(database_id: str) -> Findings:
+def store(database_id: str) -> Findings:
     client: Any = redis_client(database_id)
     if client is None:
         yield Finding("ok", "the local store")
@@ -56,6 +57,13 @@ def redis_database(database_id: str) -> Findings:
     policy = info.get("maxmemory_policy", "noeviction")
     if policy != "noeviction":
         yield Finding("warning", f"maxmemory-policy is {policy}; handles need noeviction")
+
+
+def other_redis(database_id: str) -> Findings:
+    """One that is no Gateway's store. A Surface's reader may not be allowed INFO."""
+    client: Any = redis_client(database_id)
+    client.ping()
+    yield Finding("ok", "answers")
 
 
 def file_storage() -> Findings:
@@ -80,6 +88,13 @@ def stored_secrets() -> Findings:
         yield Finding("warning", f"{len(others)} under an old key; run `contextgw reencrypt`")
     else:
         yield Finding("ok", "all under the current key")
+
+
+def secret_key() -> Findings:
+    if len(settings.SECRET_KEY) < 32:
+        yield Finding("warning", "under 32 characters, so it may be guessed; replace it")
+    else:
+        yield Finding("ok", "long enough")
 
 
 def public_url() -> Findings:
@@ -109,7 +124,7 @@ def upstream_answers(upstream: Upstream) -> Findings:
     except Problem as problem:
         yield Finding("FAILED", problem.detail)
         return
-    yield Finding("ok", f"{catalog.tool_count:,} tools")
+    yield Finding("ok", f"{catalog.tool_count:,} tool{pluralize(catalog.tool_count)}")
     if not upstream.active_catalog:
         yield Finding("warning", "it answers now but has no catalog; refresh it")
     for tool in catalog.withheld_tools:

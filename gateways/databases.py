@@ -59,10 +59,12 @@ def evicts_keys(database_id: str) -> bool:
     client = redis_client(database_id)
     if client is None:
         return False
-    from redis import RedisError
+    from redis.exceptions import NoPermissionError, RedisError
 
     try:
         memory: Any = client.info("memory")
+    except NoPermissionError:  # such as the reader of a Surface's records
+        return True
     except RedisError:
         raise Problem(503, "service-unavailable", "The database cannot be reached.") from None
     return bool(memory.get("maxmemory_policy", "noeviction") != "noeviction")

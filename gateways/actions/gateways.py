@@ -101,4 +101,5 @@ def check_database(gateway: Gateway, changed: list[str]) -> None:
 
 def check_fit_for_handles(gateway: Gateway) -> None:
     if gateway.compression and evicts_keys(gateway.database_id):
-        raise InvalidData({"/compression": "The database's maxmemory-policy must be noeviction."})
+        fault = "The database must allow INFO, and its maxmemory-policy must be noeviction."
+        raise InvalidData({"/compression": fault})

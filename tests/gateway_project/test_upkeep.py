@@ -1,14 +1,18 @@
 """Backup, restore, moving to PostgreSQL, rotating the secret key, and the doctor."""
 
 import json
+import re
 import zipfile
 
 import pytest
+from redis import Redis as RedisClient
 
 from tests.support.agent import failure, text
 from tests.support.http import expect
+from tests.support.outside import ROOT
 from tests.support.processes import eventually, free_port
 from tests.support.server import Server, production_env
+from tests.support.services import Redis
 
 BEARER = {"authentication": {"methods": [{"bearer": {"value": "upstream-secret"}}]}}
 
@@ -100,7 +104,7 @@ def test_the_doctor_names_each_thing_that_is_wrong(embedded):
     server = embedded[0]
     healthy = server.run("doctor", "--upstreams").stdout
     assert {line.split()[0] for line in healthy.splitlines()} == {"ok"}
-    assert "Ünïcode / up: 1 tools" in healthy
+    assert "Ünïcode / up: 1 tool\n" in healthy
 
     env = {
         "CONTEXTGW_REDIS_URL": f"redis://:hunter2@127.0.0.1:{free_port()}",
@@ -111,3 +115,18 @@ def test_the_doctor_names_each_thing_that_is_wrong(embedded):
     failed = [line[9:].partition(":")[0] for line in ill.stdout.splitlines() if "FAILED" in line]
     assert (ill.returncode, failed) == (1, ["Store default", "Stored secrets"])
     assert "hunter2" not in ill.stdout
+    assert "warning  Secret key: under 32 characters" in ill.stdout
+
+
+def test_a_redis_user_with_only_a_surfaces_rights_counts_as_healthy(start_server):
+    manual = (ROOT / "docs/context-surfaces.md").read_text()
+    with Redis() as redis:
+        client = RedisClient.from_url(redis.url())
+        client.execute_command(*re.search("^ACL SETUSER .*", manual, re.MULTILINE)[0].split())
+        url = redis.url().replace("//", "//reader:secret@")
+        server = start_server(env={"CONTEXTGW_DATABASES": f"shop={url}"})
+
+        assert "ok       Redis shop: answers" in server.run("doctor").stdout
+        for purpose, eligible in {"CONTEXT_SURFACE": True, "GATEWAY": False}.items():
+            shop = server.admin.items("/databases", purpose=purpose)[1]
+            assert (shop["ready"], shop["eligible"]) == (True, eligible)

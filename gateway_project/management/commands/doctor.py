@@ -6,6 +6,7 @@ from django.conf import settings
 from django.core.management.base import CommandError, CommandParser
 
 from gateway_project import doctor
+from gateways.databases import DEFAULT_DATABASE, holds_gateway_data
 from gateways.management.base import ProductCommand
 from upstreams.models import Upstream
 
@@ -21,8 +22,14 @@ class Command(ProductCommand):
         self.failures = 0
         has_database = self.report("Database", doctor.database)
         for database_id in settings.GATEWAY_DATABASES:
-            self.report(f"Store {database_id}", partial(doctor.redis_database, database_id))
+            if database_id == DEFAULT_DATABASE or (
+                has_database and holds_gateway_data(database_id)
+            ):
+                self.report(f"Store {database_id}", partial(doctor.store, database_id))
+            else:
+                self.report(f"Redis {database_id}", partial(doctor.other_redis, database_id))
         self.report("File storage", doctor.file_storage)
+        self.report("Secret key", doctor.secret_key)
         self.report("Public URL", doctor.public_url)
         self.report("git", doctor.git)
         if has_database:
