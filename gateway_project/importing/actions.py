@@ -97,7 +97,11 @@ def import_servers(
     wanted = [line for line in lines if not line.problem]
     if not wanted:
         return Report(lines)
-    gateway = into if isinstance(into, Gateway) else create_gateway(tenant, actor=actor, name=into)
+    gateway = (
+        into
+        if isinstance(into, Gateway)
+        else create_gateway(tenant, actor=actor, name=into, widen_output_schemas=True)
+    )
     with ThreadPoolExecutor(PARALLEL_DISCOVERIES) as threads:
         list(threads.map(lambda line: add(line, gateway, actor), wanted))
     grants = [{"gateway": gateway, "actions": ["use"]}]

@@ -36,6 +36,8 @@ def test_the_printed_entry_serves_what_was_imported_and_the_rest_is_named(
     assert agent.call("my-wiki-2__echo", n=1)["structuredContent"] == {"n": 1}
     assert text(agent.call("my-wiki__echo")) == "{}"
     assert upstream.received()[-1].headers["Authorization"] == "Bearer wiki-secret"
+    gateway_id = entry["url"].split("/")[-2]
+    assert server.admin.get(f"/gateways/{gateway_id}").json()["widenOutputSchemas"] is True
     report = " ".join(done.stderr.split())
     assert "down Added without tools" in report
     assert "missing Not imported. Its command, no-such-program, is not found" in report
