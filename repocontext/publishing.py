@@ -52,7 +52,7 @@ def _fill(gather: Gather, result: Result, previous: Gather | None) -> None:
         if previous:
             gather.manifest, gather.gathered_at = previous.manifest, previous.gathered_at
             labels += previous.labels.split()
-    gather.labels = f" {' '.join(sorted(set(labels)))} "
+    gather.labels = f" {' '.join(dict.fromkeys(labels))} "
 
 
 @transaction.atomic

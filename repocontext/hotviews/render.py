@@ -82,11 +82,16 @@ def render(artifact: Gathered) -> Views:
 
 
 def labels(contents: Mapping[str, bytes]) -> list[str]:
-    """What repos are listed by, such as `language:go`, `risk_flag:custom_certs` and `stale`."""
+    """What repos are listed by, such as `language:go`, `risk_flag:custom_certs` and `stale`.
+
+    The language with the most bytes comes first.
+    """
     shown = [_DECODER.decode(content).data or _Shown() for content in contents.values()]
-    found = {f"language:{language.name}" for one in shown for language in one.languages}
-    found |= {f"risk_flag:{finding.flag}" for one in shown for finding in one.findings}
-    return sorted(found | {"stale" for one in shown if one.reasons})
+    languages = [language for one in shown for language in one.languages]
+    languages.sort(key=lambda language: -language.bytes)
+    others = {f"risk_flag:{finding.flag}" for one in shown for finding in one.findings}
+    others |= {"stale" for one in shown if one.reasons}
+    return [f"language:{language.name}" for language in languages] + sorted(others)
 
 
 def _data(outputs: Outputs, probe: str) -> _Shown:

@@ -5,6 +5,7 @@ from tests.support.git import GitRepo
 from tests.support.processes import eventually
 
 DOCKERFILE = "FROM python:3.12\nUSER <img/src=x>\nCMD python app.py\n"
+CODE = {"app.py": "pass\n" * 9, "app.css": "a {}\n"}
 
 
 @pytest.fixture(scope="module")
@@ -13,7 +14,7 @@ def site(start_module_server, tmp_path_factory):
     root = tmp_path_factory.mktemp("repos")
     server = start_module_server(env={"CONTEXTGW_REPO_ROOTS": root}, jobs=True)
     console = Console.of_operator(server)
-    source = GitRepo(root / "shop", {"Dockerfile": DOCKERFILE})
+    source = GitRepo(root / "shop", {"Dockerfile": DOCKERFILE, **CODE})
     assert secret(console.submit("repos/new/", slug="shop", source=str(source))).startswith(
         "whsec_"
     )
@@ -82,3 +83,7 @@ def test_a_credential_is_write_only(site):
     assert "Saved" in words(console.submit(path, name="Renamed"))
     assert list(faults(console.submit(path, host="b.test"))) == ["token"]
     assert "Deleted Renamed" in words(console.submit(f"{path}delete/"))
+
+
+def test_a_repo_is_listed_with_its_main_language_first(site):
+    assert "python, css" in words(site[1].get("repos/"))

@@ -34,7 +34,7 @@ class Command(ProductCommand):
         wrong = sum(fault != "missing" for fault in faults.values())
         if wrong and not repair:
             raise CommandError(f"{wrong} of {len(repo_ids)} entries are wrong; run with --repair")
-        self.stdout.write(f"Checked {len(repo_ids)} entries.")
+        self.stdout.write(f"Entries checked: {len(repo_ids):,}.")
 
 
 def check(repo_id: str, *, repair: bool) -> str | None:
