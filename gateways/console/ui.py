@@ -180,14 +180,15 @@ def columns(*blocks: str) -> str:
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     """Nothing if there are no rows. A heading that starts with ">" aligns its column right."""
     styles = ["right" if heading.startswith(">") else "" for heading in headings]
+    names = [heading.lstrip(">") for heading in headings]
 
     def line(cell: str, values: Iterable[Any]) -> str:
         shown = (value if is_shown(value) else "" for value in values)
-        markup = f'<{cell} class="{{}}">{{}}</{cell}>'
-        return tag("tr", "", format_html_join("", markup, zip(styles, shown, strict=True)))
+        markup = f'<{cell} class="{{}}" data-heading="{{}}">{{}}</{cell}>'
+        return tag("tr", "", format_html_join("", markup, zip(styles, names, shown, strict=True)))
 
     body = tag("tbody", "", *(line("td", row) for row in rows))
-    head = tag("thead", "", line("th", (heading.lstrip(">") for heading in headings)))
+    head = tag("thead", "", line("th", names))
     return body and tag("div", "scrolls", tag("table", "data", head, body))
 
 

@@ -60,6 +60,13 @@ def test_from_nothing_to_a_connected_agent(start_server, sdk_upstream):
             page.goto("/admin/")
         assert page.evaluate("Chart.getChart(document.querySelector('canvas')).data.labels.length")
 
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.goto("/admin/gateways/")
+        press("Engineering", "link")
+        for part in page.locator(".tabs a, td").all():
+            box = part.bounding_box()
+            assert box["x"] + box["width"] <= 390, f"{part.inner_text()} is off a phone's screen"
+
     assert errors == []
     assert all(address.startswith((server.url, "data:")) for address in requested)
     assert len(server.admin.get("/v1/api-keys").json()["apiKeys"]) == 1
