@@ -7,6 +7,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: drills conformance bench fuzz run setup test test-embeddings lint format lock
 
+# The demo has data of its own, so that a later `contextgw serve` starts clean.
+run: export CONTEXTGW_DATA_DIR ?= .demo
 run: setup
 	$(BIN)/contextgw serve --demo $(ARGS)
 

@@ -31,8 +31,8 @@ def demo_password() -> str:
 
 
 @settled()
-def start_demo(stack: ExitStack) -> list[str]:
-    """Start and register the sample server, and return the lines to print."""
+def start_demo(stack: ExitStack) -> tuple[list[str], list[str]]:
+    """Start and register the sample server. Returns lines to print: examples, and the access."""
     listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
     arguments = ["gateway_project.demo.server", str(listener.fileno())]
     stack.callback(Child("demo server", arguments, [listener.fileno()]).stop)
@@ -48,7 +48,9 @@ def start_demo(stack: ExitStack) -> list[str]:
         if has_records:
             ensure_upstream(each, "shop", "CONTEXT_SURFACE", surface)
     watch_sample_repo(gateway.tenant, ACTOR)
-    return instructions(gateway, searching, demo_key(gateway, searching), has_records)
+    key = demo_key(gateway, searching)
+    access = [f"  Endpoint     {gateway.mcp_endpoint}", f"  Key          {key}"]
+    return examples(gateway, searching, key, has_records), access
 
 
 def demo_gateway(name: str, **values: Any) -> Gateway:
@@ -79,7 +81,7 @@ def demo_key(gateway: Gateway, *others: Gateway) -> str:
     return create_key(gateway.tenant, actor=ACTOR, name="demo", grants=grants, secret=derived)[1]
 
 
-def instructions(gateway: Gateway, searching: Gateway, key: str, has_records: bool) -> list[str]:
+def examples(gateway: Gateway, searching: Gateway, key: str, has_records: bool) -> list[str]:
     endpoint, credential = gateway.mcp_endpoint, f"'Authorization: Bearer {key}'"
 
     def curl(target: Gateway, tool: str, **arguments: Any) -> str:
@@ -95,9 +97,6 @@ def instructions(gateway: Gateway, searching: Gateway, key: str, has_records: bo
         curl(gateway, "shop__search_product_by_text", query="camping light", limit=2),
     ]
     return [
-        f"  Endpoint     {endpoint}",
-        f"  Key          {key}",
-        "",
         "Call a tool (a repeat comes from the cache):",
         curl(gateway, "tracker__get_issue", number=7),
         "",

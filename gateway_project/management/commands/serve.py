@@ -57,7 +57,9 @@ class Command(ProductCommand):
                 share_between_workers(stack.enter_context(folder))
             lines = greeting(demo=options["demo"])
             if options["demo"]:
-                lines += start_demo(stack)
+                # The examples fill a screen, and would push the login off it.
+                examples, access = start_demo(stack)
+                lines = [*examples, "", *lines, *access]
             # Only now, so that a proxy's calls go to another replica while this one migrates.
             listener.listen(BACKLOG)
             for child in start_children(listener, options):
@@ -105,6 +107,7 @@ def greeting(*, demo: bool) -> list[str]:
         f"  Console      {settings.PUBLIC_URL}/admin/",
         f"  Login        {login}",
         f"  REST API     {settings.PUBLIC_URL}{CONTROL_PLANE}/docs",
+        f"  Data         {settings.DATA_DIR}",
     ]
     if token := create_first_admin_token():
         lines.append(f"  Admin token  {token}   (shown once)")

@@ -12,11 +12,15 @@ class Command(ProductCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         verbs = parser.add_subparsers(dest="verb", required=True)
-        for verb in ("create", "list", "revoke"):
-            command = verbs.add_parser(verb, help=f"{verb} admin tokens")
+        for verb, description in {
+            "create": "create a token and print it, this once",
+            "list": "list the tokens' names",
+            "revoke": "refuse a token from the next request on",
+        }.items():
+            command = verbs.add_parser(verb, help=description, description=description)
             command.add_argument("--tenant", default=DEFAULT_TENANT, help="default: %(default)s")
             if verb != "list":
-                command.add_argument("name")
+                command.add_argument("name", help="who or what uses it, such as laptop")
 
     def handle(self, *, verb: str, name: str = "", **options: Any) -> None:
         tenant = find_tenant(options["tenant"])
