@@ -77,17 +77,20 @@ def run(bench: Bench) -> Iterator[Row]:
     gateway = server.admin.create_gateway()
     Surface(gateway, entity("Warm", "warm:{id}"), database=f"r{SMALL}", name="warm").wait()
 
-    seconds = {}
     for count, url in urls.items():
         with Redis.from_url(url) as client:
             load(client, count)
-        started = time.perf_counter()
-        surface = Surface(gateway, ORDER, database=f"r{count}", name=f"r{count}")
-        while surface.index()["state"] != "READY":
-            time.sleep(0.1)
-        seconds[count] = time.perf_counter() - started
-        assert surface.index()["records"] == count
-    yield Row("Indexing 100,000", seconds[LARGE], "s", seconds[SMALL], BASELINE, times_at_most=12)
+    seconds: dict[int, list[float]] = {count: [] for count in urls}
+    for name in ("first", "second", "r"):  # they take turns, and the last two are asked below
+        for count in urls:
+            started = time.perf_counter()
+            surface = Surface(gateway, ORDER, database=f"r{count}", name=f"{name}{count}")
+            while (index := surface.index())["state"] != "READY":
+                time.sleep(0.05)
+            seconds[count].append(time.perf_counter() - started)
+            assert index["records"] == count
+    small, large = map(statistics.median, seconds.values())
+    yield Row("Indexing 100,000", large, "s", small, BASELINE, times_at_most=12)
 
     endpoints = [endpoint_of(gateway, f"r{count}") for count in (LARGE, SMALL)]
     for work, (tool, arguments, expected) in (SELECTIVE | BROAD).items():

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import timedelta
-from itertools import islice
+from itertools import chain, islice
 
 from django.db import Error as DatabaseError
 from django.db import connection
@@ -20,8 +20,8 @@ from upstreams.surfaces.datamodel import DataModel
 from upstreams.surfaces.index.dialects import dialect
 from upstreams.surfaces.index.writer import Writer, create_index, drop_index, intact
 from upstreams.surfaces.models import EntityIndex, Follower
-from upstreams.surfaces.records import size_of
-from upstreams.surfaces.source import SCAN_COUNT, Source, batch_size, explain
+from upstreams.surfaces.records import Stored, size_of
+from upstreams.surfaces.source import BATCH_BYTES, SCAN_COUNT, Source, batch_size, explain
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +31,8 @@ RETRY_SECONDS = 1
 GATHER_SECONDS = 0.05
 # Tracking misses a few things, such as SWAPDB.
 RESCAN_SECONDS = 900
+# Keys come in no order, so a transaction rewrites most pages of each index, however few it adds.
+KEYS_A_TURN = 10 * SCAN_COUNT
 
 
 class ClaimLost(Exception):
@@ -124,7 +126,7 @@ class Job:
         began = time.monotonic()
         if not feed.collect():
             self._start_over()
-        changed = list(islice(feed.backlog, SCAN_COUNT))
+        changed = list(islice(feed.backlog, KEYS_A_TURN))
         for key in changed:
             del feed.backlog[key]
         for writer in self._writers:
@@ -163,8 +165,9 @@ class Job:
         for keys in writer.known_keys():
             self._sync(writer, self._source.absent(keys))
             yield
-        for keys in self._source.scan(writer.layout.shape.template.prefix):
-            self._sync(writer, keys)
+        scanned = self._source.scan(writer.layout.shape.template.prefix)
+        while batches := list(islice(scanned, KEYS_A_TURN // SCAN_COUNT)):
+            self._sync(writer, list(chain(*batches)))
             yield
 
     def _finish(self, writer: Writer, synced: float) -> None:
@@ -179,16 +182,25 @@ class Job:
 
     def _sync(self, writer: Writer, keys: list[bytes]) -> None:
         """Make the index agree with what Redis holds at these keys now."""
+        for found in self._read(writer, keys):
+            if changes := writer.compare(found):
+                with self._claimed():
+                    writer.apply(changes)
+
+    def _read(self, writer: Writer, keys: list[bytes]) -> Iterator[dict[bytes, Stored | None]]:
+        """In portions that are each worth a transaction."""
         shape = writer.layout.shape
         keys = [key for key in dict.fromkeys(keys) if shape.template.matches(key)]
         while keys:
-            batch, keys = keys[: writer.read_size], keys[writer.read_size :]
-            found = self._source.read(batch, expect_hash=shape.is_hash)
-            writer.read_size = batch_size(len(batch), sum(map(size_of, found)))
-            changes = writer.compare(dict(zip(batch, found, strict=True)))
-            if changes:
-                with self._claimed():
-                    writer.apply(changes)
+            found: dict[bytes, Stored | None] = {}
+            room = BATCH_BYTES
+            while keys and room > 0:
+                batch, keys = keys[: writer.read_size], keys[writer.read_size :]
+                stored = self._source.read(batch, expect_hash=shape.is_hash)
+                found.update(zip(batch, stored, strict=True))
+                room -= (size := sum(map(size_of, stored)))
+                writer.read_size = batch_size(len(batch), size)
+            yield found
 
     def _beat(self, *, has_backlog: bool) -> None:
         for writer in self._synced:

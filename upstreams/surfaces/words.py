@@ -43,7 +43,7 @@ def tokens(field: Field, words: Iterable[str]) -> list[str]:
     if field.no_stem:
         return [UNSTEMMED + word for word in words]
     if not hasattr(_per_thread, "stemmer"):
-        _per_thread.stemmer = Stemmer.Stemmer("english")
+        _per_thread.stemmer = Stemmer.Stemmer("english", maxCacheSize=0)  # faster without
     return list(_per_thread.stemmer.stemWords(words))
 
 

@@ -58,6 +58,9 @@ class SQLite:
         """One that is not forced to disk: after a power cut the index catches up anyway."""
         with connection.cursor() as cursor:
             cursor.execute("PRAGMA synchronous = NORMAL")
+            cursor.execute(
+                "PRAGMA cache_size = -32000"
+            )  # in KiB; pages that spill are written twice
         with transaction.atomic():
             yield
 
