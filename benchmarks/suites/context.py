@@ -27,11 +27,14 @@ OPEN_PER_AUTHOR = {"jsonpath": "$.result[?@.state=='open']", "groupBy": "user.lo
 
 
 def run(bench: Bench) -> Iterator[Row]:
+    issues = data.issues(MIB)
+    # Started first, so that it outlasts the stream that the gateway keeps open to it.
+    typed = bench.enter_context(serve_sdk(data.typed_issue_server(issues)))
     server = bench.server()
     plain = echo(gateway_to(server, f"{bench.upstream_url}/small"))
     yield from search_speed(bench, server, plain)
     yield from handle_speed(bench, server, plain)
-    yield from counting_bytes(bench, server)
+    yield from counting_bytes(bench, server, typed, issues)
     if data.TOOL_SEARCH.exists():
         yield from finding_tools(bench, server)
     else:
@@ -174,10 +177,10 @@ def share(work: str, size: float, whole: int, under: float | None) -> Row:
     return Row(f"{work}: {size:,.0f} of {whole:,} bytes", 100 * size / whole, "%", under=under)
 
 
-def counting_bytes(bench: Bench, server: Server) -> Iterator[Row]:
-    items = data.issues(MIB)
+def counting_bytes(
+    bench: Bench, server: Server, typed: Any, items: list[dict[str, Any]]
+) -> Iterator[Row]:
     expected = Counter(row["user"]["login"] for row in items if row["state"] == "open")
-    typed = bench.enter_context(serve_sdk(data.typed_issue_server(items)))
     untyped = bench.enter_context(ScriptedUpstream())
     untyped.add_tool("list_issues", data_result({"result": items}))
     directly = ("up__list_issues", {})
