@@ -9,9 +9,9 @@ from gateways.console import ui
 from gateways.console.pages import Page
 from gateways.console.site import page, url
 from mcp_endpoint.admin.charts import charts, figures
-from mcp_endpoint.models import LoggedCall, UpstreamActivity
+from mcp_endpoint.models import UpstreamActivity
 from mcp_endpoint.totals import DAY, HOUR, MINUTE
-from mcp_endpoint.usage import ANY_FAILURE, logged_gateways, usage
+from mcp_endpoint.usage import ANY_FAILURE, logged_calls, logged_gateways, usage
 from upstreams.models import Catalog, Upstream
 
 # Each period's label, span and number of steps.
@@ -57,7 +57,7 @@ class Dashboard(Page):
         return {}
 
     def was_called(self, gateway_ids: list[str]) -> bool:
-        return LoggedCall.objects.filter(gateway_id__in=gateway_ids).exists()
+        return logged_calls(gateway_ids).exists()
 
     def before_any_call(self) -> str:
         gateway = self.tenant.gateways.order_by("-created_at").first()
