@@ -1,8 +1,12 @@
+import re
 import resource
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from drills.usage import family, usage
+from tests.support.idp import IdentityProvider
+from tests.support.network import Authority
 from tests.support.server import Server
 from tests.support.services import Redis
 from tests.support.upstream import ScriptedUpstream
@@ -17,25 +21,65 @@ def records():
 
 
 @pytest.fixture(scope="package")
-def capped(tmp_path_factory, records, summary):
-    """A server with default limits, none of whose processes may allocate more than the cap."""
-    env = {
-        "CONTEXTGW_REPO_ROOTS": tmp_path_factory.getbasetemp(),
-        "CONTEXTGW_DATABASES": f"records={records.url()}",
-    }
-    with Server(tmp_path_factory.mktemp("capped"), env=env, jobs=True) as server:
+def authority():
+    return Authority()
+
+
+@contextmanager
+def capped_server(folder, **options):
+    """None of its processes may allocate more than the cap."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65_536), most))
+    with Server(folder, **options) as server:
         for pid in family(server.process.pid):
             resource.prlimit(pid, resource.RLIMIT_DATA, (MEMORY_CAP, resource.RLIM_INFINITY))
+        yield server
+
+
+@contextmanager
+def surviving(server):
+    printed = len(server.output)
+    yield server
+    assert server.is_ready()
+    assert not re.search("Traceback|MemoryError", server.output[printed:]), server.output[printed:]
+
+
+@pytest.fixture(scope="package")
+def capped(tmp_path_factory, records, idp, authority, summary):
+    """A server with default limits."""
+    folder = tmp_path_factory.mktemp("capped")
+    (folder / "ca.pem").write_text(authority.pem)
+    env = idp.env() | {
+        "CONTEXTGW_REPO_ROOTS": tmp_path_factory.getbasetemp(),
+        "CONTEXTGW_DATABASES": f"records={records.url()}",
+        "CONTEXTGW_CA_BUNDLE": folder / "ca.pem",
+        "CONTEXTGW_OUTBOUND_ALLOW": "127.0.0.1",
+    }
+    with capped_server(folder, env=env, jobs=True) as server:
+        idp.redirect_uris.add(f"{server.url}/oauth/callback")
         yield server
         summary.append(f"limits: the web worker's peak was {usage(server).peak_mib:.0f} MiB")
 
 
+@pytest.fixture(scope="package")
+def idp():
+    with IdentityProvider() as idp:
+        yield idp
+
+
 @pytest.fixture
 def server(capped):
-    printed = len(capped.output)
-    yield capped
-    assert capped.is_ready()
-    assert "Traceback" not in capped.output[printed:], capped.output[printed:]
+    with surviving(capped):
+        yield capped
+
+
+@pytest.fixture
+def start_own(tmp_path):
+    """For a test that needs empty stores, lower limits, or a server to stop."""
+    with ExitStack() as stack:
+        yield lambda name="data", **options: stack.enter_context(
+            capped_server(tmp_path / name, **options)
+        )
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""From docs/endpoint.md, handles.md, cache.md, search.md, transports.md and surface-tools.md."""
+"""From docs/endpoint.md, handles.md, cache.md, stores.md, search.md and transports.md."""
 
 import json
 import threading
@@ -7,10 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from drills.limits.edges import KIB, MIB, names, nested, padded
-from tests.support.agent import failure, meta
+from tests.support.agent import failure, meta, text
 from tests.support.http import problem
 from tests.support.protocol import OURS
-from tests.support.surfaces import Surface, entity, field
 from tests.support.upstream import text_result
 
 TOO_LARGE = ("unsupported_upstream_result", "unknown")
@@ -171,20 +170,28 @@ def test_limit_of_a_catalogs_size(gateway, upstream):
     assert "128 MiB" in str(added["initialCatalogFailure"])
 
 
-def test_limits_of_a_surfaces_tools(gateway):
-    fields = (
-        field("state", index="tag"),
-        field("total", "int", "numeric"),
-        field("note", index="text"),
-    )
-    surface = Surface(gateway, entity("Order", "order:{id}", *fields)).wait()
-    tag, number = {"field": "state", "value": "a"}, {"field": "total", "min_value": 1}
+def test_limits_of_a_store(start_own, upstream):
+    """Handles are refused once 1 GiB is held; the cache drops its oldest at 256 MiB."""
+    server = start_own()
+    upstream.add_tool("text", lambda request: text_result("x" * request.arguments["size"]))
+    gateway = server.admin.create_gateway()
+    gateway.add(upstream, "big")
+    policy = {"cache": {"ttlSeconds": 600}, "compression": {"capture": "NEVER"}}
+    gateway.add(upstream, toolPolicies={"text": policy})
+    *agents, late = (gateway.agent(token=gateway.create_key()["token"]) for _ in range(9))
 
-    for tool, most, arguments in [
-        ("filter_order", 16, lambda n: {"tag_conditions": [tag] * n}),
-        ("filter_order", 16, lambda n: {"numeric_conditions": [number] * n}),
-        ("search_order_by_text", 1000, lambda n: {"query": "x" * n}),
-        ("search_order_by_text", 200, lambda n: {"query": " ".join(names(n))}),
-    ]:
-        assert not surface.call(tool, **arguments(most)).get("isError")
-        assert failure(surface.call(tool, **arguments(most + 1)))[0] == "invalid_arguments"
+    def hold(agent):
+        call = {"name": "big__text", "toolArgs": {"size": 8 * MIB - 32 * KIB}}
+        return agent.call("run_tool_as_handle", call)
+
+    def is_hit(number):
+        return "cache" in meta(late.call("up__text", size=255 * KIB, n=number), "invocation")
+
+    with ThreadPoolExecutor(2) as pool:
+        stubs = list(pool.map(hold, agents * 16))
+    assert all(map(is_held, stubs))
+    assert failure(hold(late)) == ("handle_storage_full", "dispatched")
+    assert text(agents[0].call("page_results", handle=meta(stubs[0], "handle")["handle"]))
+
+    assert not any(map(is_hit, range(1020))) and is_hit(0)
+    assert not any(map(is_hit, range(1020, 1030))) and is_hit(1029) and not is_hit(0)

@@ -42,7 +42,8 @@ def cookie_name(state: str) -> str:
 @require_GET
 def start(request: HttpRequest) -> HttpResponse:
     onward = request.GET.get("next", "")
-    if not (onward.startswith("/") and url_has_allowed_host_and_scheme(onward, None)):
+    path = onward.partition("?")[0]  # Django's check fails any URL over 2,048 characters
+    if not (path.startswith("/") and url_has_allowed_host_and_scheme(path, None)):
         onward = HOME
     state, nonce, verifier = (secrets.token_hex(size) for size in (16, 16, 32))
     attempt = signing.dumps([nonce, verifier, onward], salt=cookie_name(state), compress=True)

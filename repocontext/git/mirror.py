@@ -67,11 +67,15 @@ class Mirror:
             refspec = f"+{wanted.ref or wanted.commit}:{_TIP}"
             options = ["--quiet", "--depth=1", "--no-tags", "--no-recurse-submodules"]
             options += _LOCAL_OPTIONS if source.protocol == "file" else []
+            self._size_before = self._size()
             self._git("fetch", *options, "--", source.location, refspec)
             commit = self._git("rev-parse", "--verify", f"{_TIP}^{{commit}}").strip()
             packs = len(self._packs("*.pack"))
             if packs > (1 if self._size() > self.limits.mirror_bytes / 2 else _MOST_PACKS):
                 self._git("repack", "-a", "-d", "-n", "-q")  # drops what older commits held
+            if self._size() > self.limits.mirror_bytes:
+                shutil.rmtree(self.git_dir)
+                raise self._too_large()
             return Tip(commit, wanted.ref)
 
     def reader(self, *arguments: str) -> subprocess.Popen[bytes]:
@@ -164,18 +168,22 @@ class Mirror:
             raise GatherError("git is not installed on the host that runs gathers.") from None
 
     def _finish(self, process: subprocess.Popen[str], *, grows: bool) -> tuple[str, str]:
+        """What older commits hold is not counted, since it is dropped after the fetch."""
         while True:
             streams = None
             with suppress(subprocess.TimeoutExpired):
                 streams = process.communicate(timeout=0.2)
-            if grows and self._size() > self.limits.mirror_bytes:
-                limit = self.limits.mirror_bytes
-                raise GatherError(f"The repository is over the mirror limit of {limit:,} bytes.")
+            if grows and self._size() - self._size_before > self.limits.mirror_bytes:
+                raise self._too_large()
             if streams is not None:
                 return streams
             if time.monotonic() > self._deadline:
                 limit_seconds = self.limits.fetch_seconds
                 raise GatherError(f"The fetch took longer than the limit of {limit_seconds:g} s.")
+
+    def _too_large(self) -> GatherError:
+        limit = self.limits.mirror_bytes
+        return GatherError(f"The repository is over the mirror limit of {limit:,} bytes.")
 
     def _size(self) -> int:
         size = 0

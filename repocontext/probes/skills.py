@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -30,6 +31,7 @@ _FLAG_PROBES: tuple[Probe[Any], ...] = (
 _NAME = re.compile(r"(?=.{1,64}$)[a-z0-9]+(-[a-z0-9]+)*")
 _FRONT_MATTER = re.compile(r"\n*---[ \t]*\n(.*?)^---[ \t]*$\n*", re.DOTALL | re.MULTILINE)
 _MOST_FILES = 200  # in one skill
+_MOST_PATHS = 10_000  # of its files and folders, which ends symlink loops
 
 
 class Skill(SkillSummary):
@@ -102,10 +104,17 @@ def _repo_folders(inputs: Inputs) -> Iterator[_Folder]:
 def _follow(inputs: Inputs) -> None:
     for root in _REPO_FOLDERS:
         for folder in (f"{root}/{name}" for name in inputs.children(root)):
-            pending = [folder] if inputs.exists(f"{folder}/{SKILL_FILE}") else []
-            for path in pending:  # grows as it is walked; the cap also ends symlink loops
-                if not inputs.exists(path) and len(pending) < _MOST_FILES:
-                    pending += [f"{path}/{name}" for name in inputs.children(path)]
+            if inputs.exists(f"{folder}/{SKILL_FILE}"):
+                list(islice(_files_in(folder, inputs), _MOST_FILES + 1))
+
+
+def _files_in(folder: str, inputs: Inputs) -> Iterator[str]:
+    pending = [folder]
+    for path in islice(pending, _MOST_PATHS):  # grows as it is walked
+        if inputs.exists(path):
+            yield path
+        elif len(pending) < _MOST_PATHS:
+            pending += [f"{path}/{name}" for name in inputs.children(path)]
 
 
 def _front_matter(folder_name: str, document: Document) -> dict[str, Any]:
@@ -144,7 +153,10 @@ def _applied(folder: _Folder, fields: dict[str, Any], inputs: Inputs) -> Skill |
 
 
 def _bundled(folder: _Folder, inputs: Inputs) -> Iterator[tuple[str, str]]:
-    for file in folder.files:
+    if len(folder.files) > _MOST_FILES:
+        where = _shown(folder, folder.path)
+        inputs.warn(f"{where} has more than {_MOST_FILES} files, so some are not served.")
+    for file in sorted(folder.files, key=lambda file: file != SKILL_FILE)[:_MOST_FILES]:
         try:
             yield file, folder.read(path := f"{folder.path}/{file}")
         except Unreadable as problem:

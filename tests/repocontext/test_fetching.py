@@ -108,6 +108,17 @@ def test_a_failed_fetch_names_its_cause(make_repo, fetch, tmp_path):
     assert fetch(make_repo({"a": ""}), mirror_bytes=9000).commit
 
 
+def test_the_mirror_limit_is_on_one_commit_however_it_got_that_large(make_repo, fetch):
+    repo = make_repo({"a": os.urandom(8000)})
+    fetch(repo, mirror_bytes=12_000)
+
+    repo.commit({"a": os.urandom(8000)})
+    assert fetch(repo, mirror_bytes=12_000).commit == repo.head
+    repo.commit({"b": os.urandom(8000)})
+    with pytest.raises(GatherError, match="mirror limit"):
+        fetch(repo, mirror_bytes=12_000)
+
+
 def test_a_shallow_clone_is_a_source_like_any_other(make_repo, fetch, tmp_path):
     repo, clone = make_repo({"a": "1"}), tmp_path / "clone"
     repo.commit({"a": "2"})

@@ -139,6 +139,12 @@ def test_each_client_needs_the_persons_consent(client, visitor, office):
     assert refusal["error"] == "access_denied" and "code" not in refusal
 
 
+def test_a_long_request_outlasts_the_way_to_the_identity_provider(client, visit):
+    state = "x" * 2500
+
+    assert visit("Everyone").decide(client.address(state=state))["state"] == state
+
+
 def test_a_reused_code_fails_and_ends_the_tokens_it_gave(client, visitor, office):
     code = visitor.decide(client.address())["code"]
     tokens = expect(client.redeem(code), 200)

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+import msgspec
+
 from gateways.concurrency import release_connections
 from upstreams.surfaces.datamodel import Entity
 from upstreams.surfaces.index.dialects import dialect
 from upstreams.surfaces.index.layout import Layout, NotIndexed
 from upstreams.surfaces.index.reader import Reader
 from upstreams.surfaces.models import EntityIndex
-from upstreams.surfaces.plans import Figure, Ids, Lookup, Nearest, Page
+from upstreams.surfaces.plans import Figure, Ids, Lookup, Nearest, Page, invalid
 from upstreams.surfaces.progress import progress_of
-from upstreams.surfaces.records import Misfit, Record, to_record
+from upstreams.surfaces.records import Misfit, Record, Stored, to_record
 from upstreams.surfaces.selections import Combined, Match, Related, Selection
 from upstreams.surfaces.source import Source
 
@@ -22,6 +24,7 @@ T = TypeVar("T")
 Json = dict[str, Any]
 
 MAX_SET_SIZE = 10_000
+MAX_ANSWER_BYTES = 32 << 20
 SMALL_INDEX = 5000
 HYBRID_DEPTH = 100
 RANK_FUSION_K = 60
@@ -80,7 +83,7 @@ class Answerer:
         found = self.find(page)
         size = min(found.total, MAX_SET_SIZE)
         keys = found.keys[: max(0, size - page.offset)]
-        records = self.records(page.selection, keys)
+        records = self.records(page.selection, keys, whole=plan.with_records)
         if found.total > size:
             self._warn(f"The set is cut at {size} of its {found.total} ids; narrow it.")
         return {
@@ -140,25 +143,33 @@ class Answerer:
 
         return self._ask(plan.selection, search, Found([], 0))
 
-    def records(self, selection: Selection, keys: list[str]) -> dict[str, Json]:
-        records = self._read(selection, keys)
+    def records(
+        self, selection: Selection, keys: list[str], *, whole: bool = True
+    ) -> dict[str, Json]:
+        records = self._read(selection, keys, whole=whole)
         if len(records) < len(keys):
             self._warn(JUST_CHANGED)
         return records
 
-    def _read(self, selection: Selection, keys: list[str]) -> dict[str, Json]:
+    def _read(
+        self, selection: Selection, keys: list[str], *, whole: bool = True
+    ) -> dict[str, Json]:
         """The records at these keys that belong to the selection as they are now."""
         entity = selection.entity
-        found = self._source.read([key.encode() for key in keys], expect_hash=entity.is_hash)
+        batches = self._source.read([key.encode() for key in keys], expect_hash=entity.is_hash)
         now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         retrieval = {"source": self._upstream_id, "retrieved_at": now, "source_version": 1}
-        records = {}
-        for key, stored in zip(keys, found, strict=True):
-            with suppress(Misfit):
-                if stored is not None and selection.admits(
-                    record := to_record(entity.shape, stored)
-                ):
-                    records[key] = shown(entity, key, record) | {"_retrieval": retrieval}
+        records, size = {}, 0
+        for batch in batches:
+            admitted = {
+                key: shown(entity, key, record) | {"_retrieval": retrieval} if whole else {}
+                for key, record in admitted_of(batch, selection)
+            }
+            if (size := size + len(msgspec.json.encode(admitted))) > MAX_ANSWER_BYTES:
+                raise invalid(
+                    f"These records are over {MAX_ANSWER_BYTES >> 20} MiB. Ask for fewer."
+                )
+            records |= admitted
         return records
 
     def _warn(self, warning: str | None) -> None:
@@ -184,6 +195,16 @@ class Answerer:
         finished = [each.current if each.is_built else each.earlier for each in progress]
         choices = (finished, [each.current for each in progress])
         return [list(filter(None, indexes)) for indexes in choices if all(indexes)]
+
+
+def admitted_of(
+    batch: dict[bytes, Stored | None], selection: Selection
+) -> Iterator[tuple[str, Record]]:
+    shape = selection.entity.shape
+    for key, stored in batch.items():
+        with suppress(Misfit):
+            if stored is not None and selection.admits(record := to_record(shape, stored)):
+                yield key.decode(), record
 
 
 def reader_of(indexes: list[EntityIndex]) -> Reader:

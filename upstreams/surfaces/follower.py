@@ -21,7 +21,7 @@ from upstreams.surfaces.index.dialects import dialect
 from upstreams.surfaces.index.writer import Writer, create_index, drop_index, intact
 from upstreams.surfaces.models import EntityIndex, Follower
 from upstreams.surfaces.records import Stored, size_of
-from upstreams.surfaces.source import BATCH_BYTES, SCAN_COUNT, Source, batch_size, explain
+from upstreams.surfaces.source import BATCH_BYTES, SCAN_COUNT, Source, explain
 
 logger = logging.getLogger(__name__)
 
@@ -191,16 +191,14 @@ class Job:
         """In portions that are each worth a transaction."""
         shape = writer.layout.shape
         keys = [key for key in dict.fromkeys(keys) if shape.template.matches(key)]
-        while keys:
-            found: dict[bytes, Stored | None] = {}
-            room = BATCH_BYTES
-            while keys and room > 0:
-                batch, keys = keys[: writer.read_size], keys[writer.read_size :]
-                stored = self._source.read(batch, expect_hash=shape.is_hash)
-                found.update(zip(batch, stored, strict=True))
-                room -= (size := sum(map(size_of, stored)))
-                writer.read_size = batch_size(len(batch), size)
-            yield found
+        found: dict[bytes, Stored | None] = {}
+        size = 0
+        for batch in self._source.read(keys, expect_hash=shape.is_hash):
+            found |= batch
+            if (size := size + sum(map(size_of, batch.values()))) >= BATCH_BYTES:
+                yield found
+                found, size = {}, 0
+        yield found
 
     def _beat(self, *, has_backlog: bool) -> None:
         for writer in self._synced:

@@ -9,12 +9,13 @@ from typing import Any
 
 import msgspec
 
-from upstreams.surfaces.records import FITS, Misfit, key_text, members_of
+from upstreams.surfaces.records import FITS, Misfit, key_text, members_of, size_of
 from upstreams.surfaces.source import Source
 from upstreams.surfaces.validation import MAX_INDEXED_FIELDS, NAME
 
 SAMPLE_SIZE = 200
 SAMPLE_SECONDS = 5
+SAMPLE_BYTES = 16 << 20
 SHORTEST_VECTOR = 16
 TYPES = ("bool", "int", "float", "str", "list[str]", "list[float]")
 TIMES = range(10**9, 2**32)
@@ -30,9 +31,12 @@ def sample(source: Source, prefix: str) -> tuple[dict[str, dict[str, Any]], bool
         keys += batch
         if len(keys) >= SAMPLE_SIZE or time.monotonic() > deadline:
             break
-    keys = keys[:SAMPLE_SIZE]
-    records, hashes = {}, 0
-    for key, stored in zip(keys, source.read(keys, expect_hash=False), strict=True):
+    batches = source.read(keys[:SAMPLE_SIZE], expect_hash=False)
+    records, hashes, size = {}, 0, 0
+    for key, stored in (one for batch in batches for one in batch.items()):
+        if size > SAMPLE_BYTES:
+            break
+        size += size_of(stored)
         with suppress(Misfit):
             members = members_of(stored or "none")
             if isinstance(stored, dict):

@@ -9,11 +9,13 @@ from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.retry import Retry
 
-from upstreams.surfaces.records import Stored
+from upstreams.surfaces.records import MAX_RECORD_BYTES, Stored
 
 TIMEOUT_SECONDS = 3
 SCAN_COUNT = 500
 BATCH_BYTES = 1 << 20
+# Redis takes several times a hash's own bytes to hold it. Past this a key is not even read.
+MAX_KEY_MEMORY = 8 * MAX_RECORD_BYTES
 READ_COMMANDS = {"string": "GET", "hash": "HGETALL", "ReJSON-RL": "JSON.GET"}
 
 
@@ -50,8 +52,26 @@ class Source:
         kinds = self._run([("TYPE", key) for key in keys])
         return [key for key, kind in zip(keys, kinds, strict=True) if kind == b"none"]
 
-    def read(self, keys: Sequence[bytes], *, expect_hash: bool) -> list[Stored | None]:
-        """What each key holds, or None. Keys of the expected type cost one round trip in all."""
+    def read(
+        self, keys: Sequence[bytes], *, expect_hash: bool
+    ) -> Iterator[dict[bytes, Stored | None]]:
+        """What each key holds, or None, in order and in batches that are small in bytes too."""
+        for start in range(0, len(keys), SCAN_COUNT):
+            for sizes in by_size(self._sizes(keys[start : start + SCAN_COUNT])):
+                fitting = [key for key, size in sizes.items() if size <= MAX_KEY_MEMORY]
+                found = zip(fitting, self._values(fitting, expect_hash), strict=True)
+                yield dict.fromkeys(sizes, "value that is too large") | dict(found)
+
+    def _sizes(self, keys: Sequence[bytes]) -> dict[bytes, int]:
+        """Zero where Redis will not say, as some proxies and ACLs do not."""
+        pipeline = self._client.pipeline(transaction=False)
+        for key in keys:
+            pipeline.execute_command("MEMORY", "USAGE", key, "SAMPLES", 0)
+        replies = zip(keys, pipeline.execute(raise_on_error=False), strict=True)
+        return {key: size if isinstance(size, int) else 0 for key, size in replies}
+
+    def _values(self, keys: Sequence[bytes], expect_hash: bool) -> list[Stored | None]:
+        """Keys of the expected type cost one round trip in all."""
         values = self._run([("HGETALL" if expect_hash else "GET", key) for key in keys])
         others = [n for n, value in enumerate(values) if isinstance(value, Exception)]
         kinds = [kind.decode() for kind in self._run([("TYPE", keys[n]) for n in others])]
@@ -75,6 +95,17 @@ class Source:
             if isinstance(reply, Exception) and "WRONGTYPE" not in str(reply):
                 raise reply
         return replies
+
+
+def by_size(sizes: dict[bytes, int]) -> Iterator[dict[bytes, int]]:
+    batch, total = {}, 0
+    for key, size in sizes.items():
+        batch[key] = size
+        if (total := total + size) >= BATCH_BYTES:
+            yield batch
+            batch, total = {}, 0
+    if batch:
+        yield batch
 
 
 def batch_size(last_count: int, last_bytes: int) -> int:

@@ -26,11 +26,14 @@ from gateways.signin.vouching import is_vouched_for
 logger = logging.getLogger(__name__)
 
 REFUSED = "This client cannot sign in"
+MAX_ADDRESS = 5000  # escaped once more, it still fits a redirect
 
 
 @never_cache
 @require_http_methods(["GET", "POST"])
 def authorize(request: HttpRequest) -> HttpResponse:
+    if len(request.get_full_path()) > MAX_ADDRESS:
+        return refuse(request, 400, REFUSED, "The address that it sent you to is too long.")
     person = person_of(request)
     if person and not is_vouched_for(person):
         person = None

@@ -123,6 +123,8 @@ class StdioLink(MultiplexedLink):
         size = 0
         while piece := await stream.read(READ_BYTES):
             *lines, rest = piece.split(b"\n")
+            if size + len(lines[0] if lines else rest) > MAX_RESPONSE_BYTES:
+                raise ResponseTooLarge
             if lines and unfinished:
                 lines[0] = b"".join([*unfinished, lines[0]])
                 unfinished, size = [], 0
@@ -131,8 +133,6 @@ class StdioLink(MultiplexedLink):
             if rest:
                 unfinished.append(rest)
                 size += len(rest)
-                if size > MAX_RESPONSE_BYTES:
-                    raise ResponseTooLarge
 
     def _is_obsolete(self) -> bool:
         try:

@@ -72,7 +72,6 @@ class Writer:
     def __init__(self, index: EntityIndex) -> None:
         self.index = index
         self.layout = Layout(index.table, index.shape)
-        self.read_size = 16  # records to read from Redis at once; it follows their size
         self._written_since_analysis = 0
 
     def known_keys(self) -> Iterator[list[bytes]]:
