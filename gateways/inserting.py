@@ -1,20 +1,44 @@
 """Loading many rows, at a fraction of what making model instances of them would cost."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import Any
 
 from django.db import connection
 
+Row = Sequence[Any]
 
-def insert_rows(table: str, columns: Iterable[str], rows: Iterable[Sequence[Any]]) -> None:
+MAX_ROWS = 128  # of one statement
+MAX_VALUES = 32_766  # SQLite's limit
+
+
+def insert_rows(
+    table: str, columns: Iterable[str], rows: Iterable[Row], *, ending: str = ""
+) -> None:
     """The values must be as the database's driver takes them."""
     names = list(map(connection.ops.quote_name, columns))
     target = f"{connection.ops.quote_name(table)} ({', '.join(names)})"
+    is_sqlite = connection.vendor == "sqlite"
     with connection.wrap_database_errors, connection.cursor() as cursor:
-        if connection.vendor == "sqlite":
-            values = ", ".join(["%s"] * len(names))
-            cursor.executemany(f"INSERT INTO {target} VALUES ({values})", rows)  # type: ignore[arg-type]
+        if not (is_sqlite or ending):
+            with cursor.copy(f"COPY {target} FROM STDIN") as copy:
+                for row in rows:
+                    copy.write_row(row)
             return
-        with cursor.copy(f"COPY {target} FROM STDIN") as copy:
-            for row in rows:
-                copy.write_row(row)
+        marks = f"({', '.join(['?' if is_sqlite else '%s'] * len(names))})"
+        # `executemany` would wait for the interpreter lock at each row, and Django's cursor
+        # would rewrite each mark.
+        for batch in _batches(iter(rows), min(MAX_ROWS, MAX_VALUES // len(names))):
+            connection.connection.execute(
+                f"INSERT INTO {target} VALUES {', '.join([marks] * len(batch))} {ending}",
+                list(chain.from_iterable(batch)),
+            )
+
+
+def _batches(rows: Iterator[Row], most: int) -> Iterator[list[Row]]:
+    """In a few fixed sizes, since SQLite keeps each distinct statement compiled."""
+    while left := list(islice(rows, most)):
+        while left:
+            size = 1 << (len(left).bit_length() - 1)
+            yield left[:size]
+            del left[:size]

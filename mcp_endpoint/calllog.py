@@ -7,14 +7,15 @@ import threading
 import time
 from collections import deque
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from django.db import Error as DatabaseError
 from django.db import connection, transaction
 from msgspec import Struct
 from msgspec.structs import asdict, astuple
 
+from gateways.inserting import insert_rows
 from gateways.lifecycle import on_shutdown
-from mcp_endpoint.bulk import insert_rows
 from mcp_endpoint.metrics import count_calls
 from mcp_endpoint.models import LoggedCall
 from mcp_endpoint.totals import add_up
@@ -26,7 +27,7 @@ TRANSACTION_ROWS = 5000  # so that a backlog does not keep SQLite's write lock
 MAX_QUEUED = 200_000  # while the database is away; beyond it the oldest are lost
 # Metrics and totals cost by the Gateway rather than by the call, so many are counted less often.
 COUNT_SECONDS_PER_GATEWAY = 0.01
-MAX_COUNT_SECONDS = 5
+MAX_COUNT_SECONDS = 10
 
 
 class Entry(Struct, gc=False):
@@ -48,24 +49,20 @@ class Entry(Struct, gc=False):
     saved_bytes: int = 0
 
 
-TABLE = f"{LoggedCall._meta.db_table} ({', '.join(Entry.__struct_fields__)})"
+@lru_cache(maxsize=64)
+def second_as_text(second: int) -> str:
+    return datetime.fromtimestamp(second, UTC).strftime("%Y-%m-%d %H:%M:%S")
 
 
 @transaction.atomic
 def insert(entries: list[Entry]) -> None:
     """Without the ORM, which would cost a third of a whole call for each row."""
-    rows = list(map(astuple, entries))
-    if connection.vendor == "sqlite":
-        stamp = "strftime('%%Y-%%m-%%d %%H:%%M:%%f000', %s, 'unixepoch')"
-        insert_rows(TABLE, f"({stamp}{', %s' * (len(Entry.__struct_fields__) - 1)})", rows)
-        return
-    with (
-        connection.cursor() as cursor,
-        connection.wrap_database_errors,
-        cursor.copy(f"COPY {TABLE} FROM STDIN") as copy,
-    ):
-        for row in rows:
-            copy.write_row((datetime.fromtimestamp(row[0], UTC), *row[1:]))
+    zone = "" if connection.vendor == "sqlite" else "Z"
+    rows = [
+        (f"{second_as_text(int(at))}.{int(at % 1 * 1e6):06}{zone}", *rest)
+        for at, *rest in map(astuple, entries)
+    ]
+    insert_rows(LoggedCall._meta.db_table, Entry.__struct_fields__, rows)
 
 
 class CallLog:

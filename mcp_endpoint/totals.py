@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from django.db import transaction
 
-from mcp_endpoint.bulk import insert_rows
+from gateways.inserting import insert_rows
 from mcp_endpoint.models import CallTotal, UpstreamActivity
 
 if TYPE_CHECKING:
@@ -86,6 +86,5 @@ def upsert(
     table: str, key: list[str], values: list[str], changes: str, rows: list[tuple[Any, ...]]
 ) -> None:
     rows.sort()  # so that two replicas take their locks in one order
-    marks = f"({', '.join(['%s'] * len(key + values))})"
     ending = f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {changes}"
-    insert_rows(f"{table} ({', '.join(key + values)})", marks, rows, ending)
+    insert_rows(table, key + values, rows, ending=ending)

@@ -31,7 +31,7 @@ def run(bench: Bench) -> Iterator[Row]:
         echo(endpoint).send()  # so that even one quick round finds them all in use
     on_large.send()
 
-    bench.seconds *= 3  # so that each round pays for counting its calls, which is done every 5 s
+    bench.seconds *= 5  # so that each round pays for counting its calls, which is done every 10 s
     plain_rate, large_rate, one_rate, own_rate = (
         timing.per_second for timing in bench.time(plain, on_large, on_one, on_own, connections=32)
     )

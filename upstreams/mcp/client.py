@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import time
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Raw
@@ -12,7 +13,7 @@ from msgspec import Raw
 from gateways.concurrency import SharedWork
 from gateways.errors import ToolFailure
 from upstreams import revisions
-from upstreams.capabilities import NONE, as_json, is_wanted
+from upstreams.capabilities import NONE, Capabilities, as_json, is_wanted
 from upstreams.definitions import printable
 from upstreams.kinds import Call
 from upstreams.mcp import transport
@@ -28,10 +29,6 @@ from upstreams.relaying import Relay
 from upstreams.results import raw
 
 HANDSHAKE_TIMEOUT_SECONDS = 20
-MODERN_META = {
-    revisions.PROTOCOL_VERSION: raw(revisions.MODERN),
-    revisions.CLIENT_INFO: raw(revisions.IMPLEMENTATION),
-}
 # The revision before Streamable HTTP; servers still name it, and tools have not changed since.
 USABLE_LEGACY = (*revisions.LEGACY, "2024-11-05")
 DEMANDS = {
@@ -45,6 +42,15 @@ Result = dict[str, Raw]
 _request_ids = itertools.count(1)
 
 
+@lru_cache(maxsize=256)
+def modern_meta(capabilities: Capabilities) -> dict[str, Raw]:
+    return {
+        revisions.PROTOCOL_VERSION: raw(revisions.MODERN),
+        revisions.CLIENT_INFO: raw(revisions.IMPLEMENTATION),
+        revisions.CLIENT_CAPABILITIES: as_json(capabilities),
+    }
+
+
 class Client:
     def __init__(
         self,
@@ -53,9 +59,8 @@ class Client:
         on_list_changed: Callable[[], None] = lambda: None,
     ) -> None:
         self.audience = Audience(on_list_changed)
-        self._capabilities = as_json(owner.capabilities if owner else NONE)
+        self._capabilities = owner.capabilities if owner else NONE
         self._is_private = bool(owner and owner.caller_id)
-        self._modern_meta = MODERN_META | {revisions.CLIENT_CAPABILITIES: self._capabilities}
         self._transport = transport_for(upstream, owner.account if owner else "")
         self._handshakes: SharedWork[None, Session] = SharedWork()
         self._outage = Outage(self._transport.cheap_failure_seconds)
@@ -92,7 +97,7 @@ class Client:
     ) -> None:
         """Hold a modern `subscriptions/listen` stream until it ends."""
         request_id = next(_request_ids)
-        params = {"notifications": notifications, "_meta": self._modern_meta}
+        params = {"notifications": notifications, "_meta": modern_meta(self._capabilities)}
         try:
             await session.link.request(request_id, "subscriptions/listen", params, listener)
         except asyncio.CancelledError:
@@ -182,7 +187,7 @@ class Client:
         link.speak(None)
         offer = {
             "protocolVersion": revisions.NEWEST_LEGACY,
-            "capabilities": self._capabilities,
+            "capabilities": as_json(self._capabilities),
             "clientInfo": revisions.IMPLEMENTATION,
         }
         result = await self._ask(session, "initialize", offer)
@@ -205,11 +210,9 @@ class Client:
         if call and call.on_progress:
             meta = meta | {"progressToken": request_id}
         if session.modern:
-            meta = meta | self._modern_meta
-            if relay:
-                meta[revisions.CLIENT_CAPABILITIES] = as_json(relay.peer.capabilities)
-                if relay.peer.log_level:
-                    meta[revisions.LOG_LEVEL] = relay.peer.log_level
+            meta = meta | modern_meta(relay.peer.capabilities if relay else self._capabilities)
+            if relay and relay.peer.log_level:
+                meta[revisions.LOG_LEVEL] = relay.peer.log_level
             if call and call.inputs:
                 params = params | call.inputs
         params = params | {"_meta": meta} if meta else params
