@@ -1,5 +1,6 @@
 """The skills that apply to this repository, from the operator's library and the repo itself."""
 
+import json
 import re
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -30,6 +31,8 @@ _FLAG_PROBES: tuple[Probe[Any], ...] = (
 )
 _NAME = re.compile(r"(?=.{1,64}$)[a-z0-9]+(-[a-z0-9]+)*")
 _FRONT_MATTER = re.compile(r"\n*---[ \t]*\n(.*?)^---[ \t]*$\n*", re.DOTALL | re.MULTILINE)
+# Not YAML, but common in published skills: `description: Use when: …`
+_UNQUOTED = re.compile(r"^description:[ \t]+([^\s\"'|>][^\n#]*: .*)$", re.MULTILINE)
 _MOST_FILES = 200  # in one skill
 _MOST_PATHS = 10_000  # of its files and folders, which ends symlink loops
 
@@ -120,7 +123,11 @@ def _files_in(folder: str, inputs: Inputs) -> Iterator[str]:
 def _front_matter(folder_name: str, document: Document) -> dict[str, Any]:
     if not (found := _FRONT_MATTER.match(document.text)):
         raise Unreadable("does not open with YAML front matter between two --- lines")
-    fields = Document(document.path, document.text[: found.end(1)]).yaml()
+    text = _UNQUOTED.sub(
+        lambda line: f"description: {json.dumps(line[1], ensure_ascii=False)}",
+        document.text[: found.end(1)],
+    )
+    fields = Document(document.path, text).yaml()
     name, description = string(fields.get("name")), string(fields.get("description")).strip()
     if not _NAME.fullmatch(name):
         raise Unreadable("needs a name of 1 to 64 lowercase letters, digits and inner hyphens")
@@ -198,7 +205,7 @@ _CONDITIONS = (
 
 SKILLS = Probe(
     "skills",
-    1,
+    2,
     Skills,
     _run,
     globs=("*",),

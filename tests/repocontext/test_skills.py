@@ -106,3 +106,10 @@ def test_a_library_symlink_cannot_reach_other_files(library, tmp_path):
     (tmp_path / "skills/a/notes").symlink_to(tmp_path / "private")
 
     assert list(library({}).files) == ["a/SKILL.md"]
+
+
+def test_a_description_may_hold_a_colon_without_quotes(probe):
+    description = 'Use when: the "base" image is old'
+    text = f"---\nname: bump\ndescription: {description}\n---\nBody\n"
+    found = probe({".claude/skills/bump/SKILL.md": text})
+    assert listed(found, "description") == {"bump": (description,)}
