@@ -84,7 +84,8 @@ class ObjectStore(Listener):
         s3 = [f"-s3.port={self.port}", f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0"]
         local = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-dir=."]
         small = ["-master.volumeSizeLimitMB=64", "-volume.minFreeSpace=0", "-master.peers=none"]
-        return [find_weed(), "server", "-s3", "-s3.config=s3.json", *local, *small, *ports, *s3]
+        weed = find_or_install("weed", package="seaweedfs")
+        return [weed, "server", "-s3", "-s3.config=s3.json", *local, *small, *ports, *s3]
 
     def start(self):
         super().start()
@@ -117,13 +118,13 @@ class ObjectStore(Listener):
         )
 
 
-def find_weed():
-    installed = TOOLS / "seaweedfs/bin/weed"
-    if found := shutil.which("weed") or shutil.which(installed):
+def find_or_install(program, *, package):
+    installed = TOOLS / package / "bin" / program
+    if found := shutil.which(program) or shutil.which(installed):
         return found
     if not shutil.which("micromamba"):
-        raise FileNotFoundError("Put SeaweedFS's `weed` on PATH, or micromamba to install it")
-    run("micromamba", "create", "-y", "-p", installed.parents[1], "-c", "conda-forge", "seaweedfs")
+        raise FileNotFoundError(f"Put `{program}` on PATH, or micromamba to install it")
+    run("micromamba", "create", "-y", "-p", TOOLS / package, "-c", "conda-forge", package)
     return installed
 
 
