@@ -11,7 +11,7 @@ from redis import Redis
 from drills.actors import cast
 from drills.storm import storm
 from drills.traffic import Traffic
-from drills.usage import child_running, children, family, send, usage
+from drills.usage import child_running, family, send, usage
 from tests.support.processes import eventually, is_running
 
 pytestmark = pytest.mark.timeout(240)
@@ -102,15 +102,11 @@ def test_kill_a_replica(drill, deployment):
 
 
 def test_kill_the_job_workers(drill, deployment):
-    def workers():
-        return {child_running(replica.process.pid, "jobs") for replica in deployment.replicas}
-
+    """The fault ends with the kill: starting new ones is part of the recovery."""
+    workers = [child_running(replica.process.pid, "jobs") for replica in deployment.replicas]
     with drill.fault():
-        killed = workers()
         drill.wait_for_a_gather()
-        send([pid for worker in killed for pid in family(worker)], signal.SIGKILL)
-        # The fault is over when a new one, which `serve` has to start, has forked its cluster.
-        eventually(lambda: any(children(pid) for pid in workers() - killed - {None}))
+        send([pid for worker in workers for pid in family(worker)], signal.SIGKILL)
 
 
 def test_kill_redis(drill, deployment):

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 logger = logging.getLogger(__name__)
 
 SUPERVISED = "CONTEXTGW_SUPERVISED"
-RESTART_DELAY_SECONDS = 1
+MIN_SECONDS_BETWEEN_STARTS = 2  # for a process that cannot start
 STOP_GRACE_SECONDS = 35
 
 
@@ -40,9 +40,10 @@ class Child:
 
     def _keep_running(self) -> None:
         while True:
+            next_start = time.monotonic() + MIN_SECONDS_BETWEEN_STARTS
             status = self._process.wait()
             self._kill_group()
-            time.sleep(RESTART_DELAY_SECONDS)
+            time.sleep(max(0, next_start - time.monotonic()))
             with self._lock:
                 if self._stopping:
                     return

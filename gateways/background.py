@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable
 
 from django.db import connections
-from django.utils.module_loading import autodiscover_modules
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +25,6 @@ def every(seconds: float) -> Callable[[Chore], Chore]:
 
 
 def start(stopping: threading.Event) -> None:
-    autodiscover_modules("chores")
     for chore, seconds in _chores:
         arguments = (chore, seconds, stopping)
         threading.Thread(target=_repeat, args=arguments, name=chore.__name__, daemon=True).start()

@@ -29,7 +29,7 @@ DELIVERIES_KEPT = timedelta(days=7)
 _library_seen = ""
 
 
-@every(1)
+@every(0.5)
 def wake_workers() -> None:
     """Picks up gathers whose worker died, or whose job was lost with it."""
     if wanted := waiting()[: settings.Q_CLUSTER["workers"]].count():

@@ -17,7 +17,7 @@ from repocontext.models import Repo
 logger = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 0.5
-SILENT_AFTER = timedelta(seconds=3)
+SILENT_AFTER = timedelta(seconds=2)
 # By the database's clock, which is the one that all replicas share.
 UNCLAIMED = Q(heartbeat_at=None) | Q(heartbeat_at__lt=Now() - SILENT_AFTER)
 

@@ -3,7 +3,9 @@ import signal
 import threading
 from typing import Any
 
+from django.core.files.storage import storages
 from django.db import connections
+from django.utils.module_loading import autodiscover_modules
 
 from gateways import background
 from gateways.management.base import ProductCommand
@@ -18,6 +20,9 @@ class Command(ProductCommand):
         from gateway_project.broker import Broker
 
         os.nice(5)  # agents' calls come first on a shared host
+        # Before the fork, or each process of the cluster would load these during its first job.
+        autodiscover_modules("chores")
+        storages["default"]
         # The cluster forks, and neither connections nor threads survive a fork.
         connections.close_all()
         if close_pool := getattr(connections["default"], "close_pool", None):
