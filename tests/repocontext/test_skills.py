@@ -89,7 +89,7 @@ def test_skills_are_found_through_symlinked_folders(probe):
         (skill("b"), "is named b, which is not the name of its folder"),
         (skill("a--b"), "needs a name of 1 to 64"),
         (skill("a", description="x" * 1025), "needs a description of 1 to 1024"),
-        ("---\nname: a\ndescription: when: this\n---\n", "is not valid YAML (line 3)"),
+        ("---\nname: a\ndescription: @this\n---\n", "is not valid YAML (line 3)"),
     ],
     ids=range(5),
 )
