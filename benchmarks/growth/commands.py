@@ -34,6 +34,7 @@ def set_up(site: Installation, watch: Stopwatch) -> None:
 
     watch.time("serve, until ready", serve)
     site.connect()
+    site.call_every_gateway()
 
 
 def upkeep(site: Installation, watch: Stopwatch) -> None:

@@ -6,10 +6,12 @@ from typing import Any
 
 from benchmarks.frame import Bench
 from benchmarks.monorepo import NOUNS, build_monorepo
-from tests.support.admin import Gateway, Upstream
+from tests.support.admin import Gateway, Upstream, grant
 from tests.support.console import Console
 from tests.support.crowd import SERVICES, TEAMS, numbered, run_beside
+from tests.support.http import http
 from tests.support.idp import IdentityProvider
+from tests.support.processes import eventually
 from tests.support.server import Server
 from tests.support.talkative import TalkativeUpstream
 from tests.support.upstream import ScriptedUpstream, text_result
@@ -124,3 +126,18 @@ class Installation:
         self.gateway = Gateway(self.admin, "/gateways", self.ids["gateways"], {}).reload()
         upstreams = f"{self.gateway.path}/upstreams"
         self.upstream = Upstream(self.admin, upstreams, self.ids["upstreams"], {}).reload()
+
+    def call_every_gateway(self) -> None:
+        """So that each has its metrics, and the worker holds all that it would in service."""
+        gateways = [
+            Gateway(self.admin, "/gateways", each["gatewayId"], each)
+            for each in self.admin.items("/gateways", limit=200)
+        ]
+        token = self.admin.create_key(*map(grant, gateways))["token"]
+        for gateway in gateways:
+            gateway.agent(token=token).call("describe_result", handle=f"h_{0:032}")
+        eventually(lambda: gateways[-1].id in self.metrics().text)
+
+    def metrics(self) -> Any:
+        token = {"Authorization": f"Bearer {self.admin.token}"}
+        return http.get(f"{self.server.url}/metrics", headers=token)

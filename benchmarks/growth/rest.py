@@ -8,7 +8,6 @@ from typing import Any
 from benchmarks.growth.installation import EVERYONE, TOOLS, Installation
 from benchmarks.growth.stopwatch import Stopwatch
 from tests.support.admin import grant
-from tests.support.http import http
 
 
 def call(
@@ -54,9 +53,7 @@ def reads(site: Installation, watch: Stopwatch) -> None:
         "/openapi.json": "listGateways",
     }.items():
         call(site, watch, f"GET {path}", expect)
-    token = {"Authorization": f"Bearer {site.admin.token}"}
-    scrape = partial(http.get, f"{site.server.url}/metrics", headers=token)
-    watch.time("GET /metrics", scrape, "iris_context_gateway_calls")
+    watch.time("GET /metrics", site.metrics, site.gateway.id)
 
 
 def writes(site: Installation, watch: Stopwatch) -> None:
