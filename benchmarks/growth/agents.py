@@ -8,8 +8,8 @@ from typing import Any
 from benchmarks.frame import endpoint_of
 from benchmarks.growth.installation import EVERYONE, OFFERINGS, TOOLS, Installation
 from benchmarks.growth.stopwatch import Stopwatch
-from benchmarks.load import Endpoint, Request
-from tests.support.admin import grant
+from benchmarks.load import Endpoint, Request, run_wrk
+from tests.support.admin import Gateway, grant
 from tests.support.upstream import ScriptedUpstream, data_result, text_result
 
 DONE = ["done"]
@@ -33,9 +33,17 @@ def after_changes(site: Installation, watch: Stopwatch) -> None:
     search = endpoint_of(gateway).call("search_tools", {"query": last}, expect=[last])
     watch.send("First search after a Gateway's change", search)
     gateway.change(toolExposureMode="FULL")
-    limited = replace(endpoint, token=gateway.create_key(rateLimit={"callsPerMinute": 9})["token"])
-    for _ in range(3):
-        watch.send("A call under a rate limit", limited.call("get_0", {}, expect=DONE))
+
+
+def many_callers(site: Installation, watch: Stopwatch) -> None:
+    gateway = Gateway(site.admin, "/gateways", site.ids["busy"], {}).reload()
+    first, *others = (Endpoint(gateway.endpoint(), token, "up__") for token in site.ids["tokens"])
+    request = replace(first.call("echo", {"text": "hello"}, expect=["hello"]), also_to=others)
+    for work, limit in {"no limit": None, "a rate limit": {"callsPerMinute": 10_000}}.items():
+        gateway.change(callerRateLimit=limit)
+        run_wrk(request, connections=32, seconds=1 if site.bench.quick else 3)  # loads the keys
+        timing = run_wrk(request, connections=32, seconds=site.bench.seconds)
+        watch.note(f"1,000 calls by half of the keys, with {work}", 1e6 / timing.per_second)
 
 
 def offerings(site: Installation, watch: Stopwatch) -> None:

@@ -1,7 +1,7 @@
 """Adds what a configuration file cannot: keys, sign-ins, gathers, an audit trail and logged calls.
 
 Run as `KEYS CALLS`, with a server's environment. Prints the id of the largest record of each kind,
-and the console's routes.
+the tokens of the Gateway that half of the keys use, and the console's routes.
 """
 
 import json
@@ -16,7 +16,8 @@ def fill(key_count: int, call_count: int) -> dict[str, object]:
     from django.db import transaction
     from django.utils import timezone
 
-    from gateways.models import AgentKey, AuditEntry, Gateway, Grant, Person, Tenant
+    from gateways.actions.keys import key_token, random_secret
+    from gateways.models import AgentKey, AuditEntry, Gateway, Grant, Person, Tenant, token_digest
     from gateways.signin.models import Affiliation, SubjectGrant
     from repocontext.models import Gather, Repo
     from upstreams.models import Upstream
@@ -27,7 +28,14 @@ def fill(key_count: int, call_count: int) -> dict[str, object]:
         AgentKey(tenant=tenant, name=f"agent-{n}", owner=people[n % len(people)])
         for n in range(key_count)
     ]
-    grants = [Grant(key=key, gateway=random.choice(gateways), actions=["use"]) for key in keys[1:]]
+    busy, tokens = Gateway.objects.get(name="Busy"), []
+    for key in keys[1::2]:
+        tokens.append(key_token(key.pk, random_secret(key.pk)))
+        key.digest = token_digest(tokens[-1])
+    grants = [
+        Grant(key=key, gateway=busy if key.digest else random.choice(gateways), actions=["use"])
+        for key in keys[1:]
+    ]
     grants += [Grant(key=keys[0], gateway=gateway, actions=["use"]) for gateway in gateways]
     groups = [
         Affiliation(person=person, group=group)
@@ -61,6 +69,8 @@ def fill(key_count: int, call_count: int) -> dict[str, object]:
         "grants": SubjectGrant.objects.earliest("pk").pk,
         "repos": first.repo_id,
         "calls": 1,
+        "busy": busy.pk,
+        "tokens": tokens,
     }
 
 

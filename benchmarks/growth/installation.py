@@ -104,6 +104,12 @@ class Installation:
             {"name": "large", "kind": "MCP", **large},
             {"name": "repos", "kind": "REPO_CONTEXT"},
         ]
+        echo = {
+            "name": "up",
+            "kind": "MCP",
+            "mcp": {"endpoint": f"{self.bench.upstream_url}/small"},
+        }
+        gateways.append({"name": "Busy", "upstreams": [echo]})
         repos = [{"slug": f"repo-{n}", "source": str(self.source)} for n in range(REPOS * scale)]
         return {"gateways": gateways, "repos": repos}
 

@@ -17,7 +17,7 @@ class Stopwatch:
         """`step` returns an HTTP response or a finished command, whose text must hold `expect`."""
         started = time.perf_counter()
         outcome = step()
-        self._times[work].append((time.perf_counter() - started) * 1000)
+        self.note(work, (time.perf_counter() - started) * 1000)
         text = outcome.text if hasattr(outcome, "text") else outcome.stdout + outcome.stderr
         if getattr(outcome, "status_code", 200) >= 300 or expect not in text:
             raise WrongReply(f"{work} failed or lacks {expect!r}: {outcome!r:.100} {text[-3000:]}")
@@ -25,8 +25,11 @@ class Stopwatch:
 
     def send(self, work: str, request: Request) -> Any:
         result, milliseconds = request.send()
-        self._times[work].append(milliseconds)
+        self.note(work, milliseconds)
         return result
+
+    def note(self, work: str, milliseconds: float) -> None:
+        self._times[work].append(milliseconds)
 
     def medians(self) -> dict[str, float]:
         return {work: statistics.median(times) for work, times in self._times.items()}

@@ -22,6 +22,7 @@ PARTS: list[tuple[str, Part, bool, dict[str, Any]]] = [
     ("Console", console.forms, True, PROMPT),
     ("Console", console.downloads, False, IN_PROPORTION),
     ("MCP", agents.after_changes, True, IN_PROPORTION),
+    ("MCP", agents.many_callers, False, IN_PROPORTION),
     ("MCP", agents.offerings, True, IN_PROPORTION),
     ("MCP", agents.large_results, False, IN_PROPORTION),
     ("Command", commands.upkeep, False, IN_PROPORTION),
