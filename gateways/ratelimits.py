@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 REDIS_SECONDS = 0.5
 RETRY_REDIS_SECONDS = 1
+SWEEP_SECONDS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,9 +49,32 @@ def count_call(limiter: MovingWindowRateLimiter, limits: Sequence[Limit]) -> Ref
     return None
 
 
+class LocalWindows(MemoryStorage):
+    """Left to itself, the library starts a thread and copies every window each 10 ms."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.timer = threading.Timer(0, self._keep_sweeping)  # none is started while this lives
+        self.timer.daemon = True
+        self.timer.start()
+
+    def _keep_sweeping(self) -> None:
+        while True:
+            time.sleep(SWEEP_SECONDS)
+            self.sweep(time.time())
+
+    def sweep(self, now: float) -> None:
+        """Only frees memory: counting looks at the time of each call."""
+        for key in list(self.events):
+            with self.locks[key]:
+                self.events[key] = [event for event in self.events[key] if event.expiry > now]
+                if not self.events[key]:
+                    del self.events[key], self.locks[key]
+
+
 class RateLimiter:
     def __init__(self) -> None:
-        self._local = MovingWindowRateLimiter(MemoryStorage())
+        self._local = MovingWindowRateLimiter(LocalWindows())
         self._shared = None
         if client := redis_client(DEFAULT_DATABASE):
             self._shared = MovingWindowRateLimiter(
