@@ -20,6 +20,7 @@ from gateways.signin.standing import people_of
 GRANT = {"product": PRODUCT, "resourceType": RESOURCE_TYPE, "actions": ["use"]}
 GRACE_PERIODS = [(0, "Not at all"), (3600, "An hour"), (86_400, "A day"), (604_800, "A week")]
 GATEWAYS_SHOWN = 3
+NAMES = ("name", "email", "subject")
 
 
 class GrantForm(ToolRulesForm):
@@ -53,7 +54,7 @@ class KeyForm(DocumentForm):
     owner = fields.Select("/ownerId", "Owner", "Blocking this person revokes the key.")
 
     def adjust(self) -> None:
-        people = people_of(self.page.tenant).order_by("name", "email", "subject")
+        people = people_of(self.page.tenant).order_by(*NAMES).only(*NAMES)
         if owners := [(one.pk, f"{one} ({one.email or one.subject})") for one in people]:
             self.offer("owner", [("", "Nobody"), *owners])
         else:

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from django import forms
 from django.core.exceptions import ValidationError
-from django.forms.utils import flatatt
-from django.utils.html import format_html, format_html_join
+from django.utils.html import format_html
 
 from gateways.encryption import UnreadableSecrets, decrypt, encrypt
 
@@ -126,24 +125,8 @@ class Toggle(Member, forms.BooleanField):
         return self.on if value else self.off
 
 
-class Menu(forms.Select):
-    """Django would render two templates for each choice, and there may be thousands."""
-
-    def render(self, name: str, value: Any, attrs: Any = None, renderer: Any = None) -> Any:
-        chosen = self.format_value(value) or []
-        options = (
-            (key, " selected" if str(key) in chosen else "", label) for key, label in self.choices
-        )
-        return format_html(
-            '<select name="{}"{}>{}</select>',
-            name,
-            flatatt(self.build_attrs(self.attrs, attrs)),
-            format_html_join("", '<option value="{}"{}>{}</option>', options),
-        )
-
-
 class Select(Member, forms.ChoiceField):
-    widget: Any = Menu
+    pass
 
 
 class Options(Select):

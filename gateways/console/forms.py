@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from django import forms
 
 from gateways.console.fields import Member, Rows
+from gateways.console.rendering import Renderer
 from gateways.errors import Problem
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ class DocumentForm(forms.Form):
     """It checks little itself: the request document and the action find the faults."""
 
     use_required_attribute = False
+    default_renderer = Renderer()
     # Refusals that belong beside a field: a Problem's kind, and the field's pointer.
     problem_places: ClassVar[dict[str, str]] = {}
 
@@ -141,7 +143,9 @@ class DocumentForm(forms.Form):
         return bool(self.stored) and (name in self.initial or bool(self.rows.get(name)))
 
     def part(self, name: str, field: Member) -> dict[str, Any]:
-        part: dict[str, Any] = {"field": self[name]}
+        # All are set, since a template is slow to find out that a name is missing.
+        part: dict[str, Any] = {"field": self[name], "layout": field.layout}
+        part["when"] = part["blank"] = None
         if field.when:
             other, *values = field.when
             part["when"] = self.add_prefix(other)
