@@ -6,6 +6,7 @@ from typing import Self
 from django.conf import settings
 from django.db import models
 from django.utils import timezone
+from django.utils.functional import cached_property
 
 from gateways.errors import Problem
 from gateways.paths import mcp_path
@@ -191,6 +192,11 @@ class AgentKey(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @cached_property
+    def listed_grants(self) -> "list[Grant]":
+        """For lists to prefetch into: filling `grants` would copy a query for each key."""
+        return list(self.grants.all())
 
     def accepts(self, token: str) -> bool:
         return hmac.compare_digest(self.digest, token_digest(token)) and (

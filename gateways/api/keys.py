@@ -2,6 +2,7 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
+from django.db.models import Prefetch
 from django.urls import path
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
@@ -25,6 +26,7 @@ from gateways.models import AgentKey, Grant
 
 PRODUCT = "context-gateway"
 RESOURCE_TYPE = "gateway"
+GRANTS = Prefetch("grants", to_attr="listed_grants")
 
 
 class GrantSerializer(GrantTerms):
@@ -84,6 +86,7 @@ class KeyUpdate(KeyCreate):
 
 
 class KeySerializer(KeyCreate):
+    grants = serializers.ListSerializer[Any](child=GrantSerializer(), source="listed_grants")
     keyId = Text(source="id")
     createdAt = UnixTime(source="created_at")
 
@@ -119,7 +122,7 @@ class KeyList(AdminView):
     @extend_schema("listKeys", [KeyFilter], responses=Keys)
     def get(self, request: Request) -> Response:
         wanted = {"product": PRODUCT, "resourceType": RESOURCE_TYPE} | self.query(KeyFilter)
-        keys = self.tenant.keys.order_by("created_at", "pk").prefetch_related("grants")
+        keys = self.tenant.keys.order_by("created_at", "pk").prefetch_related(GRANTS)
         if (wanted["product"], wanted["resourceType"]) != (PRODUCT, RESOURCE_TYPE):
             keys = keys.none()
         if "resourceId" in wanted:

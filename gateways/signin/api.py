@@ -10,7 +10,7 @@ from rest_framework.response import Response
 
 from gateways.api.base import AdminView
 from gateways.api.fields import Choice, Document, Flag, Name, Text
-from gateways.api.keys import PRODUCT, KeySerializer
+from gateways.api.keys import GRANTS, PRODUCT, KeySerializer
 from gateways.api.paging import PageQuery, page_of, paged
 from gateways.api.rules import GrantTerms
 from gateways.models import Person, Tenant
@@ -114,7 +114,7 @@ def person_record(tenant: Tenant, person: Person) -> Any:
     record.roles = sorted(roles_of(groups)) if tenant.is_operators else []
     grants = grants_of(person, groups).filter(gateway__tenant=tenant)
     record.held_grants = grants.select_related("person", "gateway").order_by("pk")
-    record.owned_keys = tenant.keys.filter(owner=person).prefetch_related("grants")
+    record.owned_keys = tenant.keys.filter(owner=person).prefetch_related(GRANTS)
     record.clients = clients_of(person).filter(gateway__tenant=tenant)
     return record
 

@@ -1,4 +1,4 @@
-"""Writes that name many Gateways take as many queries as those that name few."""
+"""Work on many records takes as many queries as work on few."""
 
 from datetime import timedelta
 
@@ -7,7 +7,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from gateways.actions.keys import create_key, rotate_key
-from gateways.models import Gateway, Tenant
+from gateways.models import Gateway, Tenant, token_digest
 from gateways.signin.actions import apply_grants
 
 
@@ -59,4 +59,20 @@ def test_rotating_a_key_takes_no_query_for_each_grant(tenant):
         counts.append(queries_of(rotate_key, key, timedelta(0)))
         assert [one.grants.count() for one in tenant.keys.filter(name=key.name)] == [size, size]
 
+    assert counts[0] == counts[1]
+
+
+def test_listing_keys_takes_no_query_for_each(tenant, client):
+    tenant.admin_tokens.create(name="test", digest=token_digest("token"))
+    counts = []
+    for size in (2, 20):
+        for gateway in new_gateways(tenant, size):
+            grants = [{"gateway": gateway, "actions": ["use"]}]
+            create_key(tenant, actor="test", name=gateway.pk, grants=grants)
+        with CaptureQueriesContext(connection) as queries:
+            keys = client.get("/v1/api-keys", headers={"Authorization": "Bearer token"}).json()
+        counts.append(len(queries))
+        assert all(key["grants"][0]["resourceId"] == key["name"] for key in keys["apiKeys"])
+
+    assert len(keys["apiKeys"]) == 22
     assert counts[0] == counts[1]
