@@ -194,7 +194,7 @@ def is_reference(value: str) -> bool:
 
 
 def distinctive_secrets(path: str, content: bytes) -> set[str]:
-    values = []
+    values: list[str] = []
     for rule, start, end in find_secrets(content, bare_values=takes_bare_values(path)):
         value = content[start:end].decode(errors="replace")
         # A key may be repeated without its header, or with other line ends.

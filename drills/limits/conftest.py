@@ -4,14 +4,13 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from drills.limits.edges import cap_memory
 from drills.usage import family, usage
 from tests.support.idp import IdentityProvider
 from tests.support.network import Authority
 from tests.support.server import Server
 from tests.support.services import Redis
 from tests.support.upstream import ScriptedUpstream
-
-MEMORY_CAP = 2**30
 
 
 @pytest.fixture(scope="package")
@@ -32,7 +31,7 @@ def capped_server(folder, **options):
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65_536), most))
     with Server(folder, **options) as server:
         for pid in family(server.process.pid):
-            resource.prlimit(pid, resource.RLIMIT_DATA, (MEMORY_CAP, resource.RLIM_INFINITY))
+            cap_memory(pid)
         yield server
 
 
@@ -83,9 +82,14 @@ def start_own(tmp_path):
 
 
 @pytest.fixture
-def upstream():
-    with ScriptedUpstream() as upstream:
-        yield upstream
+def start_upstream():
+    with ExitStack() as stack:
+        yield lambda: stack.enter_context(ScriptedUpstream())
+
+
+@pytest.fixture
+def upstream(start_upstream):
+    return start_upstream()
 
 
 @pytest.fixture

@@ -4,13 +4,17 @@ and configuration-as-code.md.
 
 import json
 import secrets
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from drills.limits.edges import MIB, names, nested, padded
+from drills.limits.edges import MIB, cap_memory, names, nested, padded
 from tests.support.admin import PREFIX, grant
 from tests.support.git import GitRepo
 from tests.support.http import http, problem
+from tests.support.processes import eventually
 from tests.support.repos import watch
 from tests.support.surfaces import entity, field
 
@@ -196,6 +200,42 @@ def test_limits_of_bodies_and_slugs(server, tmp_path):
             problem(server.admin.post(path, content=content), 413, "payload-too-large")
 
 
+def test_limit_of_bodies_arriving_at_once(server, tmp_path):
+    repo = watch(server.admin, GitRepo(tmp_path / "repo", {"a": ""}))
+    sent = []
+    body, may_end = padded({}, 25 * MIB), threading.Event()
+
+    def pieces():
+        yield body[:-1]
+        sent.append(True)
+        may_end.wait(30)
+        yield body[-1:]
+
+    def deliver(_):
+        signature = {"X-Hub-Signature-256": "sha256=" + "0" * 64}
+        return http.post(repo["webhookUrl"], content=pieces(), headers=signature).status_code
+
+    with ThreadPoolExecutor(80) as pool:
+        statuses = pool.map(deliver, range(80))
+        eventually(lambda: len(sent) == 80)
+        assert server.admin.create_gateway()
+        may_end.set()
+        counted = Counter(statuses)
+
+    assert counted.keys() == {401, 503} and counted[401] <= 5
+    assert deliver(0) == 401
+
+
+def test_limit_of_a_forms_fields(capped):
+    """Django logs this refusal with a traceback, which the fixture `server` would not allow."""
+
+    def answer(count):
+        return http.post(f"{capped.url}/oauth/token", data=dict.fromkeys(names(count), "a"))
+
+    assert answer(10_000).json()["error"] == "unsupported_grant_type"
+    assert answer(10_001).status_code == 400
+
+
 def test_limit_of_headers(server):
     def status(size):
         return http.get(f"{server.url}{PREFIX}/health/live", headers={"X": "x" * size}).status_code
@@ -207,7 +247,7 @@ def test_limits_of_an_imported_file(server, tmp_path):
     def printed(servers, size):
         file = tmp_path / "mcp.json"
         file.write_bytes(padded({"mcpServers": dict.fromkeys(names(servers), 0)}, size))
-        done = server.run("import", file, check=False)
+        done = server.run("import", file, check=False, preexec_fn=cap_memory)
         return done.stdout + done.stderr
 
     assert "not an object" in printed(200, 16 * MIB)

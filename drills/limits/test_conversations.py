@@ -3,9 +3,10 @@
 import asyncio
 import os
 import signal
+import sqlite3
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 
 import aiohttp
 import pytest
@@ -19,6 +20,7 @@ from tests.support.stdio import add_stdio, scripted
 from tests.support.streams import converse, notices
 from tests.support.talkative import TalkativeUpstream, elicit, input_required
 from tests.support.upstream import text_result
+from tests.upstreams import test_isolation
 
 FORMS = {"elicitation": {}}
 DOWN = ("upstream_unavailable", "not_dispatched")
@@ -106,6 +108,24 @@ async def test_limit_of_open_streams(gateway):
 
         assert Counter(response.status for response in responses) == {200: 1000, 429: 1}
         assert agent.status() == 200
+
+
+test_limit_of_waiting_calls = (
+    test_isolation.test_a_worker_holds_thousands_of_slow_calls_and_refuses_more
+)
+
+
+def test_limit_of_sessions_whose_settings_are_kept(gateway, server):
+    def session_with_a_level(_):
+        gateway.agent(LEGACY, token=token).result("logging/setLevel", {"level": "debug"})
+
+    token = gateway.token
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(session_with_a_level, range(1001)))
+
+    with closing(sqlite3.connect(server.data_dir / "gateway.sqlite3")) as database:
+        query = "SELECT count(*) FROM mcp_endpoint_preferences WHERE gateway_id = ?"
+        assert database.execute(query, [gateway.id]).fetchone() == (1000,)
 
 
 def test_limit_of_an_offered_list(gateway):

@@ -132,3 +132,17 @@ def test_limits_of_a_fetch(start_own, tmp_path):
     with LoopbackServer(lambda one: one.hang(), tls=authority.server_context()) as silent:
         stalled = watch(admin, f"{silent.origin}/a.git").finished(1)
     assert "limit of 3 s" in stalled["error"]
+
+
+def test_a_few_trees_that_list_a_billion_files_are_cut_short(server, tmp_path):
+    source = GitRepo(tmp_path / "repo", {"a": ""})
+    tree = source.git("rev-parse", "main^{tree}")
+    for _ in range(9):
+        listing = "".join(f"040000 tree {tree}\t{digit}\n" for digit in range(10))
+        tree = source.git("mktree", stdin=listing.encode())
+    author = ("-c", "user.name=t", "-c", "user.email=t@test")
+    source.git("update-ref", "refs/heads/main", source.git(*author, "commit-tree", "-mt", tree))
+    repo = watch(server.admin, source)
+
+    assert repo.finished(1)["status"] == "PUBLISHED"
+    assert repo.context()["views"]["confidence_summary"]["overall"] == "low"

@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
+from sys import intern
 from typing import IO, cast
 
 import msgspec
@@ -11,7 +12,7 @@ from pathspec import GitIgnoreSpec
 
 from repocontext.errors import GatherError, Unreadable
 from repocontext.git.mirror import Mirror
-from repocontext.limits import MIB
+from repocontext.limits import MIB, Limits
 
 SKIPPED_FOLDERS = frozenset(
     {"node_modules", "vendor", "third_party", "testdata", "fixtures", ".venv"}
@@ -19,7 +20,10 @@ SKIPPED_FOLDERS = frozenset(
 SYMLINK = "120000"
 _MOST_HOPS = 8
 _LONGEST_LINK = 4096
-_LONGEST_LISTING = 256 * MIB  # a few trees that nest each other can list billions of paths
+# A few trees that nest each other can list billions of paths. So a listing stops at this many
+# times the limit on files, or at this many bytes for each of those.
+_LISTED_PER_FILE = 3
+_BYTES_PER_LISTED = 200
 _READ_AHEAD = 50  # requests that are sure to fit a pipe's buffer, so writing never blocks
 
 
@@ -152,15 +156,19 @@ def open_tree(mirror: Mirror, commit: str, exclude: Sequence[str] = ()) -> Itera
 
 
 def _list(mirror: Mirror, commit: str) -> tuple[dict[str, Entry], bool]:
+    most = _LISTED_PER_FILE * max(mirror.limits.files, Limits.files)
+    entries, unfinished, listed, size = {}, b"", 0, 0
     with mirror.reader("ls-tree", "-r", "-z", "--long", commit) as git:
-        listing = cast(IO[bytes], git.stdout).read(_LONGEST_LISTING)
-    cut_short = len(listing) == _LONGEST_LISTING
-    if git.returncode and not cut_short:
+        while piece := cast(IO[bytes], git.stdout).read(MIB):
+            whole, _, unfinished = (unfinished + piece).rpartition(b"\0")
+            for line in whole.decode(errors="backslashreplace").split("\0") if whole else ():
+                details, _, path = line.partition("\t")
+                mode, kind, blob, length = details.split()
+                if kind == "blob":  # the rest are submodules
+                    entries[path] = Entry(path, intern(mode), blob, int(length))
+            listed, size = listed + piece.count(0), size + len(piece)
+            if listed > most or size > most * _BYTES_PER_LISTED:
+                return entries, True
+    if git.returncode:
         raise GatherError("The commit's files could not be listed.")
-    entries = {}
-    for line in listing.decode(errors="backslashreplace").split("\0")[:-1]:
-        details, _, path = line.partition("\t")
-        mode, kind, blob, size = details.split()
-        if kind == "blob":  # the rest are submodules
-            entries[path] = Entry(path, mode, blob, int(size))
-    return entries, cut_short
+    return entries, False

@@ -159,7 +159,8 @@ class Answerer:
         batches = self._source.read([key.encode() for key in keys], expect_hash=entity.is_hash)
         now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         retrieval = {"source": self._upstream_id, "retrieved_at": now, "source_version": 1}
-        records, size = {}, 0
+        records: dict[str, Json] = {}
+        size = 0
         for batch in batches:
             admitted = {
                 key: shown(entity, key, record) | {"_retrieval": retrieval} if whole else {}
