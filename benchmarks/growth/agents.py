@@ -37,7 +37,7 @@ def after_changes(site: Installation, watch: Stopwatch) -> None:
 
 def many_callers(site: Installation, watch: Stopwatch) -> None:
     gateway = Gateway(site.admin, "/gateways", site.ids["busy"], {}).reload()
-    first, *others = (Endpoint(gateway.endpoint(), token, "up__") for token in site.ids["tokens"])
+    first, *others = (Endpoint(gateway.endpoint(), token, "up__") for token in site.ids["callers"])
     request = replace(first.call("echo", {"text": "hello"}, expect=["hello"]), also_to=others)
     for work, limit in {"no limit": None, "a rate limit": {"callsPerMinute": 10_000}}.items():
         gateway.change(callerRateLimit=limit)

@@ -43,9 +43,8 @@ def fill(key_count: int, call_count: int) -> dict[str, object]:
         for group in ("staff", *random.sample(TEAMS, 3))
     ]
     trail = [
-        AuditEntry(tenant=tenant, actor="user admin", action=action, target_name=key.name)
-        for action in ("created", *["changed"] * 19)
-        for key in keys
+        AuditEntry(tenant=tenant, actor="user admin", action="changed", target_name=key.name)
+        for key in keys * (call_count // 10 // key_count)
     ]
     first = Gather.objects.filter(status="PUBLISHED").latest("number")
     outcome = ("status", "outcome", "stamp", "commit", "manifest", "gathered_at", "labels")
@@ -70,7 +69,7 @@ def fill(key_count: int, call_count: int) -> dict[str, object]:
         "repos": first.repo_id,
         "calls": 1,
         "busy": busy.pk,
-        "tokens": tokens,
+        "callers": tokens,
     }
 
 
