@@ -41,7 +41,7 @@ def many_callers(site: Installation, watch: Stopwatch) -> None:
     request = replace(first.call("echo", {"text": "hello"}, expect=["hello"]), also_to=others)
     for work, limit in {"no limit": None, "a rate limit": {"callsPerMinute": 10_000}}.items():
         gateway.change(callerRateLimit=limit)
-        run_wrk(request, connections=32, seconds=1 if site.bench.quick else 3)  # loads the keys
+        run_wrk(request, connections=32, seconds=1 + site.scale // 5)  # loads the keys
         timing = run_wrk(request, connections=32, seconds=site.bench.seconds)
         watch.note(f"1,000 calls by half of the keys, with {work}", 1e6 / timing.per_second)
 

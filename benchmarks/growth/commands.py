@@ -17,7 +17,7 @@ def command(watch: Stopwatch, server: Server, work: str, *words: Any, expect: st
 def set_up(site: Installation, watch: Stopwatch) -> None:
     server = site.server
     run = partial(command, watch, server)
-    records = (2 * GATEWAYS + UPSTREAMS + PEOPLE + REPOS) * site.scale + 4
+    records = (2 * GATEWAYS + UPSTREAMS + PEOPLE + REPOS) * site.scale + 5
     server.run("migrate")
     run(
         "apply --dry-run, all new", "apply", site.file, "--dry-run", expect=f"{records:,} to create"

@@ -8,8 +8,8 @@ from typing import Any
 from benchmarks.growth.installation import Installation
 from benchmarks.growth.stopwatch import Stopwatch
 
-# These need a query, or an Upstream of another kind.
-NOT_FOR_THESE_RECORDS = re.compile("/(tool|accept|dismiss|model|indexing|new-entity|entities)/")
+NEED_A_QUERY = ("/tool/", "/accept/", "/dismiss/")
+OF_A_SURFACE = re.compile("/(model|indexing|new-entity|entities)/")
 QUERIES = {
     "?period=month": "Upstream health",
     "keys/?q=agent-499": "agent-499",
@@ -25,15 +25,15 @@ QUERIES = {
 
 
 def address(site: Installation, route: str) -> str:
-    path = route.replace("*", str(site.ids.get(route.partition("/")[0], "*")))
+    kind = "surface" if OF_A_SURFACE.search(route) else route.partition("/")[0]
+    path = route.replace("entities/*", "entities/E0").replace("*", str(site.ids.get(kind, "*")))
     return f"{site.server.url}/admin/{path}"
 
 
 def pages(site: Installation, watch: Stopwatch) -> None:
     for route, expect in (dict.fromkeys(site.routes, "topbar") | QUERIES).items():
         path = address(site, route)
-        is_other = route not in QUERIES and NOT_FOR_THESE_RECORDS.search(route)
-        if not ("*" in path or is_other or route.endswith("/export/")):
+        if "*" not in path and not route.endswith(("/export/", *NEED_A_QUERY)):
             watch.time(f"/admin/{route}", partial(site.console.get, path), expect)
 
 
@@ -65,5 +65,6 @@ def forms(site: Installation, watch: Stopwatch) -> None:
     revision = re.findall("revision=([0-9a-f]{32})", checked.text)[0]
     send(f"upstreams/*/changes/accept/?revision={revision}", "Accepted")
     send("upstreams/*/refresh/", "Found")
+    send("upstreams/*/entities/*/", "Saved", description=name)
     send("repos/*/settings/", "Saved")
     send("configuration/", "unchanged", file=site.admin.get("/configuration").text)

@@ -63,6 +63,7 @@ def fill(key_count: int, call_count: int) -> dict[str, object]:
     return {
         "gateways": large.gateway_id,
         "upstreams": large.pk,
+        "surface": Upstream.objects.get(name="records").pk,
         "keys": keys[0].pk,
         "people": people[0].pk,
         "grants": SubjectGrant.objects.earliest("pk").pk,

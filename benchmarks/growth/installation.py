@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import cycle
 from typing import Any
 
 from benchmarks.frame import Bench
@@ -13,12 +14,13 @@ from tests.support.http import http
 from tests.support.idp import IdentityProvider
 from tests.support.processes import eventually
 from tests.support.server import Server
+from tests.support.surfaces import entity, field
 from tests.support.talkative import TalkativeUpstream
 from tests.support.upstream import ScriptedUpstream, text_result
 
 PEOPLE, GATEWAYS, UPSTREAMS, KEYS, REPOS, CALLS = 200, 20, 50, 500, 20, 100_000
-# Of one Gateway, one Upstream and one repo, which grow with the installation.
-OWN_UPSTREAMS, TOOLS, POLICIES, OFFERINGS, FILES, SKILLS = 5, 100, 10, 50, 500, 10
+# Of one Gateway, Upstream, repo and Surface, which grow with the installation.
+OWN_UPSTREAMS, TOOLS, POLICIES, OFFERINGS, FILES, SKILLS, ENTITIES = 5, 100, 10, 50, 500, 10, 5
 EVERYONE = "staff"
 TYPES = [
     {"type": "string"},
@@ -66,6 +68,7 @@ class Installation:
             (skill := self.folder / "skills" / name).mkdir(parents=True)
             (skill / "SKILL.md").write_text(f"---\nname: {name}\ndescription: How to\n---\nSteps")
         self.env = self.idp.env() | {
+            "CONTEXTGW_DATABASES": f"records={bench.redis().create_database()}",
             "CONTEXTGW_REPO_ROOTS": self.folder,
             "CONTEXTGW_SKILLS_DIR": self.folder / "skills",
             "CONTEXTGW_SECRET_KEY": "first" * 10,
@@ -103,6 +106,7 @@ class Installation:
         gateways[0]["upstreams"] += [
             {"name": "large", "kind": "MCP", **large},
             {"name": "repos", "kind": "REPO_CONTEXT"},
+            {"name": "records", "kind": "CONTEXT_SURFACE", "contextSurface": self.surface()},
         ]
         echo = {
             "name": "up",
@@ -112,6 +116,12 @@ class Installation:
         gateways.append({"name": "Busy", "upstreams": [echo]})
         repos = [{"slug": f"repo-{n}", "source": str(self.source)} for n in range(REPOS * scale)]
         return {"gateways": gateways, "repos": repos}
+
+    def surface(self) -> dict[str, Any]:
+        indexes = cycle([("str", "tag"), ("float", "numeric"), ("str", "text")])
+        fields = [field(noun, *next(indexes)) for noun in NOUNS]
+        entities = [entity(f"E{n}", f"e{n}:{{id}}", *fields) for n in range(ENTITIES * self.scale)]
+        return {"databaseId": "records", "dataModel": {"entities": entities}}
 
     def policies(self, seconds: int) -> dict[str, Any]:
         return {

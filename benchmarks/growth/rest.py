@@ -29,6 +29,7 @@ def reads(site: Installation, watch: Stopwatch) -> None:
         f"{gateway}/upstreams": "toolCount",
         upstream: "ttlSeconds",
         f"{upstream}/tools": "nextCursor",
+        f"{gateway}/upstreams/{ids['surface']}, a Surface": "e4:{id}",
         "/v1/api-keys": "agent-499",
         f"/v1/api-keys?resourceId={ids['gateways']}": "agent-0",
         f"/v1/api-keys/{ids['keys']}": ids["gateways"],
@@ -77,6 +78,8 @@ def writes(site: Installation, watch: Stopwatch) -> None:
     send(f"POST {upstream}/pending-catalog/accept", "toolCount", reviewed)
     send(f"DELETE {upstream}", "", params=revision(added))
     send(f"DELETE {gateway}", "", params=revision(made))
+    surface = f"{site.gateway.path}/upstreams/{site.ids['surface']}"
+    send(f"POST {surface}/refresh, a Surface", "toolCount")
     access(site, watch)
     repos(site, watch)
     options = {"content": site.file.read_bytes(), "params": {"dryRun": "true"}}
