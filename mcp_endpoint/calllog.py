@@ -54,7 +54,6 @@ def second_as_text(second: int) -> str:
     return datetime.fromtimestamp(second, UTC).strftime("%Y-%m-%d %H:%M:%S")
 
 
-@transaction.atomic
 def insert(entries: list[Entry]) -> None:
     """Without the ORM, which would cost a third of a whole call for each row."""
     zone = "" if connection.vendor == "sqlite" else "Z"
@@ -117,11 +116,11 @@ class CallLog:
         self._count_at = time.monotonic() + min(pause, MAX_COUNT_SECONDS)
 
     def _write(self) -> None:
-        if self._unsummed:
-            add_up(self._unsummed)
+        while self._unwritten or self._unsummed:
+            with transaction.atomic():
+                insert(self._unwritten[:TRANSACTION_ROWS])
+                add_up(self._unsummed)
             self._unsummed = []
-        while self._unwritten:
-            insert(self._unwritten[:TRANSACTION_ROWS])
             del self._unwritten[:TRANSACTION_ROWS]
 
 

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from operator import add
 from typing import TYPE_CHECKING, Any
 
-from django.db import transaction
-
 from gateways.inserting import insert_rows
 from mcp_endpoint.models import CallTotal, UpstreamActivity
 
@@ -42,10 +40,8 @@ def add_up(entries: "Sequence[Entry]") -> None:
 
     table = CallTotal._meta.db_table
     changes = ", ".join(f"{name} = {table}.{name} + excluded.{name}" for name in SUMS)
-    rows = [(*key, *sums) for key, sums in totals.items()]
-    with transaction.atomic():
-        upsert(table, KEY, SUMS, changes, rows)
-        note_activity(answered, failed)
+    upsert(table, KEY, SUMS, changes, [(*key, *sums) for key, sums in totals.items()])
+    note_activity(answered, failed)
 
 
 def ended(entry: "Entry") -> float:

@@ -98,11 +98,14 @@ def fill(upstream_count, key_count, call_count):
 
 
 def write(entries):
+    from django.db import transaction
+
     from mcp_endpoint.calllog import insert
     from mcp_endpoint.totals import add_up
 
-    insert(entries)
-    add_up(entries)
+    with transaction.atomic():
+        insert(entries)
+        add_up(entries)
 
 
 def log_calls(upstreams, keys, count):
