@@ -26,7 +26,7 @@ from gateways.models import AgentKey, Grant
 
 PRODUCT = "context-gateway"
 RESOURCE_TYPE = "gateway"
-GRANTS = Prefetch("grants", to_attr="listed_grants")
+GRANTS: Any = Prefetch("grants", to_attr="listed_grants")
 
 
 class GrantSerializer(GrantTerms):
