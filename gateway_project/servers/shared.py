@@ -15,6 +15,7 @@ from typing import Any
 
 import msgspec
 from django.conf import settings
+from django.core.signals import request_started
 from django.urls import get_resolver
 
 from gateways import lifecycle
@@ -47,7 +48,14 @@ def load_application() -> Any:
     # What start-up built lives for good; scanning it again and again showed in p99.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
+    request_started.connect(collect_leftovers)
     return application
+
+
+def collect_leftovers(**details: Any) -> None:
+    """Large pages leave cycles. Freed after each, they do not add up to one long pause."""
+    if gc.get_count()[1] > 1:
+        gc.collect(1)
 
 
 def begin_stopping() -> None:
