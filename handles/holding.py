@@ -1,6 +1,7 @@
 """Making a handle, and reading one back from its store."""
 
 import secrets
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -18,6 +19,7 @@ from handles.layout import WORD
 from handles.limits import PAGE_BYTES
 from handles.pool import WorkerPool
 from handles.stubs import Capture, Captured
+from upstreams.policies import Policies
 from upstreams.results import ToolResult
 
 # Enough for all but the longest descriptions.
@@ -40,6 +42,7 @@ class Owner:
     database_id: str
     gateway_id: str
     caller_id: str
+    policies: Mapping[str, Policies]  # as they are now, by Upstream
 
     @property
     def store(self) -> Store:
@@ -47,6 +50,9 @@ class Owner:
 
     def key(self, handle: str) -> str:
         return f"{self.gateway_id}:{handle}:{self.caller_id}"
+
+    def policy_of(self, source: dict[str, str]) -> dict[str, Any]:
+        return self.policies.get(source["upstreamId"], {}).get(source["originalName"], {})
 
 
 async def hold(
@@ -66,6 +72,7 @@ async def hold(
         inline_limit=settings.COMPRESSION_INLINE_MAX_BYTES,
         min_bytes=min_bytes,
         max_bytes=settings.COMPRESSION_MAX_CAPTURE_BYTES,
+        redacted_paths=owner.policy_of(source).get("redact", []),
         **(asdict(result.coverage) if result.coverage else {}),
     )
     bodies = [result.members.get(name, b"") for name in ("content", "structuredContent")]
@@ -94,7 +101,7 @@ async def release(owner: Owner, handle: str) -> None:
 
 @dataclass(frozen=True, slots=True)
 class Held:
-    """A live handle."""
+    """A live handle. It ends early if its tool is switched off or gets a new redaction rule."""
 
     owner: Owner
     handle: str
@@ -107,7 +114,11 @@ class Held:
         end = WORD + layout.unpack_words(head[:WORD])[0]
         if end > len(head):
             head = await _read(owner, handle, 0, end)
-        return cls(owner, handle, msgspec.json.decode(head[WORD:end]), end)
+        description = msgspec.json.decode(head[WORD:end])
+        policy, applied = owner.policy_of(description["source"]), description.pop("redactedPaths")
+        if not (policy.get("enabled", True) and set(policy.get("redact", ())) <= set(applied)):
+            raise _unknown()
+        return cls(owner, handle, description, end)
 
     async def item_page(self, offset: int, limit: int) -> dict[str, Any]:
         total = self.description["items"]

@@ -25,6 +25,7 @@ class Capture(msgspec.Struct):
     inline_limit: int
     min_bytes: int
     max_bytes: int
+    redacted_paths: list[str]
     completeness: str | None = None
     warning: str = ""
     total_items: int | None = None
@@ -60,7 +61,8 @@ def build(capture: Capture, content: bytes, structured: bytes) -> tuple[Captured
     }
     preview, next_offset = _preview(payload)
     captured = Captured(description, Raw(msgspec.json.encode(preview)), next_offset, payload.inline)
-    return captured, layout.pack(description, _item_offsets(payload), payload.data)
+    head = description | {"redactedPaths": capture.redacted_paths}
+    return captured, layout.pack(head, _item_offsets(payload), payload.data)
 
 
 def _shape(payload: Payload) -> dict[str, Any]:

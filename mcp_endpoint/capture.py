@@ -24,8 +24,8 @@ STORAGE_FULL = ("skipped_low_memory", "out_of_memory")
 
 
 def owner_of(request: Request) -> Owner:
-    gateway = request.route.gateway
-    return Owner(gateway.database_id, gateway.id, request.caller.id)
+    route = request.route.whole or request.route
+    return Owner(route.gateway.database_id, route.gateway.id, request.caller.id, route.policies)
 
 
 async def capture_if_large(

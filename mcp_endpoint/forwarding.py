@@ -57,6 +57,9 @@ def resumes_parked_call(request: Request, call: Call) -> bool:
 async def forward(request: Request, call: Call, privacy: Privacy | None = None) -> ToolResult:
     """Raises ToolFailure. Only a modern client gets a result that is not final."""
     peer = await peer_of(request)
+    if peer and call.upstream.redacted_tools:
+        # A log line may quote a result, and not every transport says which call it is about.
+        peer = peer._replace(log_level=None)
     relay = None
     try:
         if request.modern and (parked := is_retry(request) and take_retry(request, call)):

@@ -55,6 +55,6 @@ class Invocation:
 
 def loggable(failure: ToolFailure) -> str:
     """The log holds no arguments, and both an Upstream's and a schema's complaints quote them."""
-    if code := failure.details.get("upstreamCode"):
+    if (code := failure.details.get("upstreamCode")) is not None:
         return f"The Upstream answered with error {code}."
     return printable(f"{failure.message} {failure.cause}".strip()) if failure.stage else ""

@@ -14,6 +14,7 @@ from upstreams.results import Fetch, ToolResult
 
 # Bytes times paths. More than this would hold up the event loop.
 MAX_INLINE_WORK = 64 * 1024
+QUESTION_MEMBERS = ("resultType", "inputRequests", "requestState")
 
 
 async def redacted(paths: Sequence[str], caller_id: str, fetch: Fetch) -> ToolResult:
@@ -22,11 +23,11 @@ async def redacted(paths: Sequence[str], caller_id: str, fetch: Fetch) -> ToolRe
     try:
         result = await fetch()
     except ToolFailure as failure:
-        if code := failure.details.get("upstreamCode"):  # its words may quote the data
+        if (code := failure.details.get("upstreamCode")) is not None:  # its text may quote data
             failure.message = f"The Upstream answered with error {code}; its text is withheld."
         raise
     if not result.is_final:
-        return result
+        return ToolResult(members_named(result, QUESTION_MEMBERS))
     content, structured = (
         result.members.get(name, b"") for name in ("content", "structuredContent")
     )
@@ -45,8 +46,13 @@ async def redacted(paths: Sequence[str], caller_id: str, fetch: Fetch) -> ToolRe
             completion="dispatched",
             stage="result",
         ) from None
-    members = result.members | {"content": Raw(content)}
+    members = members_named(result, ["isError"]) | {"content": Raw(content)}
     if structured:
         members["structuredContent"] = Raw(structured)
     following = result.continuation and partial(redacted, paths, caller_id, result.continuation)
     return replace(result, members=members, meta={}, continuation=following)
+
+
+def members_named(result: ToolResult, names: Sequence[str]) -> dict[str, Raw]:
+    """An Upstream may add any member to a result, and paths look into none of those."""
+    return {name: result.members[name] for name in names if name in result.members}

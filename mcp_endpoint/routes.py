@@ -16,6 +16,7 @@ from mcp_endpoint.offerings import Offerings, compile_offerings
 from mcp_endpoint.toolset import Toolset, compile_toolset
 from upstreams.actions import revisions, upstreams_of
 from upstreams.models import Upstream
+from upstreams.policies import Policies
 from upstreams.readability import is_readable
 
 T = TypeVar("T")
@@ -37,6 +38,8 @@ class Route:
     whole: "Route | None" = None  # of which it is a view
     # The Upstreams that offer resources, if several do: only then may a URI need rewriting.
     rivals: frozenset[str] = frozenset()
+    # Of disabled Upstreams too, whose handles may still be held. Not filled in a view.
+    policies: dict[str, Policies] = field(default_factory=dict)
     digests: dict[Hashable, int] = field(default_factory=dict)  # of its lists, for open streams
     _offerings: Offerings | None = None
 
@@ -86,10 +89,15 @@ def load_route(gateway_id: str) -> Route | None:
     gateway = Gateway.objects.select_related("tenant").filter(pk=gateway_id).first()
     if gateway is None:
         return None
-    enabled = upstreams_of(gateway).filter(enabled=True).order_by("namespace")
-    upstreams = list(filter(is_readable, enabled))
+    stored = upstreams_of(gateway).order_by("namespace")
+    upstreams = [upstream for upstream in stored if upstream.enabled and is_readable(upstream)]
     sources = frozenset(upstream.pk for upstream in upstreams if upstream.offers("resources"))
-    return Route(gateway, upstreams, rivals=sources if len(sources) > 1 else frozenset())
+    return Route(
+        gateway,
+        upstreams,
+        rivals=sources if len(sources) > 1 else frozenset(),
+        policies={upstream.pk: upstream.tool_policies for upstream in stored},
+    )
 
 
 routes = Records(load_route, lambda: Gateway.objects.values_list("pk", flat=True))

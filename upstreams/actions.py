@@ -86,7 +86,7 @@ def create_upstream(
     upstream = draft_upstream(gateway, **values)
     try:
         catalog, failure = discover(upstream), None
-        policies.check_fit(upstream, upstream.tool_policies, catalog)
+        policies.check_fit(upstream, upstream.tool_policies, catalog, {})
     except DiscoveryFailed as error:
         catalog, failure = None, error
     with changing():
@@ -123,7 +123,8 @@ def draft_change(
             policies.check_cache_is_on(upstream, tool_policies, upstream.tool_policies)
     if tool_policies is not None and config is None:
         with faults.gathering():
-            policies.check_fit(upstream, tool_policies, upstream.active_catalog)
+            catalog = upstream.active_catalog
+            policies.check_fit(upstream, tool_policies, catalog, upstream.tool_policies)
     faults.refuse()
     return changed, reconfigured
 
@@ -158,9 +159,9 @@ def update_upstream(
         catalog, failure = None, error
     dropped: list[dict[str, Any]] = []
     if tool_policies is not None and config is not None:
-        policies.check_fit(upstream, tool_policies, catalog or seen_catalog)
+        policies.check_fit(upstream, tool_policies, catalog or seen_catalog, upstream.tool_policies)
     elif catalog:
-        tool_policies, dropped = policies.prune(upstream, upstream.tool_policies, catalog)
+        tool_policies, dropped = policies.still_fitting(upstream, catalog)
     if tool_policies is not None:
         changed += upstream.assign({"tool_policies": tool_policies})
 

@@ -72,6 +72,10 @@ class Upstream(Revised):
         # A review is not urgent enough to keep a process running.
         return announces and self.settings.get("transport") != "stdio"
 
+    @cached_property
+    def redacted_tools(self) -> frozenset[str]:
+        return frozenset(name for name, policy in self.tool_policies.items() if "redact" in policy)
+
     def offers(self, capability: str) -> bool:
         """As its handshake said when its catalog was discovered."""
         catalog = self.active_catalog

@@ -5,9 +5,12 @@ from typing import Any
 from gateways.errors import InvalidData, pointer
 from upstreams.definitions import Definition, read_definitions
 from upstreams.kinds import KINDS
-from upstreams.models import Catalog, Upstream
+from upstreams.models import Catalog, Listed, PendingCatalog, Upstream
 
 Policies = dict[str, dict[str, Any]]
+
+# These outlast their tool's absence: it may come back, and must not come back unguarded.
+GUARDS = frozenset(["enabled", "redact"])
 
 
 def not_cacheable_reason(upstream: Upstream, tool: Definition) -> str | None:
@@ -15,7 +18,7 @@ def not_cacheable_reason(upstream: Upstream, tool: Definition) -> str | None:
     return tool.not_cacheable_reason or (None if allowed else "ALWAYS_FRESH")
 
 
-def cacheability(upstream: Upstream, catalog: Catalog | None) -> dict[str, str | None]:
+def cacheability(upstream: Upstream, catalog: Listed | None) -> dict[str, str | None]:
     """Each tool's name, and why it cannot be cached if so."""
     tools = read_definitions(catalog.tools) if catalog else []
     return {tool.name: not_cacheable_reason(upstream, tool) for tool in tools}
@@ -32,11 +35,13 @@ def check_cache_is_on(upstream: Upstream, policies: Policies, previous: Policies
         raise InvalidData(faults)
 
 
-def check_fit(upstream: Upstream, policies: Policies, catalog: Catalog | None) -> None:
+def check_fit(
+    upstream: Upstream, policies: Policies, catalog: Catalog | None, previous: Policies
+) -> None:
     if not policies:
         return
     faults = {}
-    for misfit in prune(upstream, policies, catalog)[1]:
+    for misfit in prune(upstream, policies, catalog, guarded=previous)[1]:
         if reason := misfit.get("notCacheableReason"):
             faults[pointer("toolPolicies", misfit["tool"], "cache")] = f"Not cacheable: {reason}."
         else:
@@ -45,18 +50,34 @@ def check_fit(upstream: Upstream, policies: Policies, catalog: Catalog | None) -
         raise InvalidData(faults)
 
 
-def prune(
-    upstream: Upstream, policies: Policies, catalog: Catalog | None
+def still_fitting(
+    upstream: Upstream, catalog: Catalog | None
 ) -> tuple[Policies, list[dict[str, Any]]]:
-    """The policies that fit the catalog, and a record of each part that does not."""
+    """What its own policies become under this catalog."""
+    return prune(upstream, upstream.tool_policies, catalog, guarded=upstream.tool_policies)
+
+
+def prune(
+    upstream: Upstream, policies: Policies, catalog: Catalog | None, *, guarded: Policies
+) -> tuple[Policies, list[dict[str, Any]]]:
+    """The policies that fit the catalog, and a record of each part that does not.
+
+    A tool that is absent keeps its guards if it has a policy in `guarded`.
+    """
     tools = cacheability(upstream, catalog)
+    if catalog and not catalog._state.adding and policies.keys() - tools:
+        # A tool that waits for review may have its policy before agents have the tool.
+        pending = PendingCatalog.objects.filter(upstream_id=upstream.pk).first()
+        tools = cacheability(upstream, pending) | tools
     kept: Policies = {}
     dropped: list[dict[str, Any]] = []
     for name, policy in sorted(policies.items()):
         if name not in tools:
-            dropped.append({"tool": name, "reason": "NOT_IN_CATALOG", "policy": policy})
-            continue
-        if "cache" in policy and tools[name]:
+            lasting = GUARDS if name in guarded else ()
+            if idle := {part: value for part, value in policy.items() if part not in lasting}:
+                dropped.append({"tool": name, "reason": "NOT_IN_CATALOG", "policy": idle})
+            policy = {part: value for part, value in policy.items() if part in lasting}
+        elif "cache" in policy and tools[name]:
             dropped.append(
                 {
                     "tool": name,

@@ -3,8 +3,10 @@
 It imports no Django, because large results are redacted in a worker process.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -16,6 +18,11 @@ from jsonpath_ng.parser import parse
 from msgspec import Raw
 
 REDACTED = "[redacted]"
+# What is left of a part and of its resource. Paths do not look into the rest, such as `_meta`.
+TEXT_MEMBERS = ("type", "text", "annotations")
+EMBEDDING_MEMBERS = ("type", "resource", "annotations")
+RESOURCE_MEMBERS = ("uri", "mimeType", "text")
+OPENS_AS_JSON = re.compile(r"\s*[\[{]")
 
 # Fractions stay as they were written.
 _decode = msgspec.json.Decoder(float_hook=Raw).decode
@@ -56,16 +63,20 @@ class Copy:
 
     @classmethod
     def of_text(cls, holder: Any, name: str = "text") -> "Copy":
-        try:
-            value = _decode(holder[name])
-        except (LookupError, TypeError, msgspec.DecodeError):
-            value = None
-        if not isinstance(value, dict | list):
+        if not isinstance(holder, dict) or (value := document_in(holder.get(name))) is None:
             raise NotRedactable
         return cls(holder, name, value, is_text=True)
 
     def replace_with(self, value: Any) -> None:
         self.holder[self.name] = _encode(value).decode() if self.is_text else value
+
+
+def document_in(text: Any) -> Any:
+    """The JSON object or array that a string spells, if it does."""
+    try:
+        return _decode(text) if isinstance(text, str) and OPENS_AS_JSON.match(text) else None
+    except msgspec.DecodeError:
+        return None
 
 
 def redact(paths: Sequence[str], content: bytes, structured: bytes) -> tuple[bytes, bytes]:
@@ -80,7 +91,8 @@ def redact(paths: Sequence[str], content: bytes, structured: bytes) -> tuple[byt
         equal_copies[_encode(copy.value, order="sorted")].append(copy)
     # Each in a list of its own, so that a document can be blanked whole like any other value.
     boxes = [[group[0].value] for group in equal_copies.values()]
-    blank(boxes, paths)
+    with strings_opened(boxes):
+        blank(boxes, paths)
     for (value,), group in zip(boxes, equal_copies.values(), strict=True):
         for copy in group:
             copy.replace_with(value)
@@ -99,7 +111,33 @@ def copies_in(result: dict[str, Any]) -> Iterator[Copy]:
         kind = part.get("type") if isinstance(part, dict) else None
         if kind not in ("text", "resource"):
             raise NotRedactable
-        yield Copy.of_text(part if kind == "text" else part.get("resource"))
+        copy = Copy.of_text(part if kind == "text" else part.get("resource"))
+        if kind == "text":
+            keep_only(part, TEXT_MEMBERS)
+        else:
+            keep_only(part, EMBEDDING_MEMBERS)
+            keep_only(copy.holder, RESOURCE_MEMBERS)
+        yield copy
+
+
+def keep_only(members: dict[str, Any], names: Sequence[str]) -> None:
+    for name in members.keys() - names:
+        del members[name]
+
+
+@contextmanager
+def strings_opened(documents: list[Any]) -> Iterator[None]:
+    """Meanwhile, a string that holds JSON is that value. It keeps its spelling unless changed."""
+    opened = []
+    for container, step in places_in(documents):
+        if value := document_in(text := container[step]):
+            container[step] = value
+            opened.append((container, step, text, _encode(value)))
+    yield
+    for container, step, text, before in reversed(opened):
+        if container[step] != REDACTED:
+            after = _encode(container[step])
+            container[step] = text if after == before else after.decode()
 
 
 def wrapped_in(value: Any) -> Any:

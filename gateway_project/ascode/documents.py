@@ -61,7 +61,7 @@ def policies_in_effect(upstream: Upstream) -> policies.Policies:
     """Without those that do nothing, which a new Upstream would be refused for."""
     kept: policies.Policies = upstream.tool_policies
     if kept and upstream.active_catalog:
-        kept = policies.prune(upstream, kept, upstream.active_catalog)[0]
+        kept = policies.prune(upstream, kept, upstream.active_catalog, guarded={})[0]
     idle = () if upstream.gateway.cache else ("cache",)
     trimmed = {
         name: {part: value for part, value in kept[name].items() if part not in idle}

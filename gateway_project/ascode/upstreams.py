@@ -30,7 +30,7 @@ PARALLEL_DISCOVERIES = 8
 class Wanted(NamedTuple):
     entry: Entry
     draft: Upstream
-    is_new: bool
+    stored: Upstream | None
     stated: policies.Policies | None  # unless the file leaves its policies as they are
 
 
@@ -75,7 +75,7 @@ class UpstreamPlanner:
             values["id"] = pk
             settings = self.knowing_repos(values["kind"], {})
             draft = actions.draft_upstream(gateway, settings=settings, **values)
-            self.to_discover.append(Wanted(entry, draft, is_new=True, stated=draft.tool_policies))
+            self.to_discover.append(Wanted(entry, draft, stored=None, stated=draft.tool_policies))
             action = partial(actions.create_upstream, gateway)
         write = partial(action, actor=self.plan.actor, discover=self.discovered, **values)
         name = f"{gateway} / {draft.namespace}"
@@ -103,9 +103,10 @@ class UpstreamPlanner:
         if before != after:
             refuse_if_suspended(draft)
             values["config"] = config
-            self.to_discover.append(Wanted(entry, draft, is_new=False, stated=stated))
+            self.to_discover.append(Wanted(entry, draft, stored, stated=stated))
         elif "tool_policies" in values:
-            policies.check_fit(draft, draft.tool_policies, stored.active_catalog)
+            catalog = stored.active_catalog
+            policies.check_fit(draft, draft.tool_policies, catalog, stored.tool_policies)
         return draft
 
     def has_policies(self, stored: Upstream, wanted: policies.Policies) -> bool:
@@ -135,21 +136,21 @@ class UpstreamPlanner:
             list(threads.map(self.discover, self.to_discover))
 
     def discover(self, wanted: Wanted) -> None:
-        entry, draft = wanted.entry, wanted.draft
+        entry, draft, stored, stated = wanted
         with entry.checking():
             try:
                 catalog = self._found[draft.pk] = discover_catalog(draft)
             except DiscoveryFailed as failure:
-                if not (wanted.is_new or failure.authorize_url):
+                if stored and not failure.authorize_url:
                     raise
                 self._found[draft.pk] = failure
                 self.plan.notes.append(entry.at("", f"Discovery failed. {failure.detail}"))
                 return
             finally:
                 connections.close_all()
-            if wanted.stated is not None:
-                policies.check_fit(draft, wanted.stated, catalog)
-            elif dropped := policies.prune(draft, draft.tool_policies, catalog)[1]:
+            if stated is not None:
+                policies.check_fit(draft, stated, catalog, stored.tool_policies if stored else {})
+            elif dropped := policies.still_fitting(draft, catalog)[1]:
                 tools = ", ".join(policy["tool"] for policy in dropped)
                 note = f"Policies that no longer fit were dropped: {tools}."
                 self.plan.notes.append(entry.at("", note))

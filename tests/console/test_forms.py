@@ -98,6 +98,18 @@ def test_a_tool_that_was_enabled_outright_stays_on_when_saved(console, gateway, 
     assert added.reload()["toolPolicies"] == {"echo": {"redact": ["$.pin"]}}
 
 
+def test_the_policy_of_a_tool_that_is_gone_blocks_no_other(console, gateway, upstream):
+    upstream.add_tool("gone")
+    added = gateway.add(upstream, toolPolicies={"gone": {"cache": {"ttlSeconds": 5}}})
+    del upstream.tools["gone"]
+    added.refresh()
+
+    saved = console.submit(f"upstreams/{added.id}/tool/?name=echo", **{"policy-enabled": None})
+
+    assert "were dropped: gone" in words(saved)
+    assert added.reload()["toolPolicies"] == {"echo": {"enabled": False}}
+
+
 def test_a_taken_namespace_is_blamed_on_its_field(console, gateway, upstream):
     gateway.add(upstream, "wiki")
     response = console.submit(f"gateways/{gateway.id}/add/", name="Wiki", endpoint=upstream.url)

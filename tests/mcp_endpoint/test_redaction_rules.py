@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 from mcp.server.mcpserver import MCPServer
 from pydantic import BaseModel
 
-from tests.support.agent import failure, meta, official_client, text
+from tests.support.agent import failure, messages, meta, official_client, text
 from tests.support.http import blamed
+from tests.support.processes import eventually
+from tests.support.protocol import MCP, MODERN
 from tests.support.sdk_upstream import serve_sdk
 from tests.support.upstream import data_result, text_result
 from upstreams.redaction import redact
@@ -64,17 +66,95 @@ def test_a_result_that_is_not_all_json_is_withheld(gateway, upstream, result):
     assert "pin-1" not in json.dumps(answer)
 
 
-def test_neither_metadata_nor_an_errors_text_gets_round_the_rules(gateway, upstream):
-    upstream.add_tool("noted", data_result({}) | {"_meta": {"pin": "pin-1"}})
-    upstream.add_tool("failing", lambda request: request.error(-32603, "No user has pin-1"))
+@pytest.mark.parametrize("code", [-32603, 0])
+def test_neither_metadata_nor_an_errors_text_gets_round_the_rules(gateway, upstream, code):
+    aside = {"_meta": {"pin": "pin-1"}, "toolResult": {"pin": "pin-1"}}
+    resource = {"uri": "file:///a", "text": "{}", **aside}
+    parts = [{"type": "text", "text": "{}"}, {"type": "resource", "resource": resource}]
+    upstream.add_tool("noted", {"content": [part | aside for part in parts], **aside})
+    upstream.add_tool("failing", lambda request: request.error(code, "No user has pin-1"))
     gateway.add(
         upstream, toolPolicies={name: {"redact": ["$..pin"]} for name in ("noted", "failing")}
     )
 
     noted, failing = (gateway.agent().call(f"up__{name}") for name in ("noted", "failing"))
 
-    assert (text(noted), meta(failing, "failure")["upstreamCode"]) == ("{}", -32603)
+    assert (text(noted), meta(failing, "failure")["upstreamCode"]) == ("{}", code)
+    assert noted["content"][1]["resource"] == {"uri": "file:///a", "text": "{}"}
     assert "pin-1" not in json.dumps([noted, failing])
+
+
+def test_the_call_log_never_quotes_an_upstreams_error(gateway, upstream):
+    upstream.add_tool("failing", lambda request: request.error(0, "No user has pin-1"))
+    gateway.add(upstream)
+
+    gateway.agent().call("up__failing")
+
+    [logged] = eventually(lambda: gateway.admin.items(f"{gateway.path}/calls"))
+    assert logged["error"] == "The Upstream answered with error 0."
+
+
+def test_json_inside_a_string_is_redacted_and_otherwise_keeps_its_spelling(gateway, upstream):
+    def wrapped(document):
+        inner = json.dumps(document, separators=(",", ":"))
+        return {"content": inner, "other": '{ "a": 1.0 }', "prose": "[1] is no JSON"}
+
+    file, response = users(1), {"body": json.dumps(wrapped(users(1)))}
+    upstream.add_tool("read", text_result(json.dumps(file), structuredContent=wrapped(file)))
+    upstream.add_tool("fetch", data_result(response))
+    paths = {"read": "$.users[*].pin", "fetch": "$..pin"}
+    gateway.add(upstream, toolPolicies={name: {"redact": [path]} for name, path in paths.items()})
+
+    read, fetched = (gateway.agent().call(f"up__{name}") for name in paths)
+
+    expected = wrapped(users(1, lambda _: HIDDEN))
+    assert read["structuredContent"] == expected
+    assert json.loads(fetched["structuredContent"]["body"]) == expected
+    assert "pin-0" not in json.dumps([read, fetched])
+
+
+@pytest.mark.parametrize("era", [MODERN, "2025-11-25"])
+def test_neither_progress_nor_the_log_gets_round_the_rules(gateway, talkative, era):
+    def chatty(request):
+        request.progress(1, total=2, message="Reading pin-1")
+        upstream.log(request, "error", "Read pin-1")
+        return data_result({})
+
+    def notices():
+        asked = {"progressToken": "mine", f"{MCP}logLevel": "info"}
+        call = agent.message("tools/call", {"name": "up__chatty", "_meta": asked})
+        return [notice["params"] for notice in messages(agent.post(call)) if "method" in notice]
+
+    upstream = talkative(era)
+    upstream.add_tool("chatty", chatty)
+    added, agent = gateway.add(upstream), gateway.agent()
+    assert json.dumps(notices()).count("pin-1") == 2
+
+    added.change(toolPolicies={"chatty": {"redact": ["$..pin"]}})
+
+    assert notices() == [{"progress": 1, "total": 2, "progressToken": "mine"}]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"toolPolicies": {"echo": {"redact": ["$.a", "$.pin"]}}},
+        {"toolPolicies": {"echo": {"redact": ["$.pin"]}}, "enabled": False},
+        {"toolPolicies": {"echo": {"enabled": False}}},
+    ],
+    ids=str,
+)
+def test_a_new_rule_or_the_switch_ends_the_handles_from_before(gateway, upstream, change):
+    added = gateway.add(upstream, toolPolicies={"echo": {"redact": ["$.a", "$.b"]}})
+    agent = gateway.agent()
+    stub = agent.call("run_tool_as_handle", name="up__echo", toolArgs={"pin": "pin-1"})
+    handle = meta(stub, "handle")["handle"]
+
+    added.change(toolPolicies={"echo": {"redact": ["$.a"]}})
+    assert "pin-1" in text(agent.call("page_results", handle=handle))
+
+    added.change(**change)
+    assert failure(agent.call("page_results", handle=handle))[0] == "unknown_handle"
 
 
 class User(BaseModel):

@@ -196,6 +196,21 @@ def test_replicas_share_the_background_checks(postgres, redis, start_server, sta
     assert len(disabled.received("tools/list")) == 1
 
 
+def test_a_new_tool_can_be_switched_off_before_it_is_accepted(server, gateway, upstream):
+    console, added = Console.of_operator(server), gateway.add(upstream)
+    for name in ("wipe", "erase", "read"):
+        upstream.add_tool(name)
+    pending = check(added)
+
+    added.change(toolPolicies={"wipe": {"enabled": False}})
+    review = console.get(f"upstreams/{added.id}/changes/")
+    form = re.search(r'href="/admin/([^"]*name=erase)"', review.text)[1]
+    console.submit(form, **{"policy-enabled": None})
+    expect(decide(added, "accept", pending), 200)
+
+    assert [name for name in gateway.agent().tools() if "__" in name] == ["up__echo", "up__read"]
+
+
 def test_the_console_shows_hidden_text_and_accepts_only_what_it_showed(server, gateway, upstream):
     console, added = Console.of_operator(server), gateway.add(upstream)
     changes = f"upstreams/{added.id}/changes/"

@@ -81,6 +81,25 @@ def test_a_refresh_keeps_a_misfit_until_the_next_policy_write(gateway, upstream)
     assert blamed(added.try_change(toolPolicies={"gone": NEVER})) == {"/toolPolicies/gone"}
 
 
+def test_a_tool_that_goes_and_comes_back_is_guarded_as_before(gateway, upstream, start_upstream):
+    guards = {"wipe": {"enabled": False}, "users": {"redact": ["$.pin"]}}
+    for name in guards:
+        upstream.add_tool(name)
+    added = gateway.add(upstream, toolPolicies=guards | {"users": guards["users"] | CACHE})
+
+    added.change(mcp={"endpoint": start_upstream().url})
+    assert added["droppedToolPolicies"] == [
+        {"tool": "users", "reason": "NOT_IN_CATALOG", "policy": CACHE}
+    ]
+    added.change(toolPolicies=added["toolPolicies"] | {"echo": NEVER})
+    assert blamed(added.try_change(toolPolicies={"wpie": guards["wipe"]})) == {"/toolPolicies/wpie"}
+    added.change(mcp={"endpoint": upstream.url})
+
+    agent = gateway.agent()
+    assert "up__wipe" not in agent.tools()
+    assert agent.call("up__users", pin=1)["structuredContent"] == {"pin": "[redacted]"}
+
+
 def test_a_new_endpoint_prunes_misfits_and_says_which(gateway, upstream, start_upstream):
     successor = start_upstream()
     for name in ("gone", "risky", "also risky"):

@@ -16,8 +16,9 @@ from gateways.console.pages import ListPage
 from gateways.console.site import page, url
 from upstreams import actions
 from upstreams.admin.base import UpstreamPage
+from upstreams.admin.tools import policy_badges
 from upstreams.checking import check_upstream
-from upstreams.differences import Change
+from upstreams.differences import TOOLS, Change
 from upstreams.models import CatalogUpdates, PendingCatalog
 
 NOUNS = {
@@ -66,7 +67,17 @@ class Review(UpstreamPage, ListPage):
         )
 
     def table(self, shown: list[Change]) -> str:
-        return ui.tag("div", "comparison", *map(change_block, shown))
+        blocks = (change_block(change, self.policy_link(change)) for change in shown)
+        return ui.tag("div", "comparison", *blocks)
+
+    def policy_link(self, change: Change) -> str:
+        """A new tool can be switched off or redacted before agents get it."""
+        if change.listing != TOOLS or change.before:
+            return ""
+        name = change.after["name"]
+        policy = self.object.tool_policies.get(name)
+        button = self.action("Set its policy", "tool", self.object, style="small", name=name)
+        return ui.join([policy_badges(policy) if policy else "", button])
 
     def nothing_yet(self) -> str:
         is_automatic = self.object.catalog_updates == CatalogUpdates.AUTO
@@ -76,7 +87,7 @@ class Review(UpstreamPage, ListPage):
         return ui.empty("task_alt", "Nothing to review", ui.join([*detail, "."]))
 
 
-def change_block(change: Change) -> str:
+def change_block(change: Change, policy: str) -> str:
     label = f"{change.change.capitalize()} {NOUNS[change.listing]}"
     rows = (
         [ui.code(each.pointer[1:]), *compared(each.before, each.after)]
@@ -84,7 +95,7 @@ def change_block(change: Change) -> str:
     )
     return ui.join(
         [
-            ui.tag("h2", "", ui.code(change.name), ui.badge(label, TONES[change.change])),
+            ui.tag("h2", "", ui.code(change.name), ui.badge(label, TONES[change.change]), policy),
             ui.table(["Member", "Approved", "Offered now"], rows),
         ]
     )

@@ -16,12 +16,13 @@ from gateways.console.forms import DocumentForm
 from gateways.console.pages import ListPage
 from gateways.console.site import page, url, url_of
 from gateways.errors import InvalidData, pointer
-from upstreams.actions import update_upstream
+from upstreams.actions import Outcome, read_pending, update_upstream
 from upstreams.admin.base import UpstreamPage, form_of
+from upstreams.admin.editing import warn_of_dropped_policies
 from upstreams.api.documents import UpstreamUpdate
 from upstreams.definitions import Definition, read_definitions
 from upstreams.models import Upstream
-from upstreams.policies import not_cacheable_reason
+from upstreams.policies import not_cacheable_reason, still_fitting
 
 NOT_CACHEABLE = {
     "DESTRUCTIVE": "it is marked as destructive",
@@ -151,7 +152,8 @@ class ToolPage(UpstreamPage, FormPage):
 
     @cached_property
     def tool(self) -> Definition:
-        for tool in tools_of(self.object):
+        pending = read_pending(self.object)
+        for tool in tools_of(self.object) + (read_definitions(pending.tools) if pending else []):
             if tool.name == self.request.GET.get("name"):
                 return tool
         raise Http404
@@ -177,7 +179,9 @@ class ToolPage(UpstreamPage, FormPage):
         return PolicyForm(data, page=self, stored=policy, prefix="policy")
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
-        policies = self.object.tool_policies | {self.tool.name: values}
+        # The whole map is written, and no page could mend the policy of a tool that is gone.
+        fitting, misfits = still_fitting(self.object, self.object.active_catalog)
+        policies = fitting | {self.tool.name: values}
         request = {
             "expectedRevision": self.seen,
             "toolPolicies": {name: policy for name, policy in policies.items() if policy},
@@ -189,4 +193,6 @@ class ToolPage(UpstreamPage, FormPage):
             own = pointer("toolPolicies", self.tool.name)
             faults = {place.removeprefix(own): fault for place, fault in invalid.faults.items()}
             raise InvalidData(faults) from None
+        others = [misfit for misfit in misfits if misfit["tool"] != self.tool.name]
+        warn_of_dropped_policies(self.request, Outcome(self.object, dropped_policies=others))
         return self.done(f"Saved the policy of {self.tool.name}.", url_of(self.object))

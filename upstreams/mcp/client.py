@@ -15,7 +15,7 @@ from gateways.errors import ToolFailure
 from upstreams import revisions
 from upstreams.capabilities import NONE, Capabilities, as_json, is_wanted
 from upstreams.definitions import printable
-from upstreams.kinds import Call
+from upstreams.kinds import Call, Progress
 from upstreams.mcp import transport
 from upstreams.mcp.audience import Audience, Listener, Owner
 from upstreams.mcp.bounds import Outage
@@ -216,7 +216,7 @@ class Client:
             if call and call.inputs:
                 params = params | call.inputs
         params = params | {"_meta": meta} if meta else params
-        on_progress = call.on_progress if call else None
+        on_progress = progress_of(call) if call and call.on_progress else None
         listener = Listener(self.audience, session.link, request_id, on_progress, relay)
         try:
             answer = await session.link.request(request_id, method, params, listener, call)
@@ -253,6 +253,17 @@ class Client:
     async def close(self) -> None:
         await self._close_link()
         await self._transport.close()
+
+
+def progress_of(call: Call) -> Progress | None:
+    """Of a tool with redaction rules only the numbers, since a message may quote its data."""
+    report = call.on_progress
+    if not (report and call.method == "tools/call" and call.name in call.upstream.redacted_tools):
+        return report
+    numbers = ("progress", "total")
+    return lambda params: report(
+        {name: params[name] for name in numbers if member(params, name, float) is not None}
+    )
 
 
 def with_demands(failure: ToolFailure, fault: Exception) -> ToolFailure:
