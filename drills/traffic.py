@@ -64,10 +64,14 @@ class Traffic:
 
     def __init__(self, actors):
         self.actors = actors
-        self.steps = []
+        self._journals = {actor: [] for actor in actors}
         self.broken_promises = []
         self._stopping = threading.Event()
         self._threads = [threading.Thread(target=self._act, args=[each]) for each in actors]
+
+    @property
+    def steps(self):
+        return [step for journal in self._journals.values() for step in journal]
 
     def __enter__(self):
         for thread in self._threads:
@@ -91,20 +95,20 @@ class Traffic:
             except Exception:
                 outcome = "broken promise"
                 self.broken_promises.append(traceback.format_exc(limit=-2))
-            self.steps.append(Step(actor.name, began, time.monotonic(), outcome))
+            self._journals[actor].append(Step(actor.name, began, time.monotonic(), outcome))
 
     def well_since(self, moment):
-        """For each kind of actor, when it finished the first step of an unbroken run of successes
-        that began after `moment`. None while any has no such run.
+        """For each kind of actor, when the slowest finished the first step of an unbroken run of
+        successes that began after `moment`. None while any actor has no such run.
         """
         recovered = {}
-        for name in {actor.name for actor in self.actors}:
-            own = [step for step in self.steps if step.actor == name and step.ended > moment]
+        for actor, journal in self._journals.items():
+            own = [step for step in journal if step.ended > moment]
             run = itertools.takewhile(lambda step: step.outcome == "ok", reversed(own))
             ends = [step.ended for step in run if step.began > moment]
             if not ends:
                 return None
-            recovered[name] = min(ends)
+            recovered[actor.name] = max(min(ends), recovered.get(actor.name, moment))
         return recovered
 
     def slow(self, moment):
