@@ -15,7 +15,7 @@ import msgspec
 from django.conf import settings
 from django.core.files import File
 from django.core.files.storage import default_storage
-from django.core.management import CommandError, call_command
+from django.core.management import CommandError
 from django.core.management.color import no_style
 from django.db import connection, connections, transaction
 from django.db.migrations.executor import MigrationExecutor
@@ -24,6 +24,7 @@ from django.utils.crypto import salted_hmac
 
 from gateways import VERSION
 from gateways.inserting import insert_rows
+from gateways.migrating import migrate
 from gateways.models import Tenant
 
 FORMAT = 1
@@ -147,7 +148,7 @@ def restore_backup(archive: zipfile.ZipFile, *, any_key: bool) -> Manifest:
                 load_table(models[label], table, entry)
         for statement in connection.ops.sequence_reset_sql(no_style(), list(models.values())):
             cursor.execute(statement)
-    call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+    migrate()
     return manifest
 
 

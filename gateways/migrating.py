@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from django.conf import settings
-from django.core.management import CommandError, call_command
+from django.core.management import CommandError, call_command, load_command_class
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
@@ -31,7 +31,8 @@ def migrate() -> None:
     if connection.vendor == "sqlite" or has_pending_migrations():
         with one_at_a_time():
             if has_pending_migrations():
-                call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+                unlocked = load_command_class("django.core", "migrate")
+                call_command(unlocked, verbosity=0, interactive=False, skip_checks=True)
 
 
 @contextmanager
@@ -43,6 +44,9 @@ def one_at_a_time() -> Iterator[None]:
         return
     # On a connection of its own: closing it frees the lock whatever happened.
     driver = connection.Database  # type: ignore[attr-defined]
-    with driver.connect(**connection.get_connection_params(), autocommit=True) as holder:
+    with (
+        connection.wrap_database_errors,
+        driver.connect(**connection.get_connection_params(), autocommit=True) as holder,
+    ):
         holder.execute("SELECT pg_advisory_lock(%s)", [ADVISORY_LOCK])
         yield

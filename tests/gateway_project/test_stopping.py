@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.agent import messages, text
 from tests.support.processes import eventually, is_listening
-from tests.support.server import production_env
+from tests.support.server import Server, production_env
 from tests.support.upstream import text_result
 
 SERVERS = ["uvicorn", "daphne"]
@@ -57,6 +57,15 @@ def test_replicas_that_start_together_on_an_empty_database_all_come_up(
         replicas = list(pool.map(lambda _: start_server(env=env), range(3)))
 
     assert sum("(shown once)" in replica.output for replica in replicas) == 1
+
+
+def test_migrate_may_run_on_each_replica_at_once(postgres, redis, tmp_path):
+    server = Server(tmp_path, env=production_env(postgres, redis))
+
+    with ThreadPoolExecutor(2) as pool:
+        printed = [done.stdout for done in pool.map(server.run, ["migrate"] * 2)]
+
+    assert sum("Applying gateways" in output for output in printed) == 1
 
 
 @pytest.fixture(scope="module")

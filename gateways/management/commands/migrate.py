@@ -1,0 +1,15 @@
+from typing import Any
+
+from django.core.management.commands import migrate
+
+from gateways.management.base import ProductCommand
+from gateways.migrating import one_at_a_time
+
+
+class Command(ProductCommand, migrate.Command):
+    help = "Bring the database up to date. Several replicas may run it at once."
+    prepares_database = False
+
+    def handle(self, *arguments: Any, **options: Any) -> None:
+        with one_at_a_time():
+            super().handle(*arguments, **options)
