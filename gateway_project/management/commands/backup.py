@@ -22,11 +22,12 @@ class Command(ProductCommand):
             raise CommandError(f"{file} exists already")
         try:
             # Named only once whole, and readable by its owner alone.
-            with tempfile.NamedTemporaryFile(dir=file.parent, prefix=f".{file.name}.") as draft:
-                manifest = write_backup(draft)
-                draft.flush()
-                os.fsync(draft.fileno())
-                file.hardlink_to(draft.name)
+            with tempfile.TemporaryDirectory(dir=file.parent, prefix=f".{file.name}.") as folder:
+                with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
+                    manifest = write_backup(draft)
+                    draft.flush()
+                    os.fsync(draft.fileno())
+                Path(draft.name).rename(file)
         except OSError as error:
             raise CommandError(f"cannot write {file}: {error.strerror or error}") from None
         rows = sum(table.rows for table in manifest.tables.values())
