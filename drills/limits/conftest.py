@@ -1,10 +1,12 @@
 import re
 import resource
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from drills.limits.edges import cap_memory
+from drills.limits.waits import CASES, seconds_of
 from drills.usage import family, usage
 from tests.support.idp import IdentityProvider
 from tests.support.network import Authority
@@ -43,8 +45,8 @@ def surviving(server):
     assert not re.search("Traceback|MemoryError", server.output[printed:]), server.output[printed:]
 
 
-@pytest.fixture(scope="package")
-def capped(tmp_path_factory, records, idp, authority, summary):
+@pytest.fixture(scope="module")
+def capped(request, tmp_path_factory, records, idp, authority, summary):
     """A server with default limits."""
     folder = tmp_path_factory.mktemp("capped")
     (folder / "ca.pem").write_text(authority.pem)
@@ -57,7 +59,8 @@ def capped(tmp_path_factory, records, idp, authority, summary):
     with capped_server(folder, env=env, jobs=True) as server:
         idp.redirect_uris.add(f"{server.url}/oauth/callback")
         yield server
-        summary.append(f"limits: the web worker's peak was {usage(server).peak_mib:.0f} MiB")
+        name, peak = request.path.stem.removeprefix("test_"), usage(server).peak_mib
+        summary.append(f"limits, {name}: the web worker's peak was {peak:.0f} MiB")
 
 
 @pytest.fixture(scope="package")
@@ -72,13 +75,40 @@ def server(capped):
         yield capped
 
 
-@pytest.fixture
-def start_own(tmp_path):
-    """For a test that needs empty stores, lower limits, or a server to stop."""
+@contextmanager
+def starter(folder):
     with ExitStack() as stack:
         yield lambda name="data", **options: stack.enter_context(
-            capped_server(tmp_path / name, **options)
+            capped_server(folder / name, **options)
         )
+
+
+@pytest.fixture
+def start_own(tmp_path):
+    """For a test that needs empty stores or lower limits."""
+    with starter(tmp_path) as start:
+        yield start
+
+
+@pytest.fixture(scope="package")
+def waits(tmp_path_factory):
+    """The future of each time limit's case. They all wait at once."""
+    with (
+        starter(tmp_path_factory.mktemp("waits")) as start,
+        surviving(start()) as server,
+        ThreadPoolExecutor(len(CASES)) as pool,
+    ):
+        yield {
+            name: pool.submit(seconds_of, case, server=server, start_own=start)
+            for name, (_, case) in CASES.items()
+        }
+
+
+@pytest.fixture(scope="package", autouse=True)
+def begin_waits(request):
+    """Their minutes pass while the other limits are tried."""
+    if any("waits" in item.fixturenames for item in request.session.items):
+        request.getfixturevalue("waits")
 
 
 @pytest.fixture
