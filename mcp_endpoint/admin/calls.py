@@ -64,11 +64,11 @@ class CallList(CallPage):
             wanted["trace_id" if re.fullmatch("[0-9a-f]{32}", words) else "tool__contains"] = words
         return wanted
 
-    def calls(self) -> QuerySet[LoggedCall]:
+    def calls(self, **more: Any) -> QuerySet[LoggedCall]:
         gateways = logged_gateways(self.tenant)
         if chosen := self.request.GET.get("gateway"):
             gateways = [chosen] if chosen in gateways else []
-        return logged_calls(gateways, **self.wanted)
+        return logged_calls(gateways, **self.wanted, **more)
 
     def one_page(self) -> tuple[list[LoggedCall], int | None]:
         """Its calls, and where the next page begins."""
@@ -133,7 +133,8 @@ class CallList(CallPage):
 class CallExport(CallList):
     def get(self, request: HttpRequest, **path: Any) -> HttpResponseBase:
         columns = [field.name for field in LoggedCall._meta.fields if not field.primary_key]
-        return csv_file("calls", self.calls(), columns)
+        # With a lookup, several Gateways' calls are read in order, and not sorted for each batch.
+        return csv_file("calls", self.calls(pk__lt=logged_ids().stop), columns)
 
 
 @page("calls/<int:call>/", "call")
