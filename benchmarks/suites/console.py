@@ -26,7 +26,7 @@ def median_ms(bench: Bench, get: Callable[[], Any]) -> float:
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    server = bench.server()
+    server = bench.server(env={"CONTEXTGW_CATALOG_CHECK_SECONDS": 0})  # the Upstreams are made up
     crowd(server, upstreams=1000, keys=10_000, calls=1_000_000)
     console = Console.of_operator(server)
     gateway = server.admin.items("/gateways")[0]["gatewayId"]
