@@ -76,6 +76,9 @@ def rotate_key(key: AgentKey, grace: timedelta, *, actor: str) -> tuple[AgentKey
     """Returns the old key, now expiring, the new one, and its token."""
     old, new = find_key(key.tenant, key.pk), find_key(key.tenant, key.pk)
     now = timezone.now()
+    if old.expires_at and old.expires_at <= now:
+        detail = "This key has expired, and so would the new one. Change its expiry first."
+        raise Problem(409, "key-expired", detail)
     new.pk, new.created_at = AgentKey().pk, now
     token = save_with_token(new, random_secret)
     replace_grants(new, old.grants.values("gateway_id", "actions", "tools"))

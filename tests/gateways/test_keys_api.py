@@ -156,6 +156,7 @@ def test_rotation_without_grace_ends_the_old_key_at_once(admin, gateway):
     new = expect(admin.post(f"{path(old)}/rotate?graceSeconds=0"), 200)
 
     assert (status(gateway, old), status(gateway, new)) == (401, 200)
+    problem(admin.post(f"{path(old)}/rotate"), 409, "key-expired")
 
 
 def test_rotation_never_lengthens_the_old_keys_life(admin, gateway):
