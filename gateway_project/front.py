@@ -3,14 +3,15 @@
 import asyncio
 import re
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AsyncExitStack, contextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from functools import lru_cache
 from urllib.parse import urlsplit
 
 from django.conf import settings
 from django.http.request import validate_host
 
+from gateway_project.bodies import Room, is_small
 from gateways import lifecycle
 from gateways.asgi import (
     ClientGone,
@@ -30,9 +31,7 @@ from mcp_endpoint.consumer import McpConsumer
 
 # Views that run at once. Writers get more, because they wait for Upstreams and for the lease.
 MAX_READERS, MAX_WRITERS = 12, 64
-# Bodies are read before anyone is authenticated. Small ones are not counted, and so never refused.
-MAX_HELD_BYTES = max(128 * 2**20, *settings.BODY_LIMITS.values())
-SMALL_BODY_BYTES = 64 * 1024
+MAX_HELD_BYTES = 128 * 2**20
 NEEDS_NO_DATABASE = re.compile(r"/static/.*|/metrics|.*/health/live(ness)?")
 
 
@@ -41,7 +40,9 @@ class Front:
         self.django = django
         self.readers = asyncio.Semaphore(MAX_READERS)
         self.writers = asyncio.Semaphore(MAX_WRITERS)
-        self.held_bytes = 0
+        # Apart, since Django's bodies are read before anyone is authenticated.
+        self.django_room = Room(max(MAX_HELD_BYTES, *settings.BODY_LIMITS.values()))
+        self.mcp_room = Room(MAX_HELD_BYTES, most_for_one=MAX_HELD_BYTES // 2)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -49,40 +50,20 @@ class Front:
         headers = header_map(scope)
         try:
             check_site(headers.get(b"host", b""), headers.get(b"origin"))
-            if endpoint := MCP_PATH.fullmatch(scope["path"]):
+            if not (endpoint := MCP_PATH.fullmatch(scope["path"])):
+                with self.django_room.counting(receive) as counted:
+                    replay = await within_limit(scope, headers, counted)
+                    await self.pass_to_django(scope, replay, send)
+            elif is_small(headers):  # as most calls are, which then pay for no counting
                 await McpConsumer(endpoint[1], headers)(scope, receive, send)
             else:
-                with self.counting(receive) as counted:
-                    await self.pass_to_django(
-                        scope, await within_limit(scope, headers, counted), send
-                    )
+                with self.mcp_room.counting(receive, owner=endpoint[1]) as counted:
+                    await McpConsumer(endpoint[1], headers)(scope, counted, send)
         except Problem as problem:
             await send_problem(send, problem)
         except ClientGone:
             pass
         return None
-
-    @contextmanager
-    def counting(self, receive: Receive) -> Iterator[Receive]:
-        """Charge a request's body to the room that all share, until it has been answered."""
-        size = charged = 0
-
-        async def counted() -> Message:
-            nonlocal size, charged
-            message = await receive()
-            size += len(message.get("body", b""))
-            if size > max(charged, SMALL_BODY_BYTES):
-                if self.held_bytes + size - charged > MAX_HELD_BYTES:
-                    detail = "Too many large requests are arriving at once. Try again shortly."
-                    raise Problem(503, "resource-unavailable", detail)
-                self.held_bytes += size - charged
-                charged = size
-            return message
-
-        try:
-            yield counted
-        finally:
-            self.held_bytes -= charged
 
     async def pass_to_django(self, scope: Message, receive: Receive, send: Send) -> None:
         """Django gives each request a thread, so requests wait their turn here instead."""

@@ -9,6 +9,7 @@ import pytest
 from drills.limits.edges import KIB, MIB, names, nested, padded
 from tests.support.agent import failure, meta, text
 from tests.support.http import problem
+from tests.support.processes import eventually
 from tests.support.protocol import OURS
 from tests.support.upstream import text_result
 
@@ -36,6 +37,38 @@ def test_limit_of_a_request(agent):
 
     assert "result" in post(4 * MIB).json()
     problem(post(4 * MIB + 1), 413, "payload-too-large")
+
+
+def test_limit_of_requests_waiting_at_once(agent, upstream, server):
+    """300 of 4 MiB, to a tool that answers none until the others have been refused."""
+    arrived, refused, may_answer = [], [], threading.Event()
+
+    def wait(request):
+        arrived.append(True)
+        may_answer.wait(60)
+        return text_result("ok")
+
+    def post(caller, tool):
+        call = {"name": f"up__{tool}", "arguments": {"text": "x" * (4 * MIB - KIB)}}
+        return caller.post(caller.message("tools/call", call))
+
+    def call(_):
+        if (response := post(agent, "text")).status_code != 200:
+            refused.append(problem(response, 503, "resource-unavailable"))
+
+    upstream.add_tool("text", wait)
+    neighbour = server.admin.create_gateway()
+    neighbour.add(upstream)
+
+    with ThreadPoolExecutor(24) as pool:
+        calls = pool.map(call, range(300))
+        eventually(lambda: len(arrived) + len(refused) == 300)
+        assert len(arrived) == 16
+        assert "result" in post(neighbour.agent(), "ok").json()
+        assert text(agent.call("up__ok")) == "ok"
+        may_answer.set()
+        list(calls)
+    assert "result" in post(agent, "ok").json()
 
 
 def test_limit_of_nesting(agent):
