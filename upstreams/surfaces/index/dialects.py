@@ -48,6 +48,12 @@ class SQLite:
     def prepare_for(self, records: int) -> None:
         """Call in the transaction that is to insert so many."""
 
+    @contextmanager
+    def stream(self, sql: str, parameters: dict[str, Any]) -> Iterator[Any]:
+        with connection.cursor() as cursor:
+            cursor.execute(sql, parameters)
+            yield cursor
+
     def analyze(self, table: str) -> list[str]:
         # Other connections read new statistics only after a change of schema.
         view = f"{table}_analyzed"
@@ -138,6 +144,14 @@ class PostgreSQL:
             # GIN's list of pending entries speeds up a bulk load, but every search reads it.
             with connection.cursor() as cursor:
                 cursor.execute("SET LOCAL gin_pending_list_limit = '256kB'")
+
+    @contextmanager
+    def stream(self, sql: str, parameters: dict[str, Any]) -> Iterator[Any]:
+        """Within `time_limit`. Django's own cursor would get each byte as two hex digits."""
+        with connection.make_cursor(connection.connection.cursor("rows", binary=True)) as cursor:
+            # Bound as Django binds them, so that they mean the same as in any other query.
+            cursor.execute(connection.ops.compose_sql(sql, parameters))  # type: ignore[attr-defined]
+            yield cursor
 
     def analyze(self, table: str) -> list[str]:
         return [

@@ -75,10 +75,9 @@ class Reader:
 
     def vectors(self, match: Match, field: Field) -> Iterator[list[tuple[str, bytes]]]:
         """Keys with their packed vectors, a batch at a time."""
-        table = self._layouts[match.entity.name].side_table(field)
-        source = self._from(match, f"JOIN {table} v ON v.record = r.id")
-        with connection.chunked_cursor() as cursor:
-            cursor.execute(f"SELECT r.key, v.vector {source}", self._parameters)
+        layout = self._layouts[match.entity.name]
+        source = self._from(match, f"JOIN {layout.side_table(field)} v ON v.record = r.id")
+        with layout.dialect.stream(f"SELECT r.key, v.vector {source}", self._parameters) as cursor:
             while batch := cursor.fetchmany(VECTOR_BATCH_BYTES // (4 * field.vector_dim + 100)):
                 yield batch
 
