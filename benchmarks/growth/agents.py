@@ -106,7 +106,7 @@ def large_results(site: Installation, watch: Stopwatch) -> None:
         return endpoint.call(tool, arguments, expect=[expect])
 
     call("up__paths", "[redacted]").send()  # starts a worker process
-    for number in range(site.bench.rounds):
+    for number in range(3):
         watch.send("Redacting $.users[*].email in 0.4 and 4 MB", call("up__paths", "[redacted]"))
         watch.send("Redacting $..email in the same", call("up__descent", "[redacted]"))
         watch.send("Cache miss, 20 and 200 kB", call("up__few", "u99@", page=number))

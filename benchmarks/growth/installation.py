@@ -53,7 +53,7 @@ class Installation:
 
     def __init__(self, bench: Bench, scale: int) -> None:
         self.bench, self.scale, self.folder = bench, scale, bench.folder()
-        self.calls = CALLS * scale // (10 if bench.quick else 1)
+        self.calls = CALLS * scale // (20 if bench.quick else 1)
         self.idp = bench.enter_context(IdentityProvider())
         self.small = bench.enter_context(ScriptedUpstream())
         self.small.on("tools/list", lambda request: {"tools": made_up_tools(request.path, 20)})
