@@ -134,7 +134,7 @@ class CallExport(CallList):
     def get(self, request: HttpRequest, **path: Any) -> HttpResponseBase:
         columns = [field.name for field in LoggedCall._meta.fields if not field.primary_key]
         # With a lookup, several Gateways' calls are read in order, and not sorted for each batch.
-        return csv_file("calls", self.calls(pk__lt=logged_ids().stop), columns)
+        return csv_file("calls", self.calls(pk__gt=0), columns)
 
 
 @page("calls/<int:call>/", "call")
