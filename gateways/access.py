@@ -1,14 +1,16 @@
 """Who is calling the MCP endpoint, and what they may use of the Gateway."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 
 from django.conf import settings
 
 from gateways.asgi import Headers
+from gateways.concurrency import BatchedReads
 from gateways.errors import Problem
 from gateways.freshness import Records
-from gateways.models import AgentKey, Gateway, Person
+from gateways.models import AgentKey, Gateway, Grant, Person
 from gateways.paths import GATEWAY_ID, RESOURCE_METADATA, mcp_path
 from gateways.rules import Rules, add_up
 from gateways.signin.actions import note_token_holder
@@ -30,13 +32,16 @@ class Caller:
     standing: Standing
 
 
-def load_key_caller(key_id: str) -> Caller | None:
-    key = AgentKey.objects.select_related("owner").filter(pk=key_id).first()
-    if key is None:
-        return None
-    grants = add_up(key.grants.values_list("gateway_id", "tools"))
-    standing = Standing(grants, frozenset([key.tenant_id]), frozenset())
-    return Caller(key.caller_id, key.id, key, key.owner, standing)
+def load_key_callers(key_ids: list[str]) -> dict[str, Caller]:
+    grants = defaultdict(list)
+    stored = Grant.objects.filter(key__in=key_ids).values_list("key_id", "gateway_id", "tools")
+    for key_id, gateway_id, tools in stored:
+        grants[key_id].append((gateway_id, tools))
+    callers = {}
+    for key in AgentKey.objects.select_related("owner").filter(pk__in=key_ids):
+        standing = Standing(add_up(grants[key.id]), frozenset([key.tenant_id]), frozenset())
+        callers[key.id] = Caller(key.caller_id, key.id, key, key.owner, standing)
+    return callers
 
 
 def load_person_caller(holder: Identity | str) -> Caller | None:
@@ -53,7 +58,9 @@ def load_keys_only(_: None) -> frozenset[str]:
     return frozenset(Gateway.objects.filter(sign_in=False).values_list("pk", flat=True))
 
 
-key_callers = Records(load_key_caller, lambda: AgentKey.objects.values_list("pk", flat=True))
+key_callers = Records(
+    BatchedReads(load_key_callers), lambda: AgentKey.objects.values_list("pk", flat=True)
+)
 person_callers = Records(load_person_caller)  # only a verified token leads here
 keys_only = Records(load_keys_only)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import Callable, Coroutine, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
@@ -76,3 +76,34 @@ class SharedWork(Generic[K, T]):
             del self._tasks[key]
         if not task.cancelled():
             task.exception()  # every caller may have left
+
+
+class BatchedReads(Generic[K, T]):
+    """Keys that are asked for while one read runs are read together by the next.
+
+    A change makes a worker read all the keys and Gateways in use again, and the ORM takes ten
+    times as long to make a query as to load one more row with it.
+    """
+
+    MAX_KEYS = 200
+    PATIENCE_SECONDS = 0.1  # after which a slow read holds up the next no longer
+
+    def __init__(self, load: Callable[[list[K]], Mapping[K, T]]) -> None:
+        self._load = load
+        self._open: list[K] = []  # the keys of `_latest`, until it begins to read
+        self._latest: asyncio.Task[Mapping[K, T]] | None = None
+
+    async def get(self, key: K) -> T | None:
+        """By a read that begins after this call."""
+        if self._latest is None or not 0 < len(self._open) < self.MAX_KEYS:
+            self._open = []
+            self._latest = spawn(self._read(self._open, after=self._latest))
+        self._open.append(key)
+        return (await asyncio.shield(self._latest)).get(key)
+
+    async def _read(self, keys: list[K], *, after: asyncio.Task[Any] | None) -> Mapping[K, T]:
+        if after and not after.done():
+            await asyncio.wait([after], timeout=self.PATIENCE_SECONDS)
+        if self._open is keys:
+            self._open = []
+        return await from_database(self._load, keys)

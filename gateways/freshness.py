@@ -17,6 +17,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from django.db import Error as DatabaseError
@@ -24,7 +25,7 @@ from django.db import connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.http import HttpRequest, HttpResponse
 
-from gateways.concurrency import SharedWork, from_database
+from gateways.concurrency import BatchedReads, SharedWork, from_database
 from gateways.errors import RecordsUnavailable
 from gateways.models import Generation, random_hex
 
@@ -195,12 +196,12 @@ class Records(Generic[K, V]):
 
     def __init__(
         self,
-        load: Callable[[K], V | None],
+        load: Callable[[K], V | None] | BatchedReads[K, V],
         list_keys: Callable[[], Iterable[K]] | None = None,
         generation: str = CONFIGURATION,
         lease: Lease = lease,
     ) -> None:
-        self._load = load
+        self._read = load.get if isinstance(load, BatchedReads) else partial(from_database, load)
         self._list_keys = list_keys
         self._shelf: _Shelf[K, V] = _Shelf()
         lease.on_change(generation, self._drop)
@@ -219,7 +220,7 @@ class Records(Generic[K, V]):
                 )
             if key not in (shelf.all_keys or ()):
                 return None
-        record: V | None = await shelf.loads.run(key, lambda: from_database(self._load, key))
+        record: V | None = await shelf.loads.run(key, lambda: self._read(key))
         shelf.records[key] = record
         shelf.met_unknown_key |= record is None
         return record

@@ -1,20 +1,20 @@
 """What a worker knows of each Gateway: its small rows, and its compiled tools."""
 
 import asyncio
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Generic, TypeVar
 
-from gateways.concurrency import SharedWork, from_database
+from gateways.concurrency import BatchedReads, SharedWork, from_database
 from gateways.freshness import Records
 from gateways.models import Gateway
 from gateways.rules import Rules
 from mcp_endpoint.following import follow, listened_to
 from mcp_endpoint.offerings import Offerings, compile_offerings
 from mcp_endpoint.toolset import Toolset, compile_toolset
-from upstreams.actions import revisions, upstreams_of
+from upstreams.actions import briefly, revisions
 from upstreams.models import Upstream
 from upstreams.policies import Policies
 from upstreams.readability import is_readable
@@ -83,13 +83,20 @@ def keep_view(views: dict[Rules, T], rules: Rules, view: T) -> T:
 narrowing: SharedWork[tuple[int, Rules], Route] = SharedWork()
 
 
-def load_route(gateway_id: str) -> Route | None:
-    if "\0" in gateway_id:
-        return None
-    gateway = Gateway.objects.select_related("tenant").filter(pk=gateway_id).first()
-    if gateway is None:
-        return None
-    stored = upstreams_of(gateway).order_by("namespace")
+def load_routes(gateway_ids: list[str]) -> dict[str, Route]:
+    storable = [one for one in gateway_ids if "\0" not in one]
+    gateways = Gateway.objects.select_related("tenant").in_bulk(storable)
+    stored = defaultdict(list)
+    for upstream in briefly(Upstream.objects.filter(gateway__in=gateways)).order_by("namespace"):
+        upstream.gateway = gateways[upstream.gateway_id]
+        if catalog := upstream.active_catalog:
+            # Without this cycle, the next change frees them at once and not in a long collection.
+            catalog._state.fields_cache.clear()
+        stored[upstream.gateway_id].append(upstream)
+    return {pk: route_of(gateway, stored[pk]) for pk, gateway in gateways.items()}
+
+
+def route_of(gateway: Gateway, stored: list[Upstream]) -> Route:
     upstreams = [upstream for upstream in stored if upstream.enabled and is_readable(upstream)]
     sources = frozenset(upstream.pk for upstream in upstreams if upstream.offers("resources"))
     return Route(
@@ -100,7 +107,7 @@ def load_route(gateway_id: str) -> Route | None:
     )
 
 
-routes = Records(load_route, lambda: Gateway.objects.values_list("pk", flat=True))
+routes = Records(BatchedReads(load_routes), lambda: Gateway.objects.values_list("pk", flat=True))
 
 
 class Compiled(Generic[T]):

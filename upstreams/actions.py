@@ -38,8 +38,13 @@ class Outcome:
     dropped_policies: list[dict[str, Any]] = field(default_factory=list)
 
 
+def briefly(upstreams: QuerySet[Upstream]) -> QuerySet[Upstream]:
+    """With their catalogs, but not the definitions in them."""
+    return upstreams.select_related("catalog", "pending").defer(*DEFINITIONS)
+
+
 def upstreams_of(gateway: Gateway) -> QuerySet[Upstream]:
-    return gateway.upstreams.select_related("catalog", "pending").defer(*DEFINITIONS)
+    return briefly(gateway.upstreams.all())
 
 
 def unreadable_upstream_ids(gateway: Gateway) -> list[str]:

@@ -1,7 +1,9 @@
 """Whether a call costs the same on a very large Gateway, and among very many."""
 
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +16,7 @@ from tests.support.server import Server
 
 TOOLS = 10_000
 GATEWAYS = 1000
+CHANGE_SECONDS = 5
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -41,10 +44,32 @@ def run(bench: Bench) -> Iterator[Row]:
         ("The same, each Upstream on a server of its own", own_rate),
     ):
         yield Row(work, rate, "calls/s", plain_rate, "plain", times_faster=0.8)
-    yield Row("Web worker memory after all three", memory_mib(server.url), "MiB")
+    with changing_meanwhile(server):
+        plain_rate, rate = (each.per_second for each in bench.time(plain, on_one, connections=32))
+    work = f"Across {GATEWAYS:,} Gateways, with a change every {CHANGE_SECONDS} s"
+    yield Row(work, rate, "calls/s", plain_rate, "plain")
+    yield Row("Web worker memory after all these", memory_mib(server.url), "MiB")
 
 
 def across(server: Server, upstream_urls: list[str]) -> Request:
     with ThreadPoolExecutor(16) as threads:
         first, *others = threads.map(partial(gateway_to, server), upstream_urls)
     return replace(echo(first), also_to=others)
+
+
+@contextmanager
+def changing_meanwhile(server: Server) -> Iterator[None]:
+    """Each change makes the worker read its keys and Gateways again."""
+    done = threading.Event()
+
+    def keep_changing() -> None:
+        while not done.wait(CHANGE_SECONDS):
+            server.admin.create_gateway()
+
+    with ThreadPoolExecutor(1) as thread:
+        changes = thread.submit(keep_changing)
+        try:
+            yield
+        finally:
+            done.set()
+        changes.result()

@@ -8,6 +8,7 @@ import pytest
 from django.db import OperationalError
 
 from gateways import freshness
+from gateways.concurrency import BatchedReads
 from gateways.errors import RecordsUnavailable
 from gateways.freshness import CONFIGURATION, LEASE_SECONDS, Lease, Records, changing, settled
 from gateways.models import Generation
@@ -34,13 +35,14 @@ class Gate:
 
 
 class Database:
-    def __init__(self):
+    def __init__(self, *, batched):
         self.generation, self.rows = "first", {"key": "valid"}
         self.down = False
         self.generation_reads = self.row_reads = 0
         self.generation_gate, self.row_gate = Gate(), Gate()
         self.lease = Lease(self.read_generations)
-        self.records = Records(self.read_row, self.read_keys, lease=self.lease)
+        load = BatchedReads(self.read_rows) if batched else self.read_row
+        self.records = Records(load, self.read_keys, lease=self.lease)
 
     def read_generations(self):
         self.generation_reads += 1
@@ -51,6 +53,10 @@ class Database:
     def read_row(self, key):
         self.row_reads += 1
         return self.row_gate.passed(self.rows.get(key))
+
+    def read_rows(self, keys):
+        self.row_reads += 1
+        return self.row_gate.passed({key: self.rows[key] for key in keys if key in self.rows})
 
     def read_keys(self):
         self.row_reads += 1
@@ -65,9 +71,9 @@ class Database:
         return await self.records.get(key)
 
 
-@pytest.fixture
-def database():
-    database = Database()
+@pytest.fixture(params=[False, True], ids=["singly", "batched"])
+def database(request):
+    database = Database(batched=request.param)
     yield database
     database.generation_gate.open.set()
     database.row_gate.open.set()
@@ -122,6 +128,14 @@ async def test_requests_share_their_reads(database):
 
     assert await asyncio.gather(*(request() for _ in range(100))) == ["valid"] * 100
     assert (database.generation_reads, database.row_reads) == (1, 1)
+
+
+async def test_many_records_wanted_at_once_are_read_in_a_few_batches():
+    database = Database(batched=True)
+    database.rows = {f"key-{number}": number for number in range(1000)}
+
+    assert await asyncio.gather(*map(database.request, database.rows)) == list(range(1000))
+    assert database.row_reads == 1000 / BatchedReads.MAX_KEYS
 
 
 async def test_unknown_keys_do_not_cost_a_query_each(database):
