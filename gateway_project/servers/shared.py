@@ -49,6 +49,9 @@ def load_application() -> Any:
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
     request_started.connect(collect_leftovers)
+    # Having freed one block of this size, glibc reuses smaller ones rather than map each anew.
+    # Otherwise page faults take half the time of relaying a large result.
+    bytes(8 * 2**20)
     return application
 
 
