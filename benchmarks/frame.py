@@ -92,15 +92,20 @@ class Bench(ExitStack):
             url = self._listen(PEER_ENVIRONMENT / "bin" / "python", "peer.py", upstream_url, "key")
         return Endpoint(f"{url}/mcp", "key")
 
-    def time(self, *requests: Request, connections: int = 1) -> list[Timing]:
-        """Medians for each request. They take turns, so a noisy moment falls on all alike."""
+    def time(
+        self, *requests: Request, connections: int = 1, more: int = 1, longer: int = 1
+    ) -> list[Timing]:
+        """Medians for each request. They take turns, so a noisy moment falls on all alike.
+
+        `more` multiplies the number of rounds, and `longer` their length.
+        """
 
         def one_round(seconds: int) -> list[Timing]:
             return [run_wrk(each, connections=connections, seconds=seconds) for each in requests]
 
         if not self.quick:
             one_round(seconds=1)  # warm-up
-        rounds = [one_round(self.seconds) for _ in range(self.rounds)]
+        rounds = [one_round(self.seconds * longer) for _ in range(self.rounds * more)]
         return [
             Timing(*map(statistics.median, zip(*map(astuple, timings), strict=True)))
             for timings in zip(*rounds, strict=True)

@@ -34,7 +34,8 @@ def run(bench: Bench) -> Iterator[Row]:
     server = bench.server()
     gateway, proxy = gateway_to(server, small), bench.peer(small)
 
-    ours, peer = bench.time(echo(gateway), echo(proxy), connections=32)
+    # Five rounds leave this ratio a tenth out either way on a shared machine.
+    ours, peer = bench.time(echo(gateway), echo(proxy), connections=32, more=5)
     yield Row("Echo, 32 connections", ours.per_second, "calls/s", peer.per_second, times_faster=10)
     yield Row("Echo p99, 32 connections", ours.p99_ms, "ms", peer.p99_ms)
 

@@ -34,10 +34,7 @@ def run(bench: Bench) -> Iterator[Row]:
         echo(endpoint).send()  # so that even one quick round finds them all in use
     on_large.send()
 
-    bench.seconds *= 5  # so that each round pays for counting its calls, which is done every 10 s
-    plain_rate, large_rate, one_rate, own_rate = (
-        timing.per_second for timing in bench.time(plain, on_large, on_one, on_own, connections=32)
-    )
+    plain_rate, large_rate, one_rate, own_rate = rates(bench, plain, on_large, on_one, on_own)
     for work, rate in (
         (f"Echo beside {TOOLS:,} tools", large_rate),
         (f"Echo across {GATEWAYS:,} Gateways, keys and Upstreams", one_rate),
@@ -45,10 +42,15 @@ def run(bench: Bench) -> Iterator[Row]:
     ):
         yield Row(work, rate, "calls/s", plain_rate, "plain", times_faster=0.8)
     with changing_meanwhile(server):
-        plain_rate, rate = (each.per_second for each in bench.time(plain, on_one, connections=32))
+        plain_rate, rate = rates(bench, plain, on_one)
     work = f"Across {GATEWAYS:,} Gateways, with a change every {CHANGE_SECONDS} s"
     yield Row(work, rate, "calls/s", plain_rate, "plain")
     yield Row("Web worker memory after all these", memory_mib(server.url), "MiB")
+
+
+def rates(bench: Bench, *requests: Request) -> list[float]:
+    # Long rounds, so that each pays for counting its calls, which is done every 10 s.
+    return [each.per_second for each in bench.time(*requests, connections=32, more=2, longer=5)]
 
 
 def across(server: Server, upstream_urls: list[str]) -> Request:
