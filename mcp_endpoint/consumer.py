@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from channels.generic.http import AsyncHttpConsumer
 
@@ -14,10 +14,9 @@ from gateways.freshness import LEASE_SECONDS, lease
 from mcp_endpoint.changes import changes
 from mcp_endpoint.exchange import Answer, Exchange, cut_off
 from mcp_endpoint.routes import Route, routes
+from mcp_endpoint.slowness import slow_requests
 
 MAX_BODY_BYTES = 4 * 2**20
-# Most calls end sooner, and so never pay for a task that watches the connection.
-WATCH_AFTER_SECONDS = 0.05
 KEEP_ALIVE_SECONDS = 15
 
 JSON_TYPE = (b"content-type", b"application/json")
@@ -64,9 +63,8 @@ class McpConsumer(AsyncHttpConsumer):
         task = asyncio.current_task()
         assert task is not None
         self.task = task
-        timer = task.get_loop().call_later(
-            WATCH_AFTER_SECONDS, self.start_watching, receive, exchange
-        )
+        start_watching = partial(self.start_watching, receive, exchange)
+        waiting = slow_requests.add(task.get_loop(), start_watching)
         try:
             answer = await (exchange.hold_stream() if is_standing else exchange.answer(body))
         except asyncio.CancelledError:
@@ -77,7 +75,7 @@ class McpConsumer(AsyncHttpConsumer):
             answer = cut_off(b"" if is_standing else body, self.refusal)
         finally:
             self.task = None
-            timer.cancel()
+            waiting.discard(start_watching)
             if self.watcher:
                 self.watcher.cancel()
         await self.finish(answer)

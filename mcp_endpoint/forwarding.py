@@ -16,6 +16,7 @@ from mcp_endpoint.cache import MAX_SORTED_BYTES
 from mcp_endpoint.context import Request
 from mcp_endpoint.outlet import PROGRESS, pass_on, peer_of
 from mcp_endpoint.protocol import members_of
+from mcp_endpoint.slowness import slow_requests
 from mcp_endpoint.wire import RpcFailure
 from upstreams import revisions
 from upstreams.capabilities import as_object, needed_for
@@ -97,11 +98,18 @@ def may_interrupt(call: Call, peer: Peer) -> bool:
 
 async def in_time(call: Call) -> ToolResult:
     seconds, relay = call.upstream.timeout_seconds, call.relay
+    loop = asyncio.get_running_loop()
     try:
-        async with asyncio.timeout(seconds) as limit:
-            if relay:
+        async with asyncio.Timeout(None) as limit:
+            start_clock = partial(limit.reschedule, loop.time() + seconds)
+            if relay:  # whose questions may stop the clock at any moment
+                start_clock()
                 relay.clock = limit, seconds
-            return await KINDS[call.upstream.kind].call(call)
+            waiting = set() if relay else slow_requests.add(loop, start_clock)
+            try:
+                return await KINDS[call.upstream.kind].call(call)
+            finally:
+                waiting.discard(start_clock)
     except TimeoutError:
         message = f"The Upstream did not answer within {seconds} s."
         if call.sent:

@@ -42,6 +42,7 @@ class OnePacket:
 
 class Connection(HttpToolsProtocol):
     head_bytes = 0
+    is_idle = False  # nothing has arrived since the last response
     awaited: object = None  # what the last sweep saw it waiting for
     awaited_since = 0.0
 
@@ -51,6 +52,7 @@ class Connection(HttpToolsProtocol):
         super()._start_asgi_task(cycle, app)
 
     def data_received(self, data: bytes) -> None:
+        self.is_idle = False
         super().data_received(data)
         if self.cycle is not None and self.cycle.scope is self.scope:
             self.head_bytes = 0
@@ -59,6 +61,13 @@ class Connection(HttpToolsProtocol):
         if self.head_bytes > MAX_HEAD_BYTES:
             detail = f"The request's headers are over {MAX_HEAD_BYTES >> 10} KiB."
             self.refuse(shared.refusal(431, "headers-too-large", detail))
+
+    def on_response_complete(self) -> None:
+        if self.pipeline or self.transport.is_closing():
+            super().on_response_complete()
+        else:  # as it would, but for its keep-alive timer
+            self.flow.resume_reading()
+            self.is_idle = True
 
     def refuse(self, response: bytes) -> None:
         is_unanswered = self.head_bytes or (self.cycle and not self.cycle.response_started)
@@ -69,13 +78,14 @@ class Connection(HttpToolsProtocol):
     def close_if_stalled(self, now: float) -> None:
         """Called by a sweep, since a timer for each request would cost every call."""
         cycle = self.cycle
-        if cycle is None or cycle.response_complete:
-            waits_for_client = self.timeout_keep_alive_task is None
-        else:
-            waits_for_client = cycle.more_body and not cycle.response_started
-        awaited = (cycle, cycle and cycle.response_complete) if waits_for_client else None
+        is_between = cycle is None or cycle.response_complete
+        waits_for_client = is_between or (cycle.more_body and not cycle.response_started)
+        awaited = (cycle, is_between, self.is_idle) if waits_for_client else None
         if awaited != self.awaited:
             self.awaited, self.awaited_since = awaited, now
+        elif self.is_idle:
+            if now - self.awaited_since >= shared.KEEP_ALIVE_SECONDS:
+                self.transport.close()
         elif awaited and now - self.awaited_since >= shared.REQUEST_SECONDS:
             self.refuse(shared.too_slow())
 
@@ -134,7 +144,6 @@ def run(listener: socket.socket) -> None:
         proxy_headers=False,
         server_header=False,
         backlog=shared.BACKLOG,
-        timeout_keep_alive=shared.KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=shared.DRAIN_SECONDS,
     )
     # uvicorn raises the signal again once it has drained; exit so that clean-up still runs.

@@ -1,5 +1,6 @@
 """Stopping without losing a call, and clients that never finish their request."""
 
+import re
 import socket
 import sys
 import threading
@@ -80,6 +81,7 @@ def program(tmp_path_factory):
         "from gateway_project import cli\n"
         "from gateway_project.servers import shared\n"
         "shared.REQUEST_SECONDS, shared.SWEEP_SECONDS, shared.LINGER_SECONDS = 2, 1, 30\n"
+        "shared.KEEP_ALIVE_SECONDS = int(os.environ.get('IDLE', shared.KEEP_ALIVE_SECONDS))\n"
         "cli.main()\n"
     )
     script.chmod(0o755)
@@ -95,6 +97,16 @@ def sent(server, data):
 def reply_to(connection):
     with connection, connection.makefile("rb") as stream:
         return stream.read()
+
+
+@pytest.mark.parametrize("name", SERVERS)
+def test_an_idle_connection_is_closed_with_no_further_reply(name, start_server, program):
+    server = start_server("--server", name, program=program, env={"IDLE": 1})
+    request = b"GET /health/live HTTP/1.1\r\nHost: localhost\r\n\r\n"
+
+    replies = reply_to(sent(server, request * 2))
+
+    assert re.findall(rb"HTTP/1.1 (\d+)", replies) == [b"200", b"200"]
 
 
 @pytest.mark.parametrize("name", SERVERS)
