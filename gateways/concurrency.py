@@ -98,8 +98,15 @@ class BatchedReads(Generic[K, T]):
         if self._latest is None or not 0 < len(self._open) < self.MAX_KEYS:
             self._open = []
             self._latest = spawn(self._read(self._open, after=self._latest))
-        self._open.append(key)
-        return (await asyncio.shield(self._latest)).get(key)
+        batch = self._open
+        batch.append(key)
+        try:
+            return (await asyncio.shield(self._latest)).get(key)
+        except Exception as error:
+            if len(batch) == 1 or isinstance(error, RecordsUnavailable):
+                raise
+        # The damaged row may be another key's, even another tenant's.
+        return (await from_database(self._load, [key])).get(key)
 
     async def _read(self, keys: list[K], *, after: asyncio.Task[Any] | None) -> Mapping[K, T]:
         if after and not after.done():

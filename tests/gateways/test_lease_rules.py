@@ -138,6 +138,20 @@ async def test_many_records_wanted_at_once_are_read_in_a_few_batches():
     assert database.row_reads == 1000 / BatchedReads.MAX_KEYS
 
 
+async def test_a_batch_that_the_database_fails_is_not_tried_again_key_by_key():
+    batches = []
+
+    def load(keys):
+        batches.append(keys)
+        raise OperationalError
+
+    reads = BatchedReads(load)
+    failures = await asyncio.gather(*map(reads.get, "abc"), return_exceptions=True)
+
+    assert set(map(type, failures)) == {RecordsUnavailable}
+    assert batches == [["a", "b", "c"]]
+
+
 async def test_unknown_keys_do_not_cost_a_query_each(database):
     assert [await database.request(f"guess-{number}") for number in range(500)] == [None] * 500
     assert database.row_reads == 2

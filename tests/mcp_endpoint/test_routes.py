@@ -1,5 +1,10 @@
 import gc
+import sqlite3
 import weakref
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
 
 from gateways.models import Gateway, Tenant
 from mcp_endpoint.routes import load_routes
@@ -44,3 +49,27 @@ def test_a_dropped_route_is_freed_without_a_collection(db):
         assert upstream() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE gateways_grant SET tools = '[1]' WHERE gateway_id = ?",
+        "UPDATE upstreams_catalog SET server = '[]' WHERE upstream_id IN"
+        " (SELECT id FROM upstreams_upstream WHERE gateway_id = ?)",
+    ],
+    ids=["key", "gateway"],
+)
+def test_a_damaged_row_fails_nobody_who_is_read_with_it(start_server, upstream, damage):
+    server = start_server()
+    broken, *sound = gateways = [server.admin.create_gateway() for _ in range(6)]
+    broken.add(upstream)
+    agents = [gateway.agent() for gateway in gateways]
+    with closing(sqlite3.connect(server.data_dir / "gateway.sqlite3", timeout=30)) as rows, rows:
+        rows.execute(damage, [broken.id])
+
+    with ThreadPoolExecutor(len(agents)) as threads:
+        for number in range(10):
+            sound[0].change(name=f"Change {number}")
+            statuses = threads.map(lambda agent: agent.status(), agents)
+            assert list(statuses) == [500] + [200] * len(sound)
