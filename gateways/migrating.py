@@ -12,12 +12,21 @@ from django.db.migrations.executor import MigrationExecutor
 ADVISORY_LOCK = 0x63_74_78_67_77  # "ctxgw"
 
 
+def check_postgresql() -> None:
+    # The pool would retry in silence and then report only its own timeout.
+    driver = connection.Database  # type: ignore[attr-defined]
+    with (
+        connection.wrap_database_errors,
+        driver.connect(**connection.get_connection_params()) as probe,
+    ):
+        encoding = probe.info.parameter_status("server_encoding")
+    if encoding != "UTF8":  # one tool name that it cannot store would stall the call log
+        raise CommandError(f"the database's encoding is {encoding}; create it with ENCODING 'UTF8'")
+
+
 def has_pending_migrations() -> bool:
     if connection.vendor == "postgresql":
-        # The pool would retry in silence and then report only its own timeout.
-        with connection.wrap_database_errors:
-            driver = connection.Database  # type: ignore[attr-defined]
-            driver.connect(**connection.get_connection_params()).close()
+        check_postgresql()
     executor = MigrationExecutor(connection)
     return bool(executor.migration_plan(executor.loader.graph.leaf_nodes()))
 

@@ -54,6 +54,14 @@ def test_a_database_server_needs_a_secret_key_and_must_answer(unstarted):
     assert "database" in unanswered.lower() and "hunter2" not in unanswered
 
 
+def test_a_database_that_cannot_store_all_text_is_refused(unstarted, postgres):
+    url = postgres.create_database("ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0")
+
+    line = complaint(unstarted, CONTEXTGW_DATABASE_URL=url, CONTEXTGW_SECRET_KEY="k" * 50)
+
+    assert "LATIN1" in line and "UTF8" in line
+
+
 def test_a_taken_port_is_named(unstarted):
     with socket.create_server(("127.0.0.1", unstarted.port)):
         assert str(unstarted.port) in complaint(unstarted)
