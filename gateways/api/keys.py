@@ -22,6 +22,7 @@ from gateways.actions.keys import (
 from gateways.api.base import AdminView
 from gateways.api.fields import Choice, Document, RateLimit, Text, UnixTime
 from gateways.api.rules import GrantTerms
+from gateways.api.schema import problems
 from gateways.models import AgentKey, Grant
 
 PRODUCT = "context-gateway"
@@ -153,7 +154,9 @@ class KeyDetail(AdminView):
 
 
 class KeyRotation(AdminView):
-    @extend_schema("rotateKey", [RotationQuery], None, RotatedKey, tags=["Keys"])
+    @extend_schema(
+        "rotateKey", [RotationQuery], None, {200: RotatedKey} | problems(409), tags=["Keys"]
+    )
     def post(self, request: Request, keyId: str) -> Response:
         """Mint a key with the same grants and expiry. The old one works for the grace period."""
         key = find_key(self.tenant, keyId)

@@ -15,7 +15,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from gateways.api.schema import problems
+from gateways.api.schema import ANY_ROUTE, problems
 from gateways.encryption import UnreadableSecrets
 from gateways.errors import InvalidData, Problem
 from repocontext.api.documents import DeliveryAnswer
@@ -43,7 +43,7 @@ class Webhook(APIView):
     @extend_schema(
         "deliverPush",
         request={"application/json": {}},
-        responses={202: DeliveryAnswer} | problems(401),
+        responses={202: DeliveryAnswer} | problems(*ANY_ROUTE),
     )
     def post(self, request: Request, repoId: str) -> Response:
         repo = Repo.objects.filter(pk=repoId).first() if repoId.isprintable() else None

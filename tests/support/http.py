@@ -1,5 +1,6 @@
 """One HTTP client for all tests: no proxy, no redirects, no cookies."""
 
+import re
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 
 import httpx2
@@ -11,6 +12,9 @@ http = httpx2.Client(
     # Give up an idle connection well before the server does, or the two race.
     limits=httpx2.Limits(max_connections=None, keepalive_expiry=1),
 )
+
+OPENAPI_PATH = "/iris/v1/context-gateway/openapi.json"
+_documented_paths = {}
 
 
 def expect(response, status):
@@ -25,7 +29,20 @@ def problem(response, status, kind):
     assert response.headers["content-type"].partition(";")[0] == "application/json"
     assert body["type"].endswith(f"/errors/{kind}"), body
     assert body["status"] == status and body["title"], body
+    if isinstance(response, httpx2.Response):  # Django's test client has no server to ask
+        check_documented(response)
     return body
+
+
+def check_documented(response):
+    """The OpenAPI document must list the status, if it has the operation."""
+    request = response.request
+    if not _documented_paths:
+        _documented_paths.update(http.get(request.url.join(OPENAPI_PATH)).json()["paths"])
+    for template, operations in _documented_paths.items():
+        operation = operations.get(request.method.lower())
+        if operation and re.fullmatch(re.sub(r"{\w+}", "[^/]+", template), request.url.path):
+            assert str(response.status_code) in operation["responses"], operation["operationId"]
 
 
 def blamed(response, kind="invalid-data"):
