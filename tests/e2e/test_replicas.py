@@ -110,7 +110,9 @@ def test_calls_run_no_sql_of_their_own(replicas, postgres, gateway, start_server
     lease_reads = [sql for sql in statements if "gateways_generation" in sql]
     assert 0 < len(lease_reads) <= 20 * seconds + 2
     assert [sql for sql in statements if sql.startswith("SELECT")] == lease_reads
-    assert len(statements) - len(lease_reads) <= 10 * seconds + 10  # the call log's batches
+    batches = statements.count("BEGIN")  # of the call log, each with its totals
+    assert 0 < batches <= 2 * seconds + 2
+    assert len(statements) - len(lease_reads) <= 12 * (batches + 1)
 
 
 def test_a_database_outage_is_a_503_that_ends_by_itself(redis, start_server, upstream):
