@@ -132,13 +132,14 @@ def test_limit_of_an_offered_list(gateway):
     with TalkativeUpstream(MODERN) as upstream:
         for name in names(10_000):
             upstream.add_prompt(name, {})
-        added = gateway.add(upstream)
+        gateway.add(upstream)
         assert len(gateway.agent().result("prompts/list")["prompts"]) == 10_000
         upstream.add_prompt("one_more", {})
 
-        (withheld,) = added.refresh()["activeCatalog"]["withheldTools"]
+        # Not a refresh, which would race with the check that the Upstream's notice begins.
+        (withheld,) = gateway.add(upstream, "more")["activeCatalog"]["withheldTools"]
 
-    assert "10,000" in withheld["reason"] and "up__echo" in gateway.agent().tools()
+    assert "10,000" in withheld["reason"] and "more__echo" in gateway.agent().tools()
 
 
 def test_limit_of_a_stdio_message(server):
