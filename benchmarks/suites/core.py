@@ -34,12 +34,12 @@ def run(bench: Bench) -> Iterator[Row]:
     server = bench.server()
     gateway, proxy = gateway_to(server, small), bench.peer(small)
 
-    # Five rounds leave this ratio a tenth out either way on a shared machine.
+    # On a shared machine, five rounds leave these two ratios a tenth out or more.
     ours, peer = bench.time(echo(gateway), echo(proxy), connections=32, more=5)
     yield Row("Echo, 32 connections", ours.per_second, "calls/s", peer.per_second, times_faster=10)
     yield Row("Echo p99, 32 connections", ours.p99_ms, "ms", peer.p99_ms)
 
-    ours, peer = bench.time(echo(gateway), echo(proxy))
+    ours, peer = bench.time(echo(gateway), echo(proxy), more=5)
     yield Row("Echo p50, 1 connection", ours.p50_ms, "ms", peer.p50_ms, times_faster=4)
 
     relay = gateway_to(server, small, compression="DISABLED")
