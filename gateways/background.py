@@ -12,6 +12,9 @@ from django.db import connections
 
 logger = logging.getLogger(__name__)
 
+# Rarer chores wait this long at a start, so that the work a dead worker left is taken over first.
+SETTLING_SECONDS = 30
+
 Chore = Callable[[], None]
 _chores: list[tuple[Chore, float]] = []
 
@@ -31,6 +34,8 @@ def start(stopping: threading.Event) -> None:
 
 
 def _repeat(chore: Chore, seconds: float, stopping: threading.Event) -> None:
+    if seconds > SETTLING_SECONDS:
+        stopping.wait(SETTLING_SECONDS)
     while not stopping.is_set():
         try:
             chore()
