@@ -16,9 +16,13 @@ from gateways.stores import Quota, Store, StoreError, StoreRefusal, get_store
 from handles.channel import Job
 from handles.errors import HandleError
 from handles.holding import workers
+from mcp_endpoint.context import Request
 from mcp_endpoint.invocation import Invocation
 from mcp_endpoint.metrics import CACHE_LOOKUPS, CACHE_WRITES
+from mcp_endpoint.outlet import peer_of
+from mcp_endpoint.protocol import forwarded_meta
 from mcp_endpoint.toolset import Tool
+from mcp_endpoint.tracing import TRACE_FIELDS
 from upstreams.policies import not_cacheable_reason
 from upstreams.relaying import Privacy
 from upstreams.results import Coverage, Fetch, ToolResult
@@ -28,6 +32,10 @@ LOOKUP_SECONDS = 0.25
 WRITE_SECONDS = 0.25
 # Sorting longer arguments would hold up the event loop.
 MAX_SORTED_BYTES = 64 * 1024
+# Claude Code and VS Code send a new one each time. In the key they would prevent every hit, so a
+# cached tool is not sent them.
+CALL_IDS = ("claudecode/toolUseId", "vscode.requestId")
+NOT_IN_KEY = {"progressToken", *TRACE_FIELDS, *CALL_IDS}
 
 QUOTA = Quota("cache", settings.CACHE_MAX_BYTES, settings.CACHE_MAX_MEMORY_SHARE, evicts=True)
 
@@ -52,7 +60,7 @@ async def through_cache(
 ) -> ToolResult:
     """For a tool with a cache policy: its stored result, or else that of `fetch`."""
     reason = bypass_reason(invocation, tool)
-    if reason or not (in_order := await canonical_arguments(invocation, arguments)):
+    if reason or not (inputs := await canonical_inputs(invocation.request, arguments)):
         record(invocation, "bypass", reason or "uncanonical_arguments")
         return await fetch()
 
@@ -61,7 +69,9 @@ async def through_cache(
         record(invocation, "bypass", "caller_credentials")
         return await fetch()
 
-    key = cache_key(invocation, tool, account, in_order)
+    for name in CALL_IDS:
+        invocation.request.meta.pop(name, None)
+    key = cache_key(invocation, tool, account, inputs)
     while flight := _flights.get(key):
         shared = await asyncio.shield(flight)
         if isinstance(shared, ToolFailure):
@@ -116,19 +126,30 @@ def bypass_reason(invocation: Invocation, tool: Tool) -> str | None:
     return None
 
 
-async def canonical_arguments(invocation: Invocation, arguments: Raw) -> bytes:
-    if len(arguments) <= MAX_SORTED_BYTES:
-        return canonical(bytes(arguments))
+async def canonical_inputs(request: Request, arguments: Raw) -> bytes:
+    """All that the Upstream is told of this call. Empty if that could be read in two ways."""
+    forwarded = forwarded_meta(request.meta)
+    meta = {name: value for name, value in forwarded.items() if name not in NOT_IN_KEY}
+    peer = await peer_of(request)
+    client = peer and [sorted(peer.capabilities), peer.log_level]
+    texts = bytes(arguments), msgspec.json.encode([meta, client])
+    parts = [await canonical_json(request, text) for text in texts]
+    return b"".join(parts) if all(parts) else b""
+
+
+async def canonical_json(request: Request, text: bytes) -> bytes:
+    if len(text) <= MAX_SORTED_BYTES:
+        return canonical(text)
     try:
-        return (await workers.run(invocation.request.caller.id, Job("canonical", {}), arguments))[0]
+        return (await workers.run(request.caller.id, Job("canonical", {}), text))[0]
     except (HandleError, OSError):
         return b""
 
 
-def cache_key(invocation: Invocation, tool: Tool, account: str, arguments: bytes) -> str:
+def cache_key(invocation: Invocation, tool: Tool, account: str, inputs: bytes) -> str:
     gateway, upstream = invocation.request.route.gateway, tool.upstream
     scope = [gateway.cache_epoch, upstream.pk, upstream.revision, tool.catalog_revision, account]
-    digest = hashlib.sha256(msgspec.json.encode([*scope, tool.definition.name]) + arguments)
+    digest = hashlib.sha256(msgspec.json.encode([*scope, tool.definition.name]) + inputs)
     return f"{gateway.id}:{digest.hexdigest()}"
 
 

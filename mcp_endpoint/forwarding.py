@@ -15,7 +15,7 @@ from mcp_endpoint.asking import StreamRelay
 from mcp_endpoint.cache import MAX_SORTED_BYTES
 from mcp_endpoint.context import Request
 from mcp_endpoint.outlet import PROGRESS, pass_on, peer_of
-from mcp_endpoint.protocol import members_of
+from mcp_endpoint.protocol import forwarded_meta, members_of
 from mcp_endpoint.slowness import slow_requests
 from mcp_endpoint.wire import RpcFailure
 from upstreams import revisions
@@ -39,8 +39,7 @@ def new_call(request: Request, upstream: Upstream, name: str, arguments: Raw) ->
     call = Call(upstream, name, arguments, request.caller, {})
     if USUAL_META.issuperset(request.meta):
         return call
-    own = revisions.OWN_PREFIXES
-    call.meta = {key: value for key, value in request.meta.items() if not key.startswith(own)}
+    call.meta = forwarded_meta(request.meta)
     if call.meta.pop("progressToken", NULL) != NULL:
         call.on_progress = partial(pass_on, request, None, PROGRESS)
     return call

@@ -80,6 +80,11 @@ def members_of(value: Raw | None, what: str) -> dict[str, Raw]:
         raise RpcFailure.of_gateway(revisions.INVALID_PARAMS, "invalid_request", message) from None
 
 
+def forwarded_meta(meta: dict[str, Raw]) -> dict[str, Raw]:
+    """A request's `_meta`, less what is meant for the gateway."""
+    return {key: value for key, value in meta.items() if not key.startswith(revisions.OWN_PREFIXES)}
+
+
 def legacy_version(headers: Headers, session: Session | None) -> str:
     header = headers.get(b"mcp-protocol-version")
     if header is None:

@@ -189,3 +189,46 @@ def test_a_failure_reaches_every_waiting_call_and_is_not_kept(gateway, upstream,
     assert {failure(call.result())[0] for call in calls} == {"connection_lost"}
     assert failure(agent.call("up__read", drop=True))[0] == "connection_lost"
     assert len(upstream.received()) == sent + 1
+
+
+def read_with(agent, sent_meta):
+    result = agent.result("tools/call", {"name": "up__read", "arguments": {}, "_meta": sent_meta})
+    return result["structuredContent"]["call"]
+
+
+def test_forwarded_meta_is_in_the_key_and_trace_context_is_not(gateway, upstream):
+    cache(gateway, upstream)
+    ada, bo = gateway.agent(), gateway.agent("2025-06-18", token=gateway.create_key()["token"])
+    traced = {"traceparent": f"00-{'a' * 32}-{'b' * 16}-01", "tracestate": "a=b"}
+
+    assert read_with(ada, {"user": "ada", "locale": {"a": 1, "b": 2}}) == 1
+    assert read_with(bo, {"user": "bo", "locale": {"a": 1, "b": 2}}) == 2
+    assert read_with(bo, {}) == 3
+    assert read_with(bo, {"baggage": "user=bo"}) == 4
+    assert read_with(bo, {"locale": {"b": 2, "a": 1}, "user": "ada", **traced}) == 1
+    assert read_with(ada, {"progressToken": 7, **traced}) == 3
+
+
+def test_a_clients_id_for_one_call_is_neither_in_the_key_nor_forwarded(gateway, upstream):
+    cache(gateway, upstream)
+
+    assert [read_with(gateway.agent(), {"claudecode/toolUseId": one}) for one in "ab"] == [1, 1]
+    assert "claudecode/toolUseId" not in upstream.received()[0].meta
+
+
+def test_capabilities_and_log_level_are_in_the_key(gateway, upstream):
+    cache(gateway, upstream)
+    plain, sampling = gateway.agent(), gateway.agent(capabilities={"sampling": {}})
+    verbose = {"io.modelcontextprotocol/logLevel": "debug"}
+
+    for _ in range(2):
+        assert [read(plain), read(sampling), read_with(plain, verbose)] == [1, 2, 3]
+
+
+def test_calls_in_flight_with_different_meta_are_not_merged(gateway, upstream, held_up):
+    with ThreadPoolExecutor(2) as threads:
+        calls = [threads.submit(read_with, gateway.agent(), {"user": name}) for name in "ab"]
+        upstream.wait_for(count=2)
+        held_up.set()
+
+    assert {call.result() for call in calls} == {1, 2}
