@@ -303,3 +303,14 @@ def test_the_console_applies_only_the_plan_that_it_showed(host, upstream):
     assert "1 created" in words(console.submit(page, FormValues(shown.text).values))
     assert sent_token(host.admin, upstream) == "Bearer s3cret"
     assert console.get(f"{page}export/").text == exported(host.admin)
+
+
+def test_a_file_states_how_sessions_are_kept_and_pruning_restores_the_default(tenant, upstream):
+    added = tenant.create_gateway().add(upstream, mcp={"sessions": "SHARED"})
+    without, found = re.subn(r" *sessions: SHARED\n", "", exported(tenant))
+    assert found == 1
+
+    apply(tenant, without)
+    assert added.reload()["mcp"]["sessions"] == "SHARED"
+    apply(tenant, without, prune="true")
+    assert added.reload()["mcp"]["sessions"] == "PER_CALLER"

@@ -242,7 +242,7 @@ def test_an_upstream_moves_between_http_and_stdio(server, gateway, upstream):
     )
 
     added.change(mcp={"transport": "stdio", "server": "known"})
-    assert added["mcp"] == {"transport": "stdio", "server": "known"}
+    assert added["mcp"] == {"transport": "stdio", "server": "known", "sessions": "PER_CALLER"}
     pid = pid_of(gateway.agent())
 
     added.change(mcp={"transport": "streamable-http", "endpoint": upstream.url})

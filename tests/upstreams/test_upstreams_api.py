@@ -33,6 +33,7 @@ def test_a_new_upstream_is_discovered_at_once(admin, gateway, upstream):
     assert added["mcp"] == {
         "endpoint": upstream.url,
         "transport": "streamable-http",
+        "sessions": "PER_CALLER",
         "authentication": {"methods": []},
     }
     assert expect(admin.get(added.path), 200) == added

@@ -9,7 +9,7 @@ from gateways.console import fields, ui
 from gateways.console.forms import DocumentForm
 from gateways.console.roles import Role
 from upstreams.admin.base import UpstreamForm, kind_form
-from upstreams.mcp.documents import METHOD_KINDS, TRANSPORTS
+from upstreams.mcp.documents import METHOD_KINDS, SESSIONS, TRANSPORTS
 from upstreams.mcp.stdio.servers import BadEntry, entries
 from upstreams.models import Upstream
 
@@ -79,6 +79,15 @@ class McpForm(UpstreamForm):
     )
     endpoint = fields.Line(
         "/mcp/endpoint", "Server URL", placeholder="https://example.com/mcp", when=OVER_HTTP
+    )
+    sessions = fields.Select(
+        "/mcp/sessions",
+        "Sessions",
+        "A server may keep state in a session or a process, such as a browser's open pages. With "
+        "one for each caller, no key or person sees another's. Share one only if the server keeps "
+        "no such state, or cannot run twice: callers then see whatever the others left there.",
+        choices=SESSIONS,
+        initial="PER_CALLER",
     )
     credentials = fields.Rows(
         "/mcp/authentication/methods",

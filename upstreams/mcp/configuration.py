@@ -15,6 +15,7 @@ from upstreams.models import Upstream
 from upstreams.oauth.methods import CLIENT_CREDENTIALS, USER, client_secret_name
 
 CLIENT_KEY = "clientKey"
+PER_CALLER, SHARED = "PER_CALLER", "SHARED"
 DEFAULTS = {"transport": "streamable-http", "authentication": {"methods": []}}
 
 
@@ -31,11 +32,13 @@ class StoredHttp(msgspec.Struct):
     endpoint: str
     authentication: StoredAuthentication
     tls: dict[str, str] = {}
+    sessions: Literal["PER_CALLER", "SHARED"] = "PER_CALLER"
 
 
 class StoredStdio(msgspec.Struct):
     transport: Literal["stdio"]
     server: str
+    sessions: Literal["PER_CALLER", "SHARED"] = "PER_CALLER"
 
 
 def check_stored(settings: Any) -> None:
@@ -55,8 +58,10 @@ def merged(upstream: Upstream, sent: dict[str, Any] | None) -> Configuration:
     if sent is None:
         raise InvalidData({"/mcp": "Required for an Upstream of kind MCP."})
     settings = DEFAULTS | upstream.settings | sent
+    # The default is not stored, so settings saved without the member compare as equal.
+    sessions = {"sessions": SHARED} if settings.pop("sessions", None) == SHARED else {}
     if settings["transport"] == "stdio":
-        return stdio_configuration(upstream, sent)
+        return Configuration(stdio_settings(upstream, sent) | sessions)
     if "server" in sent:
         raise InvalidData({"/mcp/server": "Only for the transport stdio."})
     settings.pop("server", None)
@@ -69,13 +74,15 @@ def merged(upstream: Upstream, sent: dict[str, Any] | None) -> Configuration:
         settings["tls"] = stored_tls(tls, secrets)
     if secrets.faults:
         raise InvalidData(secrets.faults)
-    return Configuration(settings, secrets.kept)
+    return Configuration(settings | sessions, secrets.kept)
 
 
-def stdio_configuration(upstream: Upstream, sent: dict[str, Any]) -> Configuration:
+def stdio_settings(upstream: Upstream, sent: dict[str, Any]) -> dict[str, Any]:
     if not upstream.tenant.is_operators:
         raise InvalidData({"/mcp/transport": OPERATORS_ONLY})
-    if others := [name for name in sent if name not in ("transport", "server") and sent[name]]:
+    if others := [
+        name for name in sent if name not in StoredStdio.__struct_fields__ and sent[name]
+    ]:
         raise InvalidData({f"/mcp/{name}": "Not for the transport stdio." for name in others})
     name = sent.get("server", upstream.settings.get("server"))
     if name is None:
@@ -84,7 +91,7 @@ def stdio_configuration(upstream: Upstream, sent: dict[str, Any]) -> Configurati
         find_command(name)
     except BadEntry as error:
         raise InvalidData({"/mcp/server": str(error)}) from None
-    return Configuration({"transport": "stdio", "server": name})
+    return {"transport": "stdio", "server": name}
 
 
 class Secrets:

@@ -11,6 +11,7 @@ from gateways.api.fields import Choice, Document, Name, Text
 from gateways.outbound.guard import AddressRefused, check_host
 
 TRANSPORTS = {"streamable-http": "Streamable HTTP", "sse": "SSE (old)", "stdio": "stdio"}
+SESSIONS = {"PER_CALLER": "One for each caller", "SHARED": "One that all callers share"}
 METHOD_KINDS = {
     "bearer": "BEARER",
     "header": "HEADER",
@@ -118,6 +119,13 @@ class McpSettings(Document):
     endpoint = OutboundUrl(required=False)
     transport = Choice(list(TRANSPORTS), required=False)
     server = Name(required=False, help_text="For stdio: an entry of the operator's file.")
+    sessions = Choice(
+        list(SESSIONS),
+        required=False,
+        allow_null=True,
+        help_text="Whether each caller has their own session, stream or process. "
+        "The default is PER_CALLER.",
+    )
     authentication = Authentication(required=False)
     tls = Tls(required=False, allow_null=True)
 

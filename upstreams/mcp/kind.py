@@ -10,7 +10,7 @@ from gateways.errors import ToolFailure
 from upstreams.definitions import NULL
 from upstreams.kinds import Call, Configuration, Discovery, Kind, Subscription
 from upstreams.mcp import watching
-from upstreams.mcp.configuration import check_stored, merged, secret_places
+from upstreams.mcp.configuration import PER_CALLER, check_stored, merged, secret_places
 from upstreams.mcp.discovery import discover
 from upstreams.mcp.documents import McpSettings
 from upstreams.mcp.messages import member
@@ -33,6 +33,9 @@ class McpKind(Kind):
 
     def configure(self, upstream: Upstream, sent: dict[str, Any] | None) -> Configuration:
         return merged(upstream, sent)
+
+    def present(self, upstream: Upstream) -> dict[str, Any]:
+        return {"sessions": PER_CALLER, **upstream.settings}
 
     def secret_places(self, upstream: Upstream) -> list[str]:
         return secret_places(upstream)
