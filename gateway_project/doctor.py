@@ -1,9 +1,12 @@
 """What `contextgw doctor` checks. Each check yields findings, and says what to do about them."""
 
+import asyncio
 import secrets
 import shutil
+import sqlite3
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
@@ -16,9 +19,12 @@ from django.template.defaultfilters import pluralize
 from gateways.databases import redis_client
 from gateways.errors import Problem
 from gateways.migrating import has_pending_migrations, migrate
-from gateways.models import Gateway
+from gateways.models import Gateway, Tenant
 from gateways.outbound.guard import is_loopback
 from gateways.rekeying import under_other_keys
+from gateways.stores import Quota, Store, StoreError, get_store
+from gateways.stores.local import LocalStore
+from gateways.stores.sqlite_file import Damaged, verify_integrity
 from upstreams.catalogs import discover_catalog
 from upstreams.models import Upstream
 
@@ -31,23 +37,60 @@ class Finding:
 
 Findings = Iterator[Finding]
 
+# Its own pool, which is never full however full the others are.
+PROBES = Quota("doctor", max_bytes=2**20, memory_share=0.01, evicts=True)
+
 
 def database() -> Findings:
     if connection.vendor == "sqlite":
+        file = connection.settings_dict["NAME"]
+        try:
+            verify_integrity(partial(sqlite3.connect, file))
+        except Damaged as damage:
+            yield Finding("FAILED", f"{file} is damaged ({damage}); restore a backup")
+            return
         migrate()  # as every command does when embedded
     if has_pending_migrations():
         yield Finding("FAILED", "not migrated; run `contextgw migrate` or `contextgw serve`")
         return
+    Tenant.objects.filter(pk=0).update(suspended=False)  # changes nothing, but needs the right to
     yield Finding("ok", f"{connection.display_name}, up to date")
     if connection.vendor == "postgresql" and not settings.REDIS_URL:
         yield Finding("warning", "without CONTEXTGW_REDIS_URL, run only one replica")
 
 
 def store(database_id: str) -> Findings:
-    client: Any = redis_client(database_id)
-    if client is None:
-        yield Finding("ok", "the local store")
+    checked = get_store(database_id)
+    if isinstance(checked, LocalStore):
+        try:
+            checked.file.verify()
+        except Damaged as damage:
+            yield Finding(
+                "FAILED",
+                f"{checked.file.path} is damaged ({damage}); delete it, or restart the server",
+            )
+            return
+    try:
+        intact = asyncio.run(round_trip(checked))
+    except StoreError as error:
+        yield Finding("FAILED", f"cannot hold a result: {error.__cause__ or error}")
         return
+    if not intact:
+        yield Finding("FAILED", "an entry came back changed")
+    elif isinstance(checked, LocalStore):
+        yield Finding("ok", "the local store")
+    else:
+        yield from redis_settings(database_id)
+
+
+async def round_trip(checked: Store) -> bool:
+    key = secrets.token_hex(8)
+    await checked.put(PROBES, key, b"probe", owner="doctor", ttl_seconds=60)
+    return await checked.get(PROBES, key) == b"probe" and await checked.delete(PROBES, key)
+
+
+def redis_settings(database_id: str) -> Findings:
+    client: Any = redis_client(database_id)
     info = client.info()
     version = str(info.get("valkey_version") or info["redis_version"])
     if int(version.partition(".")[0]) < 7:

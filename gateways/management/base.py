@@ -3,7 +3,7 @@ from typing import Any
 
 from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError
-from django.db import OperationalError, connection
+from django.db import DatabaseError, OperationalError, connection
 
 from gateways.errors import InvalidData, Problem
 from gateways.migrating import migrate, require_migrated
@@ -43,6 +43,14 @@ class ProductCommand(BaseCommand):
             setting = f"DATA_DIR ({settings.DATA_DIR})" if embedded else "DATABASE_URL"
             cause = str(error).partition("\n")[0]
             raise CommandError(f"CONTEXTGW_{setting}: cannot use the database: {cause}") from None
+        except DatabaseError as error:
+            # SQLite's driver keeps the base class for a file that it cannot make sense of.
+            if not embedded or type(error) is not DatabaseError:
+                raise
+            file = connection.settings_dict["NAME"]
+            raise CommandError(
+                f"{file} is damaged ({error}); move it away and restore a backup"
+            ) from None
 
 
 def content_of(path: Path, limit: int) -> bytes:

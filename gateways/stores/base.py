@@ -1,14 +1,19 @@
 import asyncio
+import logging
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
+logger = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 THREADS = 8
 TIMEOUT_SECONDS = 5.0
+WARNING_INTERVAL_SECONDS = 60
 # Charged on top of each value, for its key and bookkeeping, so tiny entries are bounded too.
 ENTRY_OVERHEAD_BYTES = 512
 
@@ -50,6 +55,7 @@ class Store(ABC):
     def __init__(self) -> None:
         # Threads of its own, so that a stalled store holds up nothing but its own callers.
         self._threads = ThreadPoolExecutor(THREADS, thread_name_prefix="store")
+        self._next_warning_at = 0.0
 
     async def get(
         self, quota: Quota, key: str, start: int = 0, length: int | None = None
@@ -72,6 +78,9 @@ class Store(ABC):
             async with asyncio.timeout(TIMEOUT_SECONDS):
                 return await asyncio.get_running_loop().run_in_executor(self._threads, operation)
         except (OSError, self.backend_error) as error:
+            if (now := time.monotonic()) >= self._next_warning_at:
+                self._next_warning_at = now + WARNING_INTERVAL_SECONDS
+                logger.warning("The store of handles and cached results failed: %r", error)
             raise StoreError(f"the store failed with {type(error).__name__}") from error
 
     @abstractmethod

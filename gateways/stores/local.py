@@ -3,19 +3,20 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from gateways.stores.base import (
     ENTRY_OVERHEAD_BYTES,
-    TIMEOUT_SECONDS,
     Quota,
     Store,
     StoreRefusal,
+    T,
     owner_full,
     pool_full,
 )
+from gateways.stores.sqlite_file import SQLiteFile
 
 # SQLite walks a blob from its start, so values are cut up to make any range cheap to read.
 CHUNK_BYTES = 16 * 1024
@@ -66,16 +67,18 @@ class LocalStore(Store):
 
     def __init__(self, path: Path) -> None:
         super().__init__()
-        self._path = path
-        self._local = threading.local()
+        self.file = SQLiteFile(path, SCHEMA)
         # SQLite makes waiting writers poll; within one process they can queue instead.
         self._write_lock = threading.Lock()
+
+    async def _run(self, operation: Callable[[], T]) -> T:
+        return await super()._run(lambda: self.file.with_recovery(operation))
 
     def _get(self, quota: Quota, key: str, start: int, length: int | None) -> bytes | None:
         first, skip = divmod(start, CHUNK_BYTES)
         last = 2**62 if length is None else (start + length - 1) // CHUNK_BYTES
         arguments = (first, last, quota.pool, key, time.time())
-        rows = self._connection().execute(READ_RANGE, arguments).fetchall()
+        rows = self.file.connection().execute(READ_RANGE, arguments).fetchall()
         if not rows:
             return None
         data = b"".join(chunk or b"" for (chunk,) in rows)
@@ -111,7 +114,7 @@ class LocalStore(Store):
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
         """A write transaction in which every remaining entry is live."""
-        db = self._connection()
+        db = self.file.connection()
         try:
             with self._write_lock, db:
                 db.execute("BEGIN IMMEDIATE")
@@ -121,17 +124,6 @@ class LocalStore(Store):
             if error.sqlite_errorcode == sqlite3.SQLITE_FULL:
                 raise StoreRefusal("out_of_memory", "the store's disk is full") from error
             raise
-
-    def _connection(self) -> sqlite3.Connection:
-        db: sqlite3.Connection | None = getattr(self._local, "db", None)
-        if db is None:
-            with self._write_lock:
-                if not self._path.exists():
-                    self._path.touch(mode=0o600)
-                db = sqlite3.connect(self._path, timeout=TIMEOUT_SECONDS, isolation_level=None)
-                db.executescript(SCHEMA)
-            self._local.db = db
-        return db
 
 
 def _make_room(db: sqlite3.Connection, quota: Quota, owner: str, size: int) -> None:
