@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -59,3 +60,23 @@ def python_environment(name, *requirements):
         run(UV, "pip", "install", "--compile-bytecode", "--python", folder, *requirements)
 
     return _install_once(name, " ".join(requirements), install) / "bin"
+
+
+def has_commit(commit):
+    """False in a shallow clone or an unpacked archive."""
+    command = ["git", "cat-file", "-e", f"{commit}^{{commit}}"]
+    return subprocess.run(command, cwd=ROOT, capture_output=True).returncode == 0
+
+
+def released_program(commit):
+    """The `contextgw` command of an earlier commit, with the packages that it was locked to."""
+
+    def install(folder):
+        with tempfile.TemporaryDirectory() as source:
+            run("git", "archive", "--output", f"{source}/source.tar", commit, cwd=ROOT)
+            run("tar", "-xf", "source.tar", cwd=source)
+            run(UV, "venv", "--clear", "--python", sys.executable, folder)
+            options = ["--compile-bytecode", "--python", folder, "-c", "requirements.lock"]
+            run(UV, "pip", "install", *options, ".", cwd=source)
+
+    return _install_once(f"release-{commit}", commit, install) / "bin/contextgw"
