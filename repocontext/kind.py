@@ -65,6 +65,7 @@ class RepoContextKind(Kind):
     name = "REPO_CONTEXT"
     member = "repoContext"
     request_document = response_document = RepoContextSettings
+    generates_definitions = True
 
     def configure(self, upstream: Upstream, sent: dict[str, Any] | None) -> Configuration:
         if (wanted := (sent or {}).get("repoIds")) is None:

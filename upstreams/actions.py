@@ -20,10 +20,19 @@ from upstreams.catalogs import (
     publish,
     refuse_if_suspended,
 )
-from upstreams.differences import catalog_changes, summary_of
+from upstreams.differences import catalog_changes, described
 from upstreams.kinds import KINDS
 from upstreams.models import DEFINITIONS, Catalog, CatalogUpdates, PendingCatalog, Upstream
 from upstreams.naming import derive_namespace
+from upstreams.publishing import (
+    address_of,
+    hold,
+    keep_unread_lists,
+    needs_review,
+    publish_found,
+    republish_approved,
+    with_approved_tools,
+)
 from upstreams.readability import is_readable, require_readable
 from upstreams.schedule import record_check
 
@@ -151,7 +160,7 @@ def update_upstream(
     """
     upstream = find_upstream(upstream.gateway, upstream.pk)
     upstream.require_revision(revision)
-    endpoint = upstream.settings.get("endpoint")
+    address = address_of(upstream)
     changed, reconfigured = draft_change(upstream, config, tool_policies, **values)
 
     seen_catalog = upstream.active_catalog
@@ -162,11 +171,15 @@ def update_upstream(
         if not error.authorize_url:
             raise
         catalog, failure = None, error
+    is_reviewed = needs_review(upstream, address)
+    in_scope = with_approved_tools(upstream, catalog) if catalog and is_reviewed else catalog
     dropped: list[dict[str, Any]] = []
     if tool_policies is not None and config is not None:
-        policies.check_fit(upstream, tool_policies, catalog or seen_catalog, upstream.tool_policies)
+        policies.check_fit(
+            upstream, tool_policies, in_scope or seen_catalog, upstream.tool_policies
+        )
     elif catalog:
-        tool_policies, dropped = policies.still_fitting(upstream, catalog)
+        tool_policies, dropped = policies.still_fitting(upstream, in_scope)
     if tool_policies is not None:
         changed += upstream.assign({"tool_policies": tool_policies})
 
@@ -175,22 +188,37 @@ def update_upstream(
         if changed or reconfigured:
             upstream.save_new_revision()
             record_change(upstream.tenant, actor, "changed", upstream, changed + reconfigured)
-        if reconfigured:
+        if catalog and is_reviewed:
+            republish_approved(upstream, catalog, actor=actor)
+        elif catalog:
+            if published := publish_found(upstream, catalog):
+                record_change(upstream.tenant, actor, "published", upstream, published)
+        elif failure and address_of(upstream) != address:
             drop_pending(upstream)
-        if catalog:
-            publish(upstream, catalog)
-        elif failure and upstream.settings.get("endpoint") != endpoint:
             Catalog.objects.filter(upstream=upstream).delete()  # another server's tools
-            upstream = find_upstream(upstream.gateway, upstream.pk)
         if upstream.catalog_updates == CatalogUpdates.AUTO and (held := read_pending(upstream)):
             accept_pending(upstream, held.revision, actor=actor)
-    return Outcome(upstream, failure, dropped)
+        return Outcome(find_upstream(upstream.gateway, upstream.pk), failure, dropped)
 
 
 def refresh_upstream(upstream: Upstream, *, actor: str) -> Upstream:
+    """Publish what it offers now, without a review."""
     upstream = find_upstream(upstream.gateway, upstream.pk)
     publish_discovered(upstream, discover_catalog(upstream), actor=actor)
     return upstream
+
+
+def rediscover_upstream(upstream: Upstream, *, actor: str) -> Upstream:
+    """A refresh that holds changed definitions, if the Upstream's changes are reviewed."""
+    upstream = find_upstream(upstream.gateway, upstream.pk)
+    if not needs_review(upstream, address_of(upstream)):
+        return refresh_upstream(upstream, actor=actor)
+    catalog = discover_catalog(upstream)
+    with changing():
+        require_unchanged(upstream)
+        record_change(upstream.tenant, actor, "refreshed", upstream)
+        republish_approved(upstream, catalog, actor=actor)
+        return find_upstream(upstream.gateway, upstream.pk)
 
 
 def offer_catalog(upstream: Upstream, catalog: Catalog) -> None:
@@ -199,11 +227,11 @@ def offer_catalog(upstream: Upstream, catalog: Catalog) -> None:
     `upstream` is as it was read before the discovery.
     """
     approved = Catalog.objects.filter(upstream=upstream).first()
-    if approved and any(withheld.get("unread") for withheld in catalog.withheld_tools):
-        catalog.offerings = approved.offerings  # a list that could not be read is not an empty one
+    if approved:
+        keep_unread_lists(approved, catalog)
     if approved and upstream.catalog_updates == CatalogUpdates.REVIEW:
-        if changes := catalog_changes(approved, catalog):
-            hold_for_review(upstream, catalog, summary_of(changes))
+        if catalog_changes(approved, catalog):
+            hold_for_review(upstream, approved, catalog)
             return
         # Only such facts as the server's version can be new. The approved text stays.
         catalog.tools, catalog.offerings = approved.tools, approved.offerings
@@ -215,17 +243,13 @@ def offer_catalog(upstream: Upstream, catalog: Catalog) -> None:
             drop_pending(upstream)
 
 
-def hold_for_review(upstream: Upstream, catalog: Catalog, summary: dict[str, Any]) -> None:
+def hold_for_review(upstream: Upstream, approved: Catalog, catalog: Catalog) -> None:
     held = read_pending(upstream)
     if held and not catalog_changes(held, catalog):
         return
     with changing():
         require_unchanged(upstream)
-        # Another replica may have heard the same notice, and its revision may be on a screen.
-        if (held := read_pending(upstream)) and not catalog_changes(held, catalog):
-            return
-        PendingCatalog(upstream_id=upstream.pk, summary=summary, **catalog.contents()).save()
-        record_change(upstream.tenant, AUTOMATIC, "held changes", upstream)
+        hold(upstream, approved, catalog, actor=AUTOMATIC)
 
 
 def read_pending(upstream: Upstream) -> PendingCatalog | None:
@@ -250,8 +274,9 @@ def reviewed(upstream: Upstream, revision: str) -> PendingCatalog:
 
 @changing()
 def accept_pending(upstream: Upstream, revision: str, *, actor: str) -> None:
-    publish(upstream, Catalog(upstream_id=upstream.pk, **reviewed(upstream, revision).contents()))
-    record_change(upstream.tenant, actor, "accepted changes", upstream)
+    accepted = Catalog(upstream_id=upstream.pk, **reviewed(upstream, revision).contents())
+    published = publish_found(upstream, accepted)
+    record_change(upstream.tenant, actor, "accepted changes", upstream, published)
 
 
 @changing()
@@ -260,14 +285,15 @@ def dismiss_pending(upstream: Upstream, revision: str, *, actor: str) -> None:
     if not held.dismissed:
         held.dismissed = True
         held.save(update_fields=["dismissed"])
-        record_change(upstream.tenant, actor, "dismissed changes", upstream)
+        record_change(
+            upstream.tenant, actor, "dismissed changes", upstream, described(held.changes)
+        )
 
 
 @changing()
 def publish_discovered(upstream: Upstream, catalog: Catalog, *, actor: str) -> None:
     require_unchanged(upstream)
-    publish(upstream, catalog)
-    record_change(upstream.tenant, actor, "refreshed", upstream)
+    record_change(upstream.tenant, actor, "refreshed", upstream, publish_found(upstream, catalog))
 
 
 def require_unchanged(upstream: Upstream) -> None:

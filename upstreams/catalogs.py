@@ -70,9 +70,13 @@ def discover_catalog(upstream: Upstream) -> Catalog:
 
 def publish(upstream: Upstream, catalog: Catalog) -> None:
     """Call inside `changing()`."""
+    drop_pending(upstream)
+    save_catalog(upstream, catalog)
+
+
+def save_catalog(upstream: Upstream, catalog: Catalog) -> None:
     upstream.catalog = catalog
     catalog.save()
-    drop_pending(upstream)
     CatalogCheck.objects.filter(upstream=upstream).update(error="")
     KINDS[upstream.kind].published(upstream)
 

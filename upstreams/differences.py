@@ -15,6 +15,13 @@ TOOLS = "tools"
 # Each list of a catalog, and the member that names its items.
 KEYS = {TOOLS: "name"} | {listing.name: listing.key for listing in LISTINGS}
 CHANGES = ("added", "removed", "changed")
+NOUNS = {
+    TOOLS: "tool",
+    "prompts": "prompt",
+    "resources": "resource",
+    "resourceTemplates": "resource template",
+}
+MOST_DESCRIBED = 1000
 ABSENT: Any = object()
 # Below a longer pointer a value is shown whole, or every difference would repeat it.
 LONGEST_POINTER = 200
@@ -72,6 +79,13 @@ def summary_of(changes: list[Change]) -> dict[str, Any]:
         names = lists.setdefault(each.listing, {change: [] for change in CHANGES})
         names[each.change].append(each.name)
     return dict(lists.pop(TOOLS, {change: [] for change in CHANGES}), **lists)
+
+
+def described(changes: list[Change]) -> list[str]:
+    """A phrase for each, such as `added tool export_all`."""
+    phrases = [f"{one.change} {NOUNS[one.listing]} {one.name}" for one in changes[:MOST_DESCRIBED]]
+    more = len(changes) - MOST_DESCRIBED
+    return [*phrases, f"and {more:,} more"] if more > 0 else phrases
 
 
 def items_of(catalog: Listed) -> dict[str, dict[str, Any]]:

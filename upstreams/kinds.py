@@ -76,6 +76,8 @@ class Kind(ABC):
     member: ClassVar[str]
     request_document: ClassVar[type[Document]]
     response_document: ClassVar[type[Document]]
+    # The gateway writes the definitions itself, so an administrator's edit needs no review.
+    generates_definitions: ClassVar[bool] = False
 
     @abstractmethod
     def configure(self, upstream: Upstream, sent: dict[str, Any] | None) -> Configuration:
@@ -90,6 +92,11 @@ class Kind(ABC):
 
         It must run no query.
         """
+
+    def address(self, upstream: Upstream) -> str | None:
+        """Which server the definitions come from: its URL, or the name of a stdio server."""
+        address: str | None = upstream.settings.get("endpoint") or upstream.settings.get("server")
+        return address
 
     def present(self, upstream: Upstream) -> Any:
         """What `response_document` shows."""

@@ -20,9 +20,11 @@ from repocontext.models import Repo
 from upstreams import actions, policies
 from upstreams.api.documents import UpstreamCreate, UpstreamSettings, with_config
 from upstreams.catalogs import DiscoveryFailed, discover_catalog, refuse_if_suspended
+from upstreams.differences import catalog_changes
 from upstreams.kinds import KINDS
 from upstreams.models import Catalog, Upstream
 from upstreams.naming import derive_namespace
+from upstreams.publishing import address_of, needs_review, with_approved_tools
 
 PARALLEL_DISCOVERIES = 8
 
@@ -146,6 +148,9 @@ class UpstreamPlanner:
                 self._found[draft.pk] = failure
                 self.plan.notes.append(entry.at("", f"Discovery failed. {failure.detail}"))
                 return
+            else:
+                if stored and needs_review(draft, address_of(stored)):
+                    catalog = self.held(entry, draft, catalog)
             finally:
                 connections.close_all()
             if stated is not None:
@@ -154,6 +159,13 @@ class UpstreamPlanner:
                 tools = ", ".join(policy["tool"] for policy in dropped)
                 note = f"Policies that no longer fit were dropped: {tools}."
                 self.plan.notes.append(entry.at("", note))
+
+    def held(self, entry: Entry, draft: Upstream, found: Catalog) -> Catalog:
+        """Note the changes that will wait for review. Returns the tools that policies must fit."""
+        if catalog_changes(draft.catalog, found):
+            note = "Its definitions have changed. Agents keep the approved ones until a review."
+            self.plan.notes.append(entry.at("", note))
+        return with_approved_tools(draft, found)
 
     def discovered(self, upstream: Upstream) -> Catalog:
         if isinstance(found := self._found[upstream.pk], DiscoveryFailed):

@@ -13,6 +13,15 @@ from gateways.models import AuditEntry
 
 COLUMNS = ["at", "actor", "action", "target_type", "target_id", "target_name", "changed"]
 TONES: dict[str, ui.Tone] = {"created": "good", "deleted": "bad", "revoked": "bad"}
+CHANGES_SHOWN = 8
+
+
+def changes(changed: list[str]) -> str:
+    """A setting's name becomes words. A phrase, as about a published tool, stays as it is."""
+    words = [one if " " in one else one.replace("_", " ") for one in changed]
+    shown, rest = words[:CHANGES_SHOWN], words[CHANGES_SHOWN:]
+    more = ui.folded(f"{len(rest):,} more", ui.muted(", ".join(rest))) if rest else ""
+    return ui.join([ui.muted(", ".join(shown)), more])
 
 
 @page("audit/", "audit", menu="Audit trail", icon="history", group="Activity", order=65)
@@ -31,7 +40,7 @@ class AuditTrail(ListPage):
             row.actor,
             ui.badge(row.action.capitalize(), TONES.get(row.action, "plain")),
             ui.stacked(target if len(row.target_id) > 16 else row.target_name, row.target_type),
-            ui.muted(", ".join(row.changed).replace("_", " ")),
+            changes(row.changed),
         ]
 
     def buttons(self) -> Iterable[str]:

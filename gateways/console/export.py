@@ -49,7 +49,7 @@ def cell(value: Any) -> Any:
     if isinstance(value, datetime):
         return value.isoformat(timespec="milliseconds")
     if isinstance(value, list):
-        value = " ".join(value)
+        value = ("; " if any(" " in item for item in value) else " ").join(value)
     # A spreadsheet would run it. It is quoted too, for those that split lines at semicolons.
     is_formula = isinstance(value, str) and value.lstrip().startswith(FORMULA_SIGNS)
     return f"'{value}" if is_formula else value

@@ -102,7 +102,7 @@ def test_a_dismissed_change_is_raised_again_only_when_it_changes(gateway, upstre
     assert description(gateway) == "Returns its arguments"
 
 
-@pytest.mark.parametrize("event", ["revert", "refresh", "reconfigure", "auto"])
+@pytest.mark.parametrize("event", ["revert", "refresh", "move", "auto"])
 def test_a_pending_catalog_goes_away_when_it_is_moot(gateway, upstream, poisoned, event):
     pending = check(poisoned)
     assert poisoned.change(name="Renamed")["pendingCatalog"] == pending
@@ -115,7 +115,7 @@ def test_a_pending_catalog_goes_away_when_it_is_moot(gateway, upstream, poisoned
     elif event == "auto":
         poisoned.change(catalogUpdates="AUTO")
     else:
-        poisoned.change(mcp={"authentication": {"methods": [{"bearer": {"value": "new"}}]}})
+        poisoned.change(mcp={"endpoint": f"{upstream.url}?version=2"})
 
     assert event == "revert" or "pendingCatalog" not in poisoned
     problem(decide(poisoned, "accept", pending), 409, "catalog-publication-conflict")

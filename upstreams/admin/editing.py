@@ -63,6 +63,16 @@ def warn_of_dropped_policies(request: HttpRequest, outcome: actions.Outcome) -> 
         messages.warning(request, f"Policies that no longer fit were dropped: {dropped}.")
 
 
+def discovered(upstream: Upstream) -> str:
+    if upstream.pending_catalog:
+        return f"It has changed. Agents keep the {tool_count(upstream)} that you approved."
+    return f"It has {tool_count(upstream)}."
+
+
+def after_discovery(upstream: Upstream) -> str:
+    return url("upstream-changes", upstream) if upstream.pending_catalog else url_of(upstream)
+
+
 def tool_count(upstream: Upstream) -> str:
     return ui.count(upstream.catalog.tool_count, "tool")
 
@@ -92,7 +102,9 @@ class UpstreamSettings(UpstreamPage, FormPage):
             return ask_for_account(self, outcome.upstream)
         if "config" not in values:
             return self.done("Saved. It applies to the next request.")
-        return self.done(f"Saved. It has {tool_count(outcome.upstream)}.", url_of(self.object))
+        return self.done(
+            f"Saved. {discovered(outcome.upstream)}", after_discovery(outcome.upstream)
+        )
 
     def removal(self) -> str:
         return self.action("Delete Upstream", "upstream-delete", self.object, style="danger")
@@ -104,11 +116,14 @@ class RefreshUpstream(UpstreamPage, ConfirmPage):
     title = submit = "Discover again"
 
     def question(self) -> str:
-        return "Ask the Upstream for its tools, and publish them to agents."
+        return "Ask the Upstream for its tools, and retire its cached results."
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
-        upstream = actions.refresh_upstream(self.object, actor=self.actor)
-        return self.done(f"Found {tool_count(upstream)}.", url_of(upstream))
+        upstream = actions.rediscover_upstream(self.object, actor=self.actor)
+        found = (
+            discovered(upstream) if upstream.pending_catalog else f"Found {tool_count(upstream)}."
+        )
+        return self.done(found, after_discovery(upstream))
 
 
 @page("upstreams/<str:pk>/delete/", "upstream-delete", icon="delete")

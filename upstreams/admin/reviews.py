@@ -18,15 +18,9 @@ from upstreams import actions
 from upstreams.admin.base import UpstreamPage
 from upstreams.admin.tools import policy_badges
 from upstreams.checking import check_upstream
-from upstreams.differences import TOOLS, Change
+from upstreams.differences import NOUNS, TOOLS, Change
 from upstreams.models import CatalogUpdates, PendingCatalog
 
-NOUNS = {
-    "tools": "tool",
-    "prompts": "prompt",
-    "resources": "resource",
-    "resourceTemplates": "resource template",
-}
 TONES: dict[str, ui.Tone] = {"added": "good", "removed": "bad", "changed": "warning"}
 
 

@@ -19,7 +19,7 @@ from gateways.models import Gateway, Person
 from gateways.signin import portal
 from gateways.signin.browser import HOME, person_of, refuse, show, sign_in_url
 from gateways.signin.fetching import FetchFailed
-from upstreams.actions import refresh_upstream
+from upstreams.actions import rediscover_upstream
 from upstreams.definitions import printable
 from upstreams.oauth import actions
 from upstreams.oauth.listing import concerning, described, wanting_accounts
@@ -112,8 +112,10 @@ def callback(request: HttpRequest, site: str) -> HttpResponse:
 
 def discover(request: HttpRequest, visit: Visit) -> HttpResponse:
     try:
-        upstream = refresh_upstream(visit.upstream, actor=f"user {visit.user.get_username()}")
+        upstream = rediscover_upstream(visit.upstream, actor=f"user {visit.user.get_username()}")
         found = ui.count(upstream.catalog.tool_count, "tool")
+        if upstream.pending_catalog:
+            found = "changes that wait for review"
         messages.success(request, f"Connected your account, and found {found}.")
     except Problem as problem:
         messages.error(request, f"Connected your account, but discovery failed. {problem.detail}")

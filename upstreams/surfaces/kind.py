@@ -23,6 +23,7 @@ class SurfaceKind(Kind):
     member = "contextSurface"
     request_document = configuration.SurfaceRequest
     response_document = configuration.Surface
+    generates_definitions = True
 
     def configure(self, upstream: Upstream, sent: dict[str, Any] | None) -> Configuration:
         return Configuration(configuration.merged(upstream, sent))
