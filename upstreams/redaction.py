@@ -17,6 +17,8 @@ from jsonpath_ng.exceptions import JSONPathError
 from jsonpath_ng.parser import parse
 from msgspec import Raw
 
+from upstreams.redaction_paths import compile_paths
+
 REDACTED = "[redacted]"
 # What is left of a part and of its resource. Paths do not look into the rest, such as `_meta`.
 TEXT_MEMBERS = ("type", "text", "annotations")
@@ -50,6 +52,19 @@ def parse_path(text: str) -> Any:
     if step is path or not isinstance(step, jsonpath.Root):
         raise ValueError("Use $ followed by names, [*] and .., as in $.users[*].email.")
     return path
+
+
+def selects(paths: Sequence[str], names: Sequence[str]) -> bool:
+    """Whether the paths blank the value at this chain of member names, or one that holds it.
+
+    Any link may be a list: `$.results[*].brand` selects `["results", "brand"]`.
+    """
+    compiled = compile_paths(tuple(paths))
+    state = compiled.root
+    for name in names:
+        state |= compiled.item(state)
+        state = compiled.member(state, name) | state & compiled.final
+    return bool(state & compiled.final)
 
 
 @dataclass

@@ -1,0 +1,126 @@
+"""Redaction paths, compiled into one automaton that follows them all in a single pass."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from jsonpath_ng import jsonpath
+from jsonpath_ng.exceptions import JSONPathError
+from jsonpath_ng.parser import parse
+
+SYNTAX = "Use $ followed by names, [*] and .., as in $.users[*].email."
+
+# A bit for each step of each path that may come next, and one after each path's last step.
+State = int
+
+
+class Step(NamedTuple):
+    names: tuple[str, ...]  # none for a wildcard
+    descends: bool
+
+
+@lru_cache(maxsize=1024)
+def parse_path(text: str) -> tuple[Step, ...]:
+    """Raises ValueError for anything but `$` followed by names, wildcards and `..`."""
+    try:
+        (root, _), *rest = selectors_of(parse(text))
+    except JSONPathError:
+        raise ValueError("Not a JSONPath. Quote unusual names, as in $['a name'].") from None
+    supported = all(isinstance(node, jsonpath.Fields | jsonpath.Wildcard) for node, _ in rest)
+    if not (isinstance(root, jsonpath.Root) and rest and supported):
+        raise ValueError(SYNTAX)
+    return tuple(Step(tuple(getattr(node, "fields", ())), descends) for node, descends in rest)
+
+
+def selectors_of(node: Any, *, descends: bool = False) -> Iterator[tuple[Any, bool]]:
+    """The leaves of a parsed path from left to right, and whether `..` precedes each."""
+    if isinstance(node, jsonpath.Child | jsonpath.Descendants):
+        yield from selectors_of(node.left, descends=descends)
+        yield from selectors_of(node.right, descends=isinstance(node, jsonpath.Descendants))
+    else:
+        yield node, descends
+
+
+class Paths:
+    """A value is selected if its state has a bit of `final`. Below state 0, nothing is."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self.root = self.final = self._wildcards = self._descents = self._named = 0
+        self._steps_by_name: dict[str, State] = defaultdict(int)
+        self._final_bits: dict[str, State] = {}
+        # For each path: its last name with the steps that lead to it, and the wildcards after it.
+        self._endings: list[tuple[tuple[str, ...], State, State]] = []
+        bit = 1
+        for text in dict.fromkeys(texts):
+            self.root |= bit
+            first, leading = bit, 0
+            last_names: tuple[str, ...] = ()
+            for names, descends in parse_path(text):
+                self._descents |= bit if descends else 0
+                for name in names:
+                    self._steps_by_name[name] |= bit
+                if names:
+                    self._named |= bit
+                    last_names, leading = names, 2 * bit - first
+                else:
+                    self._wildcards |= bit
+                bit <<= 1
+            self._endings.append((last_names, leading, bit - first - leading))
+            self._final_bits[text] = bit
+            self.final |= bit
+            bit <<= 1
+        self.names = frozenset(self._steps_by_name)
+        self._by_lower_case: dict[str, list[str]] = defaultdict(list)
+        for name in self.names:
+            self._by_lower_case[name.lower()].append(name)
+
+    def member(self, state: State, name: str) -> State:
+        """The state of an object's member. `user.email` also counts as `email` within `user`."""
+        following = (state & (self._steps_by_name.get(name, 0) | self._wildcards)) << 1
+        following |= state & self._descents
+        if "." in name:
+            for part in name.split("."):
+                state = self.member(state, part) | state & self.final
+            following |= state
+        return following
+
+    def item(self, state: State) -> State:
+        """The state of a list's items. A name waits for them, so it applies to each."""
+        return (state & self._wildcards) << 1 | state & (self._descents | self._named)
+
+    def value_or_item(self, state: State) -> State:
+        """For a value that may stand for a list of one."""
+        return state | self.item(state) & ~self.final
+
+    def names_for(self, label: Any) -> Sequence[str]:
+        """The paths' names that a column's label may mean, such as `email` for `u.EMAIL`."""
+        if not isinstance(label, str):
+            return ()
+        label = label.strip().lower()
+        last_part = label.rpartition(".")[2].rpartition("/")[2]
+        return self._by_lower_case.get(label) or self._by_lower_case.get(last_part, ())
+
+    def last_names(self, state: State) -> dict[str | None, State]:
+        """The names that paths from this state end with, each with those paths' final bits.
+
+        None stands for any name: only wildcards are left.
+        """
+        found: dict[str | None, State] = defaultdict(int)
+        for (names, leading, trailing), final in zip(
+            self._endings, self._final_bits.values(), strict=True
+        ):
+            if state & trailing:
+                found[None] |= final
+            for name in names if state & leading else ():
+                found[name] |= final
+        return found
+
+    def texts_of(self, state: State) -> list[str]:
+        """The paths whose final bits are set."""
+        return [text for text, bit in self._final_bits.items() if state & bit]
+
+
+@lru_cache(maxsize=1024)
+def compile_paths(texts: tuple[str, ...]) -> Paths:
+    return Paths(texts)
