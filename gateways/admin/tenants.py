@@ -79,7 +79,8 @@ class ChooseTenant(TenantPage, ConfirmPage):
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
         choose_tenant(self.request, self.object)
-        return self.done(f"You are looking at the tenant {self.object}.", url("index"))
+        home = url("index", tenant=self.object.name)
+        return self.done(f"You are looking at the tenant {self.object}.", home)
 
 
 @page("tenants/<int:pk>/suspend/", "tenant-suspend")

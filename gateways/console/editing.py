@@ -87,7 +87,7 @@ class FormPage(Page):
 
     def done(self, message: str, address: str = "") -> HttpResponseBase:
         messages.success(self.request, message)
-        return redirect(address or self.request.get_full_path())
+        return redirect(address or self.own_url)
 
     def removal(self) -> str:
         """A button at the far end of the form's footer."""

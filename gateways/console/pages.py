@@ -5,6 +5,7 @@ from functools import cached_property, reduce
 from operator import or_
 from typing import Any, ClassVar
 
+from django.contrib.auth.models import User
 from django.core.paginator import Paginator
 from django.db.models import Model, Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
@@ -13,8 +14,15 @@ from django.shortcuts import render
 from django.views import View
 
 from gateways.console import ui
-from gateways.console.roles import Role, choose_tenant, role_of, tenant_of
-from gateways.console.site import Entry, console, url
+from gateways.console.roles import (
+    TENANT_PARAMETER,
+    Role,
+    choose_tenant,
+    named_tenant,
+    role_of,
+    tenant_of,
+)
+from gateways.console.site import Entry, console, shown_tenant, url
 from gateways.errors import Problem
 from gateways.models import Tenant
 
@@ -55,14 +63,20 @@ class Page(View):
             response = self.refusal(missing())
         except Problem as problem:
             response = self.refusal(problem)
+        finally:
+            shown_tenant.set("")
         response["Content-Security-Policy"] = CONTENT_POLICY
         return response
 
     def admit(self) -> None:
         request = self.request
         self.tenant = tenant_of(request)
-        if any("\0" in str(text) for text in [request.path, *request.GET.values()]):
+        named = named_tenant(request)
+        if any("\0" in str(text) for text in [request.path, named, *request.GET.values()]):
             raise missing()  # PostgreSQL cannot look it up
+        if named and named != self.tenant.name:
+            self.tenant = self.find_tenant(named)
+        self.pin_tenant()
         if self.model:
             self.find_object(self.model)
         reads = request.method in ("GET", "HEAD")
@@ -70,6 +84,29 @@ class Page(View):
             raise Problem(403, "not-allowed", "Your role does not allow this.")
         if not reads and not self.may_post:
             raise Problem(403, "not-allowed", "This tenant is suspended.")
+
+    def find_tenant(self, name: str) -> Tenant:
+        if self.user_role == Role.OPERATOR and (found := Tenant.objects.filter(name=name).first()):
+            return found
+        raise missing()
+
+    def pin_tenant(self) -> None:
+        """Name the tenant in the operator's links, those made from this page's query included."""
+        if self.user_role == Role.OPERATOR:
+            shown_tenant.set(self.tenant.name)
+            if not self.finds_tenant_by_record():
+                query = self.request.GET.copy()
+                query[TENANT_PARAMETER] = self.tenant.name
+                self.request.GET = query  # type: ignore[assignment]
+
+    @classmethod
+    def finds_tenant_by_record(cls) -> bool:
+        """Whether the record in its path belongs to one tenant, as a person does not."""
+        return hasattr(cls.model, cls.tenant_path.partition("__")[0])
+
+    @property
+    def own_url(self) -> str:
+        return f"{self.request.path}?{self.request.GET.urlencode()}".removesuffix("?")
 
     def find_object(self, model: type[Model]) -> None:
         records = model._default_manager.all()
@@ -81,6 +118,7 @@ class Page(View):
         if self.user_role == Role.OPERATOR and self.tenant_path:
             self.tenant = reduce(getattr, self.tenant_path.split("__"), self.object)
             choose_tenant(self.request, self.tenant)
+            self.pin_tenant()
 
     @property
     def may_post(self) -> bool:
@@ -192,11 +230,22 @@ class Page(View):
         content = ui.card("", ui.empty("search_off", title, problem.detail, home))
         return self.respond(problem.status, {"title": title, "content": content})
 
+    def account_links(self) -> list[dict[str, str]]:
+        user = self.request.user
+        has_password = isinstance(user, User) and user.has_usable_password()
+        return (
+            [{"title": "Change password", "link": url("password_change")}] if has_password else []
+        )
+
     def respond(self, status: int, context: dict[str, Any]) -> HttpResponse:
         self.request.current_app = console.name
         frame = console.each_context(self.request) | {
             "sidebar_navigation": console.menu(self.user_role, self.section or self.entry.name),
             "tenant": self.tenant,
+            "own_url": self.own_url,
+            "home": url("index"),
+            "switch_tenant": self.user_role == Role.OPERATOR and url("tenants"),
+            "account_links": self.account_links(),
             "role": self.user_role.name.lower(),
         }
         return render(self.request, self.template_name, frame | context, status=status)

@@ -7,7 +7,8 @@ from django.http import HttpRequest
 from gateways.models import ConsoleUser, Tenant
 from gateways.signin.standing import console_membership
 
-CHOSEN_TENANT = "tenant"
+CHOSEN_TENANT = "tenant"  # in the session
+TENANT_PARAMETER = "tenant"
 
 
 class Role(IntEnum):
@@ -37,12 +38,16 @@ def role_of(request: HttpRequest) -> Role:
 
 
 def tenant_of(request: HttpRequest) -> Tenant:
-    """A user's own tenant, or the one that the operator has chosen."""
+    """A user's own tenant, or the one that the operator chose last."""
     if not request.user.is_superuser and (member := membership(request)):
         return member.tenant
-    # A form names the tenant that it was opened in, since another tab may have chosen another.
-    name = request.POST.get("_tenant") or request.session.get(CHOSEN_TENANT, "")
-    return Tenant.objects.filter(name=name.replace("\0", "")).first() or Tenant.operators()
+    name = request.session.get(CHOSEN_TENANT, "")
+    return Tenant.objects.filter(name=name).first() or Tenant.operators()
+
+
+def named_tenant(request: HttpRequest) -> str:
+    """The tenant of the page that a form or link was on. Another tab may have chosen another."""
+    return request.POST.get("_tenant") or request.GET.get(TENANT_PARAMETER, "")
 
 
 def choose_tenant(request: HttpRequest, tenant: Tenant) -> None:

@@ -5,6 +5,7 @@ filters and history reach across tenants.
 """
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,7 +14,7 @@ from django.http import HttpRequest
 from django.urls import URLPattern, path, reverse
 from unfold.sites import UnfoldAdminSite
 
-from gateways.console.roles import Role, role_of
+from gateways.console.roles import TENANT_PARAMETER, Role, role_of
 
 if TYPE_CHECKING:
     from gateways.console.pages import Page
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
 P = TypeVar("P", bound="type[Page]")
 
 MENU_GROUPS = ["", "Configure", "Activity", "Administration"]
+
+# While one of the operator's pages is served: the name of its tenant, for `url` to pass on.
+shown_tenant: ContextVar[str] = ContextVar("shown_tenant", default="")
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,11 @@ class Console(UnfoldAdminSite):
     def named(self, name: str) -> Entry:
         return next(entry for entry in self.entries if entry.name == name)
 
+    def needs_tenant(self, name: str) -> bool:
+        """Whether only its query can tell the page which tenant to show."""
+        views = (entry.view for entry in self.entries if entry.name == name)
+        return any(not view.finds_tenant_by_record() for view in views)
+
     def menu(self, role: Role, section: str) -> list[dict[str, Any]]:
         """The sidebar, in the shape that Unfold draws."""
         return [
@@ -103,6 +112,8 @@ def page(route: str, name: str, **place: Any) -> Callable[[P], P]:
 
 def url(name: str, /, *path: Any, **query: Any) -> str:
     """A page's address. A record in `path` stands for its id."""
+    if (tenant := shown_tenant.get()) and console.needs_tenant(name):
+        query.setdefault(TENANT_PARAMETER, tenant)
     steps = [step.pk if isinstance(step, Model) else step for step in path]
     return reverse(f"admin:{name}", args=steps, query=query)
 

@@ -57,6 +57,16 @@ class CallList(CallPage):
     intro = "Every tool call, without its arguments or its result."
 
     @cached_property
+    def query(self) -> dict[str, str]:
+        """The parameters that narrow the list."""
+        given = self.request.GET
+        return {
+            name: given.get(name, "")
+            for name in ("q", "gateway", "before", *FILTERS)
+            if name in given
+        }
+
+    @cached_property
     def wanted(self) -> dict[str, Any]:
         given = self.request.GET
         wanted = {column: given[name] for name, column in FILTERS.items() if given.get(name)}
@@ -84,7 +94,7 @@ class CallList(CallPage):
 
     def content(self) -> Iterable[str]:
         shown, older = self.one_page()
-        if not shown and not any(self.request.GET.values()):
+        if not shown and not any(self.query.values()):
             detail = "Calls appear here within a second, whether from an agent or the playground."
             return [ui.card("", ui.empty("receipt_long", "No calls yet", detail))]
         callers = self.callers({call.key_id for call in shown})
@@ -125,8 +135,7 @@ class CallList(CallPage):
         ]
 
     def buttons(self) -> Iterable[str]:
-        address = f"{url('calls-export')}?{self.request.GET.urlencode()}"
-        return [ui.button("Export CSV", address, icon="download")]
+        return [ui.button("Export CSV", url("calls-export", **self.query), icon="download")]
 
 
 @page("calls/export/", "calls-export")

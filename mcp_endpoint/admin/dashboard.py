@@ -48,7 +48,7 @@ class Dashboard(Page):
         else:
             choices = {name: label for name, (label, *_) in PERIODS.items()}
             context = {"periods": choices, "period": period, "log": url("calls", **self.scope())}
-            yield ui.partial("console/periods.html", context)
+            yield ui.partial("console/periods.html", context, self.request)
             yield figures(whole)
             yield charts(series, span)
         yield self.health(gateway_ids)

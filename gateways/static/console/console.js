@@ -61,6 +61,9 @@ addEventListener("pageshow", () => {
 
 document.addEventListener("DOMContentLoaded", () => {
   showWhatApplies();
+  // The address gains the tenant, so that reloading and going back show this one again.
+  const url = document.querySelector("main[data-url]")?.dataset.url;
+  if (url) history.replaceState(null, "", url + location.hash);
   if (document.querySelector(".reloads")) setTimeout(() => location.reload(), 2000);
   const chosen = document.querySelector(".tool-list [aria-current]");
   chosen?.parentElement.scrollTo(0, chosen.offsetTop - chosen.parentElement.clientHeight / 2);
