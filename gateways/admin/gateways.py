@@ -146,7 +146,7 @@ class NewGateway(FormPage):
     submit = "Create Gateway"
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
-        gateway = create_gateway(self.tenant, actor=self.actor, **values)
+        gateway = create_gateway(self.tenant, actor=self.actor, widen_output_schemas=True, **values)
         return self.done(f"Created {gateway}. Now add a server.", url("upstream-new", gateway))
 
 
