@@ -7,9 +7,9 @@ RUN uv venv /opt/contextgw \
         --constraint /source/requirements.lock /source
 
 FROM python:3.13-slim
-# git and ssh fetch watched repos; tini reaps what stdio servers leave behind.
+# git and ssh fetch watched repos; bubblewrap sandboxes stdio servers, and tini reaps what they leave.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends git openssh-client tini \
+    && apt-get install --yes --no-install-recommends bubblewrap git openssh-client tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home contextgw \
     && install --directory --owner contextgw --mode 0700 /data /data/storage

@@ -26,6 +26,8 @@ from gateways.stores import Quota, Store, StoreError, get_store
 from gateways.stores.local import LocalStore
 from gateways.stores.sqlite_file import Damaged, verify_integrity
 from upstreams.catalogs import discover_catalog
+from upstreams.mcp.stdio.sandbox import Unavailable, bubblewrap
+from upstreams.mcp.stdio.servers import entries, wants_sandbox
 from upstreams.models import Upstream
 
 
@@ -151,6 +153,22 @@ def public_url() -> Findings:
 def git() -> Findings:
     found = shutil.which("git")
     yield Finding("ok", found) if found else Finding("warning", "not found; repos need it")
+
+
+def stdio_sandbox() -> Findings:
+    servers = entries()
+    exposure = "can read the data directory and the gateway's environment"
+    try:
+        program = bubblewrap()[0]
+    except Unavailable as cause:
+        if servers:
+            yield Finding("warning", f"{cause}, so stdio servers {exposure}")
+        else:
+            yield Finding("ok", f"there are no stdio servers; {cause}")
+        return
+    yield Finding("ok", program)
+    if exempt := [name for name, entry in servers.items() if not wants_sandbox(entry)]:
+        yield Finding("warning", f"turned off for {', '.join(exempt)}, which {exposure}")
 
 
 def gateways() -> Findings:

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,13 +13,20 @@ from django.conf import settings
 from gateway_project.importing.files import Entry
 from gateways.paths import DATA_PLANE
 from upstreams.mcp.documents import RESERVED_HEADER
-from upstreams.mcp.stdio.servers import BadEntry, Command, Scalar, expanded, read_command
+from upstreams.mcp.stdio.servers import (
+    BadEntry,
+    Command,
+    Scalar,
+    expanded,
+    is_installed,
+    read_command,
+)
 
 HTTP_TYPES = ("http", "streamablehttp", "")
 UNSUPPORTED = {
     "disabled": "It is disabled in the file.",
     "headersHelper": "It gets its headers from a command, which the gateway does not run.",
-    "sandboxEnabled": "It asks for a sandbox, and the gateway has none for stdio servers.",
+    "sandboxEnabled": "It asks for a sandbox with its own rules, which the gateway cannot apply.",
 }
 
 
@@ -141,12 +147,6 @@ def split(command_line: str) -> list[str]:
         return shlex.split(command_line) or [command_line]
     except ValueError:
         return [command_line]
-
-
-def is_installed(program: str, folder: Path, env: dict[str, str]) -> bool:
-    if os.sep in program:
-        program = str(folder / program)
-    return shutil.which(program, path=env.get("PATH")) is not None
 
 
 def names_files_in(folder: Path, words: list[str]) -> bool:

@@ -9,13 +9,14 @@ SCRIPT = Path(__file__).with_name("stdio_server.py")
 
 
 def scripted(manner="modern", **members):
-    """An entry that runs stdio_server.py."""
-    return {"command": sys.executable, "args": ["-IS", str(SCRIPT), manner], **members}
+    """An entry that runs stdio_server.py, unsandboxed so that its process id is the host's."""
+    args = ["-IS", str(SCRIPT), manner]
+    return {"command": sys.executable, "args": args, "sandbox": False, **members}
 
 
 def set_entry(server, name, entry):
     """Edit the operator's file. None removes the entry."""
-    file = server.data_dir / "stdio-servers.json"
+    file = getattr(server, "stdio_file", server.data_dir / "stdio-servers.json")
     entries = json.loads(file.read_text())["mcpServers"] if file.exists() else {}
     entries = {key: value for key, value in (entries | {name: entry}).items() if value}
     draft = file.with_suffix(".draft")

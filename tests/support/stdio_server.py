@@ -36,6 +36,12 @@ class Tools:
     def about(request):
         return {"pid": os.getpid(), "env": dict(os.environ), "cwd": str(Path.cwd())}
 
+    def shell(request, script):
+        done = subprocess.run(
+            ["/bin/sh", "-c", script], stdin=subprocess.DEVNULL, capture_output=True
+        )
+        return {"output": done.stdout.decode(errors="replace")}
+
     def received(request):
         return {"messages": received}
 

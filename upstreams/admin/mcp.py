@@ -10,6 +10,7 @@ from gateways.console.forms import DocumentForm
 from gateways.console.roles import Role
 from upstreams.admin.base import UpstreamForm, kind_form
 from upstreams.mcp.documents import METHOD_KINDS, SESSIONS, TRANSPORTS
+from upstreams.mcp.stdio.sandbox import why_not_sandboxed
 from upstreams.mcp.stdio.servers import BadEntry, entries
 from upstreams.models import Upstream
 
@@ -146,7 +147,19 @@ class McpForm(UpstreamForm):
 
     @classmethod
     def facts(cls, upstream: Upstream) -> dict[str, Any]:
-        return {"Address": ui.code(cls.location(upstream))}
+        facts = {"Address": ui.code(cls.location(upstream))}
+        if name := upstream.settings.get("server"):
+            with contextlib.suppress(BadEntry):  # nothing can be started then
+                facts["Sandbox"] = sandbox_state(entries().get(name))
+        return facts
+
+
+def sandbox_state(entry: object) -> str:
+    if cause := why_not_sandboxed(entry):
+        detail = f"It can read the data directory and the gateway's environment: {cause}."
+        return ui.stacked(ui.badge("Not sandboxed", "warning"), detail)
+    detail = "It sees neither the data directory nor the gateway's processes."
+    return ui.stacked(ui.badge("Sandboxed", "good"), detail)
 
 
 def origin_of(endpoint: str) -> str:

@@ -32,6 +32,7 @@ class Command(ProductCommand):
         self.report("Secret key", doctor.secret_key)
         self.report("Public URL", doctor.public_url)
         self.report("git", doctor.git)
+        self.report("stdio sandbox", doctor.stdio_sandbox)
         if has_database:
             self.report("Stored secrets", doctor.stored_secrets)
             self.report("Gateways", doctor.gateways)

@@ -1,6 +1,7 @@
 """One stdio server's process, which cannot outlive the gateway."""
 
 import contextlib
+import errno
 import os
 import signal
 import subprocess
@@ -12,12 +13,14 @@ from io import FileIO
 
 from django.conf import settings
 
-from upstreams.mcp.stdio.servers import Command
+from upstreams.mcp.stdio.sandbox import Sandbox, Unavailable
+from upstreams.mcp.stdio.servers import Command, is_installed
 
 INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER")
 # Waits on a pipe that only the gateway holds, then ends the process group that it is given. The
 # pipe closes when the server is to stop, or when the gateway dies, however it dies.
 GUARDIAN = "trap '' HUP INT TERM; read _; sleep 1; kill -TERM -$0 && sleep 2 && kill -KILL -$0"
+KILL_DELAY_SECONDS = 2  # as in GUARDIAN
 STDERR_TAIL_BYTES = 2**14
 STDERR_PAUSE_SECONDS = 0.005
 
@@ -27,6 +30,7 @@ class Process:
 
     def __init__(self, command: Command, on_gone: Callable[[], None]) -> None:
         self._command = command
+        self._sandbox: Sandbox | None = None
         self._stderr_tail = b""
         self._child_stdin, self.stdin = pipe()
         self.stdout, self._child_stdout = pipe()
@@ -40,6 +44,10 @@ class Process:
     @property
     def last_words(self) -> str:
         return self._stderr_tail.decode(errors="replace")
+
+    @property
+    def has_outdated_sandbox(self) -> bool:
+        return self._sandbox is not None and self._sandbox.is_outdated()
 
     def stop(self) -> None:
         """Close its input too: a server that ends with it needs no signal."""
@@ -75,6 +83,9 @@ class Process:
             listener = threading.Thread(target=self._keep_stderr, args=[server], daemon=True)
             listener.start()
             status = server.wait()
+            if self._sandbox and status == -signal.SIGTERM:
+                # That ended only bubblewrap. The sandbox holds standard error until it is empty.
+                listener.join(KILL_DELAY_SECONDS)
         listener.join(1)
         return f"It exited with status {status}." if status >= 0 else f"Signal {-status} ended it."
 
@@ -87,8 +98,16 @@ class Process:
             folder = settings.DATA_DIR / "stdio"
             folder.mkdir(exist_ok=True)
         inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
+        arguments = [command.command, *command.args]
+        if command.sandbox:
+            with contextlib.suppress(Unavailable):  # `doctor` and the Upstream's page say so
+                self._sandbox = Sandbox()
+        if self._sandbox:
+            if not is_installed(command.command, folder, command.env):
+                raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), command.command)
+            arguments = self._sandbox.wrap(command, folder.resolve())
         return subprocess.Popen(
-            [command.command, *command.args],
+            arguments,
             stdin=self._child_stdin,
             stdout=self._child_stdout,
             stderr=subprocess.PIPE,

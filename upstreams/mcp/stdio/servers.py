@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import stat
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -31,6 +32,7 @@ class Command(msgspec.Struct, frozen=True, omit_defaults=True):
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
     cwd: str = ""
+    sandbox: bool = True
 
 
 class Written(msgspec.Struct):
@@ -59,6 +61,12 @@ def with_home(path: str) -> str:
     return os.path.expanduser(path)  # noqa: PTH111
 
 
+def is_installed(program: str, folder: Path, env: Mapping[str, str]) -> bool:
+    if os.sep in program:
+        program = str(folder / program)
+    return shutil.which(program, path=env.get("PATH")) is not None
+
+
 def read_command(entry: Any, expand: Callable[[Scalar], str]) -> Command:
     try:
         written = msgspec.convert(entry, Written)
@@ -67,7 +75,12 @@ def read_command(entry: Any, expand: Callable[[Scalar], str]) -> Command:
     env = {name: expand(value) for name, value in (written.env or {}).items() if value is not None}
     args = tuple(map(expand, written.args or ()))
     program, folder = (with_home(expand(path)) for path in (written.command, written.cwd or ""))
-    return Command(program, args, env, folder)
+    return Command(program, args, env, folder, wants_sandbox(entry))
+
+
+def wants_sandbox(entry: Any) -> bool:
+    """Only `false` turns it off. VS Code keeps an object under the same name."""
+    return not (isinstance(entry, dict) and entry.get("sandbox") is False)
 
 
 def find_command(name: str) -> Command:
@@ -129,6 +142,7 @@ def _insert(file: Path, name: str, entry: dict[str, Any], *, is_only: bool) -> N
             with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:  # mode 0600
                 draft.write(edited)
             if file.exists():
-                shutil.copymode(file, draft.name)
+                # An entry may hold credentials, so other users lose their access.
+                Path(draft.name).chmod(stat.S_IMODE(file.stat().st_mode) & ~stat.S_IRWXO)
             Path(draft.name).replace(file)
             return

@@ -135,6 +135,8 @@ class StdioLink(MultiplexedLink):
                 size += len(rest)
 
     def _is_obsolete(self) -> bool:
+        if self._process.has_outdated_sandbox:
+            return True
         try:
             return find_command(self._name) != self._command
         except BadEntry:
