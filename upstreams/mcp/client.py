@@ -22,7 +22,7 @@ from upstreams.mcp.bounds import Outage
 from upstreams.mcp.failures import FAULTS, ErrorAnswer, failure_for, rpc_error
 from upstreams.mcp.messages import Message, Unreadable, encode, member
 from upstreams.mcp.session import Session
-from upstreams.mcp.transport import HttpRefusal, Link, StreamEnded, TurnedAway
+from upstreams.mcp.transport import HttpRefusal, Link, SessionInDoubt, StreamEnded, TurnedAway
 from upstreams.mcp.transports import transport_for
 from upstreams.models import Upstream
 from upstreams.relaying import Relay
@@ -80,9 +80,8 @@ class Client:
             try:
                 return await self._ask(session, method, params, call)
             except TurnedAway:
-                session.link.ended = True
-            if call:
-                call.sent = False
+                if call:
+                    call.sent = False
             return await self._ask(await self.connect(), method, params, call)
         except FAULTS as fault:
             sent = call is not None and call.sent
@@ -220,6 +219,10 @@ class Client:
         listener = Listener(self.audience, session.link, request_id, on_progress, relay)
         try:
             answer = await session.link.request(request_id, method, params, listener, call)
+        except (TurnedAway, SessionInDoubt):
+            if session is self.session:  # and not one whose handshake is still trying eras
+                session.link.ended = True
+            raise
         except asyncio.CancelledError:
             if call and call.sent:
                 session.link.cancel(request_id)

@@ -44,7 +44,8 @@ def failure_for(fault: Exception, *, sent: bool, quote: Callable[[str], str]) ->
     stage: Stage = "call" if sent else "initialize"
     cause, details = "", {}
     if isinstance(fault, HttpRefusal) and fault.status in REFUSALS:
-        (reason, message), completion = REFUSALS[fault.status], "not_dispatched"
+        reason, message = REFUSALS[fault.status]
+        completion = completion if fault.is_answer else "not_dispatched"
         cause = f"It answered HTTP {fault.status}."
     elif error := rpc_error(fault):
         reason, details = "upstream_error", {"upstreamCode": error.code}

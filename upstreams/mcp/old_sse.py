@@ -11,9 +11,9 @@ from upstreams.kinds import Call
 from upstreams.mcp.bounds import PIECE_BYTES, Intake, Outage
 from upstreams.mcp.messages import Unreadable
 from upstreams.mcp.multiplex import MultiplexedLink
+from upstreams.mcp.refusals import classified
 from upstreams.mcp.sse import EventParser
 from upstreams.mcp.streamable import (
-    OUT_OF_STEP,
     StreamableHttp,
     drain,
     is_event_stream,
@@ -21,13 +21,14 @@ from upstreams.mcp.streamable import (
     read_events,
     refusal,
 )
-from upstreams.mcp.transport import MAX_RESPONSE_BYTES, Link, Listener, TurnedAway
+from upstreams.mcp.transport import MAX_RESPONSE_BYTES, Link, Listener
 
 NOT_OLD_SSE = "It names no address for messages; its transport may be streamable-http."
 
 
 class OldSse(StreamableHttp):
     may_be_modern = False
+    resumable = False
 
     async def open(self, listener: Listener) -> Link:
         headers = self._credentials.headers
@@ -94,10 +95,7 @@ class SseLink(MultiplexedLink):
         async with response:
             if response.status < 300:
                 return await drain(response)
-            refused = await refusal(response)
-        if refused.status == 404 or (refused.status == 400 and OUT_OF_STEP.search(refused.text)):
-            raise TurnedAway(refused.status, refused.text, refused.message)
-        raise refused
+            raise classified(await refusal(response), has_session=True)
 
     def _hang_up(self) -> None:
         self._stream.close()

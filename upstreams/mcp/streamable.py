@@ -29,6 +29,7 @@ from upstreams.mcp.messages import (
     parse_message,
     read_message,
 )
+from upstreams.mcp.refusals import classified
 from upstreams.mcp.sse import EventParser
 from upstreams.mcp.transport import (
     COURTESY_TIMEOUT_SECONDS,
@@ -38,7 +39,6 @@ from upstreams.mcp.transport import (
     Listener,
     StreamEnded,
     Transport,
-    TurnedAway,
 )
 from upstreams.models import Upstream
 from upstreams.oauth.sources import token_source
@@ -49,14 +49,11 @@ DEFAULT_RETRY_MILLISECONDS = 1000
 FRUITLESS_RESUMES = 3
 SESSION_ID = "Mcp-Session-Id"
 HEADER_TEXT = re.compile("[ -~]{1,512}")
-OUT_OF_STEP = re.compile(
-    # The last two are how a server that has become modern refuses a legacy request.
-    rf"session|protocol.?version|not initialized|\b_meta\b|{revisions.HEADER_MISMATCH}\b",
-    re.IGNORECASE,
-)
 
 
 class StreamableHttp(Transport):
+    resumable = True
+
     def __init__(self, upstream: Upstream, account: str) -> None:
         self._credentials = Credentials(upstream)
         self._intake = Intake.of(upstream.id)
@@ -102,6 +99,10 @@ class HttpLink(Link):
         if version:
             self._headers["Mcp-Protocol-Version"] = version
 
+    def resume(self, session_id: str) -> None:
+        if session_id:
+            self.session_id = self._headers[SESSION_ID] = session_id
+
     async def request(
         self,
         request_id: int,
@@ -120,8 +121,8 @@ class HttpLink(Link):
         try:
             if response.status != 200:
                 raise await self._refusal(response)
-            if method == "initialize" and (session_id := response.headers.get(SESSION_ID)):
-                self._headers[SESSION_ID] = session_id
+            if method == "initialize":
+                self.resume(response.headers.get(SESSION_ID, ""))
             if is_event_stream(response):
                 return await self._follow(response, request_id, listener)
             answer = await read_message(await read_body(response, self._intake))
@@ -199,7 +200,7 @@ class HttpLink(Link):
         return True
 
     async def close(self) -> None:
-        if SESSION_ID in self._headers:
+        if self.session_id:
             with contextlib.suppress(aiohttp.ClientError, OSError):
                 async with (
                     asyncio.timeout(COURTESY_TIMEOUT_SECONDS),
@@ -208,19 +209,8 @@ class HttpLink(Link):
                     pass
 
     async def _refusal(self, response: ClientResponse) -> HttpRefusal:
-        refused = await refusal(response)
-        if self._is_out_of_step(refused):
-            return TurnedAway(refused.status, refused.text, refused.message)
-        return refused
-
-    def _is_out_of_step(self, refused: HttpRefusal) -> bool:
-        if refused.status == 404:
-            return SESSION_ID in self._headers
-        # A modern Upstream also answers 400 for errors of a tool that ran, whatever they mention.
-        error = refused.message.error if refused.message else None
-        transport_codes = (-32000, -32001, revisions.INVALID_REQUEST, revisions.UNSUPPORTED_VERSION)
-        from_transport = not self._modern or error is None or error.code in transport_codes
-        return refused.status == 400 and from_transport and bool(OUT_OF_STEP.search(refused.text))
+        has_session = bool(self.session_id)
+        return classified(await refusal(response), has_session=has_session, modern=self._modern)
 
 
 def modern_headers(method: str, params: dict[str, Any], call: Call | None) -> dict[str, str]:

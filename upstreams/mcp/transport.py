@@ -27,9 +27,18 @@ class HttpRefusal(Exception):
     text: str
     message: Message | None  # the body, if it is JSON-RPC
 
+    @property
+    def is_answer(self) -> bool:
+        """Whether the body names the request's id, so that the Upstream must have read it."""
+        return self.message is not None and isinstance(self.message.id, int)
+
 
 class TurnedAway(HttpRefusal):
     """The Upstream refused a request unread: it lost our session, or changed its era."""
+
+
+class SessionInDoubt(HttpRefusal):
+    """The Upstream may have lost our session, but may also have run the request."""
 
 
 class StreamEnded(Exception):
@@ -45,11 +54,17 @@ class Link(ABC):
 
     # Once true, the link carries nothing more, and the client opens another.
     ended = False
+    # Over Streamable HTTP, if the Upstream issued one.
+    session_id = ""
     # How long an Upstream may ignore `server/discover` before it counts as legacy.
     probe_seconds: ClassVar[float | None] = None
 
     def speak(self, version: str | None) -> None:  # noqa: B027 - optional
         """Learn the protocol version of what follows; None while it is being negotiated."""
+
+    def resume(self, session_id: str) -> None:
+        """Continue a session that was opened elsewhere, if the transport is `resumable`."""
+        raise NotImplementedError
 
     @abstractmethod
     async def request(
@@ -97,6 +112,8 @@ class Transport(ABC):
     """The way to one Upstream."""
 
     may_be_modern = True
+    # Whether any worker can use a session, and not only the one that opened it.
+    resumable: ClassVar[bool] = False
     # Added to the time that a handshake may take.
     start_seconds: ClassVar[float] = 0
     # A handshake that fails sooner than this is simply tried again by the next call.

@@ -6,14 +6,19 @@ import time
 from abc import ABC, abstractmethod
 from dataclasses import replace
 
-from aiohttp import ClientHandlerType, ClientRequest, ClientResponse
+from aiohttp import ClientError, ClientHandlerType, ClientRequest, ClientResponse
 
 from gateways.errors import ToolFailure
+from gateways.outbound.http import ResponseTooLarge, read_limited
 from gateways.signin.fetching import FetchFailed
+from upstreams.mcp.failures import failure_for
+from upstreams.mcp.messages import Unreadable, parse_message
+from upstreams.mcp.transport import HttpRefusal
 from upstreams.oauth.provider import BASIC, POST, OAuthClient, Provider, Tokens
 
 # After a failure the provider is left alone for this long.
 PAUSE_SECONDS = 1
+MAX_REFUSAL_BYTES = 2**16
 
 
 class TokenSource(ABC):
@@ -46,16 +51,18 @@ class TokenSource(ABC):
         response = await send_with(token)
         if response.status != 401:
             return response
-        # The Upstream refused the request unread, so it can be sent again.
-        response.close()
+        if refused := await refusal_after_reading(request, response):
+            self._renewing()  # for the next call
+            raise refused
         if self.tokens.access == token:
             await self._renewed()
         if self.tokens.access != token or not self._is_paused():
             response = await send_with(self.tokens.access)
             if response.status != 401:
                 return response
-            response.close()
             self._pause()
+            if refused := await refusal_after_reading(request, response):
+                raise refused
         raise self.refusal()
 
     async def _current(self) -> str:
@@ -94,6 +101,22 @@ class TokenSource(ABC):
         """Call before the event loop ends: a refresh cut short loses its new refresh token."""
         if self._renewal:
             await asyncio.wait([self._renewal])
+
+
+async def refusal_after_reading(
+    request: ClientRequest, response: ClientResponse
+) -> ToolFailure | None:
+    """Closes a 401. None unless it answers a tool call by its id, which may then have run."""
+    try:
+        answer = parse_message(await read_limited(response, MAX_REFUSAL_BYTES))
+        sent = parse_message(await request.body.as_bytes() if request.body else b"{}")
+    except (ClientError, ResponseTooLarge, Unreadable):
+        return None
+    finally:
+        response.close()
+    if sent.method != "tools/call" or answer.id != sent.id:
+        return None
+    return failure_for(HttpRefusal(response.status, "", answer), sent=True, quote=str)
 
 
 class ClientCredentials(TokenSource):
