@@ -60,6 +60,7 @@ async def hold(
     result: ToolResult,
     *,
     source: dict[str, str],
+    arguments: Raw,
     ttl_seconds: int,
     min_bytes: int,
 ) -> Captured:
@@ -73,6 +74,7 @@ async def hold(
         min_bytes=min_bytes,
         max_bytes=settings.COMPRESSION_MAX_CAPTURE_BYTES,
         redacted_paths=owner.policy_of(source).get("redact", []),
+        arguments=bytes(arguments).decode(),
         **(asdict(result.coverage) if result.coverage else {}),
     )
     bodies = [result.members.get(name, b"") for name in ("content", "structuredContent")]

@@ -44,7 +44,9 @@ class Payload:
     @cached_property
     def items_member(self) -> str | None:
         """The name of an object's largest array."""
-        arrays = [name for name in short_names(self.members) if _starts(self.members[name], b"[")]
+        arrays = [
+            name for name in short_names(self.members) if starts_with(self.members[name], b"[")
+        ]
         return max(arrays, key=lambda name: len(self.members[name]), default=None)
 
     @cached_property
@@ -69,7 +71,7 @@ class Payload:
     @cached_property
     def _strings(self) -> set[str]:
         values = self.members.values() or [Raw(self.data)]
-        return {msgspec.json.decode(value) for value in values if _starts(value, b'"')}
+        return {msgspec.json.decode(value) for value in values if starts_with(value, b'"')}
 
     @cached_property
     def _sorted_forms(self) -> set[bytes]:
@@ -129,7 +131,7 @@ def _from_structured(json: bytes, parts: list[tuple[Raw, _Part]]) -> Payload:
 
     # SDKs wrap a tool's string, often JSON itself, as {"result": "..."}.
     only = next(iter(whole.members.values())) if len(whole.members) == 1 else Raw(json)
-    if _starts(only, b'"'):
+    if starts_with(only, b'"'):
         string = msgspec.json.decode(only, type=str)
         if inner := _container(string):
             payload = Payload(inner, is_json=True)
@@ -148,7 +150,7 @@ def _from_structured(json: bytes, parts: list[tuple[Raw, _Part]]) -> Payload:
 
 def _says(text: str, value: Raw) -> bool:
     """Whether `text` is the string `value`, or `value` written as JSON."""
-    if _starts(value, b'"'):
+    if starts_with(value, b'"'):
         return text == msgspec.json.decode(value, type=str)
     try:
         json = compact(text.encode())
@@ -181,7 +183,7 @@ def _resource_text(part: _Part) -> str | None:
     return part.resource.text if part.type == "resource" and part.resource else None
 
 
-def _starts(value: Raw, character: bytes) -> bool:
+def starts_with(value: Raw, character: bytes) -> bool:
     return memoryview(value)[:1] == character
 
 

@@ -8,6 +8,7 @@ from msgspec import Raw
 
 from handles import layout
 from handles.bulk import advice_on_bulk, step
+from handles.completeness import assess
 from handles.errors import HandleError
 from handles.limits import MAX_FIELDS, PREVIEW_BYTES, PREVIEW_ITEMS
 from handles.payload import Payload, choose_payload, short_names
@@ -26,6 +27,7 @@ class Capture(msgspec.Struct):
     min_bytes: int
     max_bytes: int
     redacted_paths: list[str]
+    arguments: str = "{}"  # those of the call, as JSON
     completeness: str | None = None
     warning: str = ""
     total_items: int | None = None
@@ -92,40 +94,26 @@ def _member_path(name: str | None) -> str:
 
 
 def _completeness(payload: Payload, capture: Capture) -> dict[str, Any]:
-    completeness, total = capture.completeness, capture.total_items
+    completeness, total, gaps = capture.completeness, capture.total_items, []
     if completeness is None:
-        completeness = _declared_completeness(payload.members)
-        total = _declared_total(payload)
+        evidence = assess(payload, capture.arguments.encode())
+        completeness, total, gaps = evidence.completeness, evidence.total, evidence.gaps
     facts: dict[str, Any] = {
         "completeness": completeness,
         "over": "source" if completeness == "complete" else "captured",
     }
     if completeness == "partial":
         held = f"{len(payload.items)} items" if payload.array else f"{len(payload.data)} bytes"
-        facts["warning"] = capture.warning or (
-            f"The source has more than the {held} held here, and figures cover only these. "
-            "Call the source tool for its next page."
+        facts["warning"] = capture.warning or " ".join(
+            [
+                f"The source has more than the {held} held here, and figures cover only these.",
+                *gaps[:1],
+                "Call the source tool for the rest.",
+            ]
         )
     if total is not None:
         facts["totalItems"] = total
     return facts
-
-
-def _declared_completeness(members: dict[str, Raw]) -> str:
-    flags = [bytes(members.get(name, b"")) for name in ("has_more", "hasMore")]
-    cursors = [bytes(members.get(name, b"null")) for name in ("nextCursor", "next_cursor")]
-    empty = (b"null", b'""', b"false", b"0", b"{}", b"[]")
-    if b"true" in flags or any(cursor not in empty for cursor in cursors):
-        return "partial"
-    return "complete" if b"false" in flags else "unknown"
-
-
-def _declared_total(payload: Payload) -> int | None:
-    for name in ("total_count", "totalCount"):
-        total = bytes(payload.members.get(name, b""))
-        if payload.array and total.isdigit() and len(total) < 19:
-            return int(total)
-    return None
 
 
 def _usage(payload: Payload, shape: dict[str, Any]) -> str:

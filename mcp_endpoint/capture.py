@@ -29,7 +29,7 @@ def owner_of(request: Request) -> Owner:
 
 
 async def capture_if_large(
-    invocation: Invocation, tool: Tool, result: ToolResult, *, direct: bool
+    invocation: Invocation, tool: Tool, arguments: Raw, result: ToolResult, *, direct: bool
 ) -> ToolResult:
     """The stub, or the result itself if it is small or cannot be held."""
     whole, min_bytes = result, INLINE_MAX_BYTES + 1
@@ -40,7 +40,7 @@ async def capture_if_large(
         with suppress(ToolFailure):
             whole = await result.continuation()
     try:
-        captured = await store(invocation, tool, whole, min_bytes)
+        captured = await store(invocation, tool, arguments, whole, min_bytes)
     except HandleError:
         return result
     keep_structured = direct and not tool.schema_admits_stub
@@ -56,11 +56,13 @@ def check_capture_allowed(tool: Tool) -> None:
         )
 
 
-async def capture(invocation: Invocation, tool: Tool, result: ToolResult) -> ToolResult:
+async def capture(
+    invocation: Invocation, tool: Tool, arguments: Raw, result: ToolResult
+) -> ToolResult:
     """The stub, whatever the result's size."""
     whole = await result.continuation() if result.continuation else result
     try:
-        captured = await store(invocation, tool, whole, min_bytes=0)
+        captured = await store(invocation, tool, arguments, whole, min_bytes=0)
     except HandleError as error:
         raise not_held(error, ran=invocation.entry.cache != "hit") from error
     return stub_result(invocation, whole, captured, keep_structured=False)
@@ -78,13 +80,16 @@ def not_held(error: HandleError, *, ran: bool) -> ToolFailure:
     return ToolFailure(reason, message, completion=completion, handleOutcome=error.code)
 
 
-async def store(invocation: Invocation, tool: Tool, result: ToolResult, min_bytes: int) -> Captured:
+async def store(
+    invocation: Invocation, tool: Tool, arguments: Raw, result: ToolResult, min_bytes: int
+) -> Captured:
     policy, gateway_id = tool.policy.get("compression", {}), invocation.entry.gateway_id
     try:
         captured = await hold(
             owner_of(invocation.request),
             result,
             source={"upstreamId": tool.upstream.pk, "originalName": tool.definition.name},
+            arguments=arguments,
             ttl_seconds=policy.get("ttlSeconds", settings.COMPRESSION_TTL_SECONDS),
             min_bytes=min_bytes,
         )

@@ -145,9 +145,9 @@ async def run(
         result = await fetch()
 
     if as_handle and result.can_be_held:
-        return await capture(invocation, tool, result)
+        return await capture(invocation, tool, arguments, result)
     if tool.captured_when_large and result.size > INLINE_MAX_BYTES and result.can_be_held:
-        return await capture_if_large(invocation, tool, result, direct=direct)
+        return await capture_if_large(invocation, tool, arguments, result, direct=direct)
     return result
 
 

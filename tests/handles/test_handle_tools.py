@@ -222,6 +222,23 @@ def test_figures_of_a_partial_result_carry_its_warning(agent):
     assert "2 items" in counted["warning"]
 
 
+@pytest.mark.parametrize(
+    ("asked", "completeness"),
+    [
+        ({"offset": 0, "cursor": ""}, "complete"),
+        ({"offset": 800}, "partial"),
+        ({"query": {"pageToken": "t"}}, "partial"),
+        ({"after": "2026-01-01"}, "unknown"),
+    ],
+)
+def test_a_last_page_is_not_complete_if_the_call_skipped_the_first(agent, asked, completeness):
+    arguments = data_result({"rows": [1, 2], "has_more": False}) | asked
+
+    held = agent.call("run_tool_as_handle", name="up__give", toolArgs=arguments)
+
+    assert held["structuredContent"]["completeness"] == completeness
+
+
 @pytest.mark.parametrize(("size", "held"), [(32768, False), (32769, True)])
 def test_the_threshold_is_the_size_of_the_payload(agent, size, held):
     payload = {"k": "é" * 1000 + "x" * (size - 2008)}

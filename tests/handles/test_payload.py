@@ -128,6 +128,32 @@ def test_the_items_are_the_largest_array():
         ({"hasMore": False, "next_cursor": None}, "complete"),
         ({"nextCursor": ""}, "unknown"),
         ({"has_more": "true"}, "unknown"),
+        ({"has_more": False, "offset": 800, "total_count": 802}, "partial"),
+        ({"has_more": False, "offset": 0, "page": 1, "total_count": 2}, "complete"),
+        ({"has_more": False, "total": 3}, "partial"),
+        ({"has_more": False, "total": 1999, "currency": "eur"}, "complete"),
+        ({"has_more": False, "totalRows": "900"}, "partial"),
+        ({"has_more": False, "page": 9}, "partial"),
+        ({"has_more": False, "prev_cursor": "c"}, "partial"),
+        ({"has_more": False, "truncated": "yes"}, "unknown"),
+        ({"truncated": True}, "partial"),
+        ({"truncated": False}, "unknown"),
+        ({"IsTruncated": True}, "partial"),
+        ({"incomplete_results": True}, "partial"),
+        ({"isLast": True, "startAt": 50}, "partial"),
+        ({"isLast": True, "startAt": 0}, "complete"),
+        ({"done": False}, "partial"),
+        ({"count": 90, "next": None}, "partial"),
+        ({"@odata.nextLink": "https://example.com/2"}, "partial"),
+        ({"NextToken": "t" * 9000}, "partial"),
+        ({"_links": {"next": {"href": "/2"}}}, "partial"),
+        ({"links": [{"rel": "prev", "href": "/1"}]}, "partial"),
+        ({"response_metadata": {"next_cursor": "c"}}, "partial"),
+        ({"meta": {"pagination": {"total_pages": 4}}}, "partial"),
+        ({"pageInfo": {"hasNextPage": False, "hasPreviousPage": True}}, "partial"),
+        ({"pageInfo": {"hasNextPage": False, "endCursor": "c"}}, "complete"),
+        ({"tags": {"has_more": False}}, "unknown"),
+        ({"has_more": False, "author": {"page": 7, "total": 50}}, "complete"),
     ],
 )
 def test_completeness_follows_the_payloads_own_flags(flags, completeness):
@@ -136,6 +162,19 @@ def test_completeness_follows_the_payloads_own_flags(flags, completeness):
     assert description["completeness"] == completeness
     assert description["over"] == ("source" if completeness == "complete" else "captured")
     assert ("warning" in description) == (completeness == "partial")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"errors": [], "data": {"issues": {"nodes": ROWS, "pageInfo": {"hasNextPage": True}}}},
+        {"hits": {"total": {"value": 90, "relation": "eq"}, "hits": ROWS}},
+        {"results": [{"rows": ROWS * 500, "truncated": True}]},
+        {"text": "A long file", "truncated": True},
+    ],
+)
+def test_a_gap_is_found_wherever_the_bulk_lies(data):
+    assert describe(data).description["completeness"] == "partial"
 
 
 def test_what_the_upstream_kind_knows_outranks_the_flags():
