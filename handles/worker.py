@@ -67,10 +67,12 @@ class Worker:
     def redact(self, job: Job, content: bytes, structured: bytes) -> list[bytes]:
         from upstreams.redaction import NotRedactable, redact
 
+        matched: set[str] = set()
         try:
-            return list(redact(job.arguments["paths"], content, structured))
+            bodies = redact(job.arguments["paths"], content, structured, matched)
         except NotRedactable:
             raise HandleError("unsupported_content", "") from None
+        return [*bodies, msgspec.json.encode(matched)]
 
     def canonical(self, job: Job, arguments: bytes) -> list[bytes]:
         from gateways.jsontext import canonical

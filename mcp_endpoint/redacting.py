@@ -10,10 +10,10 @@ from gateways.errors import ToolFailure
 from handles.channel import Job
 from handles.errors import HandleError
 from handles.holding import workers
-from upstreams.results import Fetch, ToolResult
+from upstreams.results import TRUE, Fetch, ToolResult
 
 # Bytes times paths. More than this would hold up the event loop.
-MAX_INLINE_WORK = 64 * 1024
+MAX_INLINE_WORK = 32 * 1024
 QUESTION_MEMBERS = ("resultType", "inputRequests", "requestState")
 
 
@@ -36,7 +36,7 @@ async def redacted(paths: Sequence[str], caller_id: str, fetch: Fetch) -> ToolRe
             content, structured = redact(paths, bytes(content), bytes(structured))
         else:
             job = Job("redact", {"paths": paths})
-            content, structured = await workers.run(caller_id, job, content, structured)
+            content, structured, _ = await workers.run(caller_id, job, content, structured)
     except (NotRedactable, HandleError, RecursionError, OSError):
         outcome = "reported an error" if result.is_error else "ran"
         raise ToolFailure(
@@ -46,7 +46,7 @@ async def redacted(paths: Sequence[str], caller_id: str, fetch: Fetch) -> ToolRe
             completion="dispatched",
             stage="result",
         ) from None
-    members = members_named(result, ["isError"]) | {"content": Raw(content)}
+    members = {"content": Raw(content)} | ({"isError": TRUE} if result.is_error else {})
     if structured:
         members["structuredContent"] = Raw(structured)
     following = result.continuation and partial(redacted, paths, caller_id, result.continuation)

@@ -35,6 +35,9 @@ class Upstream(Revised):
     )
     calls_per_minute = models.PositiveIntegerField(null=True, blank=True)
     tool_policies = models.JSONField(default=dict, blank=True)
+    # A handle records these when it is made, and ends for good when either is renewed.
+    handle_epoch = models.CharField(max_length=32, default=random_hex, blank=True, editable=False)
+    tool_handle_epochs = models.JSONField(default=dict, blank=True, editable=False)
     # Both belong to the kind: what may be shown, and what is encrypted.
     settings = models.JSONField(default=dict, blank=True)
     sealed_secrets = models.TextField(blank=True)
@@ -75,6 +78,9 @@ class Upstream(Revised):
     @cached_property
     def redacted_tools(self) -> frozenset[str]:
         return frozenset(name for name, policy in self.tool_policies.items() if "redact" in policy)
+
+    def handle_epoch_of(self, tool: str) -> str:
+        return self.handle_epoch + str(self.tool_handle_epochs.get(tool, ""))
 
     def offers(self, capability: str) -> bool:
         """As its handshake said when its catalog was discovered."""
@@ -149,6 +155,20 @@ class CatalogCheck(models.Model):
 
     def __str__(self) -> str:
         return f"check of {self.upstream}"
+
+
+class RedactionMatch(models.Model):
+    """When one of a tool's redaction paths first selected something in a result."""
+
+    # Of the next three, which may be too long for an index.
+    digest = models.CharField(primary_key=True, max_length=64)
+    upstream = models.ForeignKey(Upstream, models.CASCADE, related_name="redaction_matches")
+    tool = models.TextField()
+    path = models.TextField()
+    matched_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return f"{self.path} in {self.tool}"
 
 
 # What a list of Upstreams leaves unread.

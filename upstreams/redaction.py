@@ -3,55 +3,75 @@
 It imports no Django, because large results are redacted in a worker process.
 """
 
-import re
+import base64
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from datetime import datetime
+from typing import Any, Literal
 
 import msgspec
-from jsonpath_ng import jsonpath
-from jsonpath_ng.exceptions import JSONPathError
-from jsonpath_ng.parser import parse
 from msgspec import Raw
 
-from upstreams.redaction_paths import compile_paths
+from upstreams.redaction_paths import Paths, State, compile_paths
+from upstreams.redaction_values import (
+    DOCUMENT,
+    REDACTED,
+    JsonText,
+    Redactor,
+    RepeatRedactor,
+    as_lines,
+    is_wrapper,
+)
 
-REDACTED = "[redacted]"
-# What is left of a part and of its resource. Paths do not look into the rest, such as `_meta`.
-TEXT_MEMBERS = ("type", "text", "annotations")
-EMBEDDING_MEMBERS = ("type", "resource", "annotations")
-RESOURCE_MEMBERS = ("uri", "mimeType", "text")
-OPENS_AS_JSON = re.compile(r"\s*[\[{]")
+# Where a prompt, a resource or a question has its content. The rest is the protocol's structure.
+CONTENT_MEMBERS = frozenset(
+    ["text", "blob", "message", "systemPrompt", "input", "structuredContent", "metadata", "_meta"]
+)
+SCHEMA_MEMBERS = frozenset(["requestedSchema", "tools"])
+REDACTED_BLOB = base64.b64encode(REDACTED.encode()).decode()
 
 # Fractions stay as they were written.
 _decode = msgspec.json.Decoder(float_hook=Raw).decode
 _encode = msgspec.json.encode
-
-Place = tuple[Any, str | int]  # a container, and a name or an index in it
 
 
 class NotRedactable(Exception):
     """The result holds something that paths cannot look into."""
 
 
-@lru_cache(maxsize=1024)
-def parse_path(text: str) -> Any:
-    """Raises ValueError for anything but `$` followed by names, wildcards and `..`."""
-    try:
-        path = parse(text)
-    except JSONPathError:
-        raise ValueError("Not a JSONPath. Quote unusual names, as in $['a name'].") from None
-    step = path
-    while isinstance(step, jsonpath.Child | jsonpath.Descendants) and isinstance(
-        step.right, jsonpath.Fields | jsonpath.Wildcard
-    ):
-        step = step.left
-    if step is path or not isinstance(step, jsonpath.Root):
-        raise ValueError("Use $ followed by names, [*] and .., as in $.users[*].email.")
-    return path
+class Annotations(msgspec.Struct, omit_defaults=True, rename="camel"):
+    audience: list[Literal["user", "assistant"]] | None = None
+    priority: float | None = None
+    last_modified: datetime | None = None
+
+
+@dataclass
+class Copy:
+    """JSON in a result: `holder[name]` is its text, or else its one document."""
+
+    holder: dict[str, Any]
+    name: str
+    documents: list[Any]
+    is_text: bool
+    is_part: bool = False
+
+    @classmethod
+    def of_text(cls, holder: Any, name: str, *, is_part: bool) -> "Copy":
+        text = holder.get(name) if isinstance(holder, dict) else None
+        if not isinstance(text, str):
+            raise NotRedactable
+        try:
+            documents = [_decode(text)]
+        except msgspec.DecodeError:
+            documents = JsonText().documents(text)
+        if not (documents and isinstance(documents[0], dict | list | None)):
+            raise NotRedactable
+        return cls(holder, name, documents, is_text=True, is_part=is_part)
+
+    def replace_with(self, documents: list[Any]) -> None:
+        self.holder[self.name] = as_lines(documents) if self.is_text else documents[0]
 
 
 def selects(paths: Sequence[str], names: Sequence[str]) -> bool:
@@ -67,71 +87,94 @@ def selects(paths: Sequence[str], names: Sequence[str]) -> bool:
     return bool(state & compiled.final)
 
 
-@dataclass
-class Copy:
-    """One JSON document in a result. `holder[name]` is its text, or its value."""
-
-    holder: dict[str, Any]
-    name: str
-    value: Any
-    is_text: bool
-
-    @classmethod
-    def of_text(cls, holder: Any, name: str = "text") -> "Copy":
-        if not isinstance(holder, dict) or (value := document_in(holder.get(name))) is None:
-            raise NotRedactable
-        return cls(holder, name, value, is_text=True)
-
-    def replace_with(self, value: Any) -> None:
-        self.holder[self.name] = _encode(value).decode() if self.is_text else value
-
-
-def document_in(text: Any) -> Any:
-    """The JSON object or array that a string spells, if it does."""
+@contextmanager
+def refusing_unreadable() -> Iterator[None]:
     try:
-        return _decode(text) if isinstance(text, str) and OPENS_AS_JSON.match(text) else None
-    except msgspec.DecodeError:
-        return None
-
-
-def redact(paths: Sequence[str], content: bytes, structured: bytes) -> tuple[bytes, bytes]:
-    """A result's `content` and `structuredContent` (which may be empty), redacted."""
-    try:
-        result = {"content": _decode(content), "structured": structured and _decode(structured)}
-        copies = list(copies_in(result))
-    except (msgspec.DecodeError, RecursionError):
+        yield
+    except (ValueError, RecursionError):
         raise NotRedactable from None
+
+
+@refusing_unreadable()
+def redact(
+    paths: Sequence[str], content: bytes, structured: bytes, matched: set[str] | None = None
+) -> tuple[bytes, bytes]:
+    """A result's `content` and `structuredContent` (which may be empty), redacted.
+
+    The paths that selected something are added to `matched`.
+    """
+    compiled = compile_paths(tuple(paths))
+    result = {"content": _decode(content or b"[]"), "structured": _decode(structured or b"null")}
     equal_copies = defaultdict(list)
-    for copy in copies:
-        equal_copies[_encode(copy.value, order="sorted")].append(copy)
-    # Each in a list of its own, so that a document can be blanked whole like any other value.
-    boxes = [[group[0].value] for group in equal_copies.values()]
-    with strings_opened(boxes):
-        blank(boxes, paths)
-    for (value,), group in zip(boxes, equal_copies.values(), strict=True):
+    for copy in copies_in(result, compiled):
+        equal_copies[_encode(copy.documents, order="sorted")].append(copy)
+    groups = list(equal_copies.values())
+    documents = [document for first, *_ in groups for document in first.documents]
+    is_wrapped = is_wrapper(result["structured"])
+    states = [
+        state_of(first, document, compiled, is_wrapped=is_wrapped)
+        for first, *_ in groups
+        for document in first.documents
+    ]
+
+    redactor = Redactor(compiled, finds_tables=may_hold_tables(b"".join(equal_copies), compiled))
+    redactor.selections = {} if len(groups) > 1 else None
+    redactor.documents(documents, states)
+    if redactor.selections:
+        repeats = RepeatRedactor(redactor.selections)
+        repeats.documents(documents, [repeats.paths.root] * len(documents))
+
+    remaining = iter(documents)
+    for group in groups:
+        own = [next(remaining) for _ in group[0].documents]
         for copy in group:
-            copy.replace_with(value)
+            copy.replace_with(own)
+    if matched is not None:
+        matched.update(compiled.texts_of(redactor.matched))
     return _encode(result["content"]), structured and _encode(result["structured"])
 
 
-def copies_in(result: dict[str, Any]) -> Iterator[Copy]:
-    structured = result["structured"]
-    if isinstance(wrapped_in(structured), str):
-        yield Copy.of_text(structured, "result")
+def state_of(copy: Copy, document: Any, paths: Paths, *, is_wrapped: bool) -> State:
+    """Text may be what the structured copy wraps, and SDKs send a list as a part for each item."""
+    state = paths.root
+    if is_wrapped and copy.is_text:
+        state |= paths.member(state, "result")
+    if len(copy.documents) > 1 or (copy.is_part and isinstance(document, dict)):
+        state |= paths.item(state)
+    return state
+
+
+def may_hold_tables(encoded: bytes, paths: Paths) -> bool:
+    """False for most results, whose only use of the names is for members. They go faster."""
+    text = encoded.decode().lower()
+    names = (_encode(name.lower()).decode()[1:-1] for name in paths.names)
+    return ":[[" in text or any(text.count(name) > text.count(f'"{name}":') for name in names)
+
+
+def copies_in(result: dict[str, Any], paths: Paths) -> Iterator[Copy]:
+    """Also strips each part of what paths do not look into, such as `_meta`."""
+    structured, parts = result["structured"], result["content"]
+    if is_wrapper(structured) and isinstance(structured["result"], str):
+        yield Copy.of_text(structured, "result", is_part=False)
     elif isinstance(structured, dict | list):
-        yield Copy(result, "structured", structured, is_text=False)
-    elif structured:
+        yield Copy(result, "structured", [structured], is_text=False)
+    elif structured is not None:
         raise NotRedactable
-    for part in result["content"]:
+    if not isinstance(parts, list):
+        raise NotRedactable
+    for part in parts:
         kind = part.get("type") if isinstance(part, dict) else None
         if kind not in ("text", "resource"):
             raise NotRedactable
-        copy = Copy.of_text(part if kind == "text" else part.get("resource"))
-        if kind == "text":
-            keep_only(part, TEXT_MEMBERS)
-        else:
-            keep_only(part, EMBEDDING_MEMBERS)
-            keep_only(copy.holder, RESOURCE_MEMBERS)
+        copy = Copy.of_text(part if kind == "text" else part.get("resource"), "text", is_part=True)
+        keep_only(part, ["type", kind, "annotations"])
+        if annotations := part.pop("annotations", None):
+            with suppress(msgspec.ValidationError):
+                part["annotations"] = msgspec.json.decode(_encode(annotations), type=Annotations)
+        if kind == "resource":
+            keep_only(copy.holder, ["uri", "mimeType", "text"])
+            for name in ("uri", "mimeType"):
+                require_harmless(copy.holder.get(name, ""), paths)
         yield copy
 
 
@@ -140,73 +183,26 @@ def keep_only(members: dict[str, Any], names: Sequence[str]) -> None:
         del members[name]
 
 
-@contextmanager
-def strings_opened(documents: list[Any]) -> Iterator[None]:
-    """Meanwhile, a string that holds JSON is that value. It keeps its spelling unless changed."""
-    opened = []
-    for container, step in places_in(documents):
-        if value := document_in(text := container[step]):
-            container[step] = value
-            opened.append((container, step, text, _encode(value)))
-    yield
-    for container, step, text, before in reversed(opened):
-        if container[step] != REDACTED:
-            after = _encode(container[step])
-            container[step] = text if after == before else after.decode()
+def require_harmless(text: Any, paths: Paths) -> None:
+    """For a member that clients would reject if it were blanked."""
+    if not isinstance(text, str) or Redactor(paths).value(text, paths.root, DOCUMENT, None) != text:
+        raise NotRedactable
 
 
-def wrapped_in(value: Any) -> Any:
-    """SDKs send a value that is no object as {"result": value}."""
-    return value["result"] if isinstance(value, dict) and value.keys() == {"result"} else None
-
-
-def blank(boxes: list[list[Any]], paths: Sequence[str]) -> None:
-    selected = [list(selected_in(document, paths)) for (document,) in boxes]
-    places = [place for found in selected for place in found]
-    if places and len(boxes) > 1:
-        places += repeats(boxes, selected)
-    for container, step in places:
-        container[step] = REDACTED
-
-
-def selected_in(document: Any, paths: Sequence[str]) -> Iterator[Place]:
-    for root in (document, wrapped_in(document)):
-        for match in (match for text in paths for match in parse_path(text).find(root)):
-            step = match.path
-            is_index = isinstance(step, jsonpath.Index)
-            yield match.context.value, step.indices[0] if is_index else step.fields[0]
-
-
-def repeats(documents: list[Any], selected: list[list[Place]]) -> Iterator[Place]:
-    """Where one document holds a value selected in another, under the same name.
-
-    Text may carry the structured data in another shape, such as a part for each item, and a
-    path that fits one shape misses the other.
-    """
-    origins: dict[str | None, dict[bytes, set[int]]] = defaultdict(lambda: defaultdict(set))
-    for number, places in enumerate(selected):
-        for container, step in places:
-            value = _encode(container[step], order="sorted")
-            origins[name_of(step)][value].add(number)
-            if isinstance(container[step], dict | list):
-                origins[None][value].add(number)
-    for number, document in enumerate(documents):
-        for container, step in places_in(document):
-            if values := origins.get(name_of(step)):
-                found_in = values.get(_encode(container[step], order="sorted"), ())
-                if any(origin != number for origin in found_in):
-                    yield container, step
-
-
-def name_of(step: str | int) -> str | None:
-    return step if isinstance(step, str) else None
-
-
-def places_in(document: Any) -> Iterator[Place]:
-    pending = [document]
+@refusing_unreadable()
+def redact_content(paths: Sequence[str], message: bytes) -> bytes:
+    """Redact the texts in a prompt, a resource or a question. Prose is expected here, and kept."""
+    compiled = compile_paths(tuple(paths))
+    redactor, pending = Redactor(compiled), [root := _decode(message)]
     while pending:
         container = pending.pop()
-        for step in container if isinstance(container, dict) else range(len(container)):
-            yield container, step
-            if isinstance(container[step], dict | list):
-                pending.append(container[step])
+        if isinstance(container, list):
+            pending += container
+        for name, value in container.items() if isinstance(container, dict) else ():
+            if name in CONTENT_MEMBERS:
+                redacted = redactor.value(value, compiled.root, DOCUMENT, None)
+                is_withheld_blob = name == "blob" and redacted != value
+                container[name] = REDACTED_BLOB if is_withheld_blob else redacted
+            elif name not in SCHEMA_MEMBERS:
+                pending.append(value)
+    return _encode(root)

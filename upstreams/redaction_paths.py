@@ -10,6 +10,7 @@ from jsonpath_ng.exceptions import JSONPathError
 from jsonpath_ng.parser import parse
 
 SYNTAX = "Use $ followed by names, [*] and .., as in $.users[*].email."
+MAX_LABEL_LENGTH = 256
 
 # A bit for each step of each path that may come next, and one after each path's last step.
 State = int
@@ -95,7 +96,7 @@ class Paths:
 
     def names_for(self, label: Any) -> Sequence[str]:
         """The paths' names that a column's label may mean, such as `email` for `u.EMAIL`."""
-        if not isinstance(label, str):
+        if not isinstance(label, str) or len(label) > MAX_LABEL_LENGTH:
             return ()
         label = label.strip().lower()
         last_part = label.rpartition(".")[2].rpartition("/")[2]
@@ -104,7 +105,7 @@ class Paths:
     def last_names(self, state: State) -> dict[str | None, State]:
         """The names that paths from this state end with, each with those paths' final bits.
 
-        None stands for any name: only wildcards are left.
+        They are in lower case. None stands for any name: only wildcards are left.
         """
         found: dict[str | None, State] = defaultdict(int)
         for (names, leading, trailing), final in zip(
@@ -113,7 +114,7 @@ class Paths:
             if state & trailing:
                 found[None] |= final
             for name in names if state & leading else ():
-                found[name] |= final
+                found[name.lower()] |= final
         return found
 
     def texts_of(self, state: State) -> list[str]:

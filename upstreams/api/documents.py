@@ -32,7 +32,7 @@ class CompressionPolicy(Document):
 
 class RedactionPath(Text):
     def to_internal_value(self, data: Any) -> str:
-        from upstreams.redaction import parse_path
+        from upstreams.redaction_paths import parse_path
 
         path = super().to_internal_value(data)
         try:
