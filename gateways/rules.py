@@ -1,4 +1,4 @@
-"""Tool rules: which of a Gateway's tools a grant admits, by their exposed names."""
+"""Tool rules: which of a Gateway's tools a grant admits, by their names."""
 
 import fnmatch
 import re
@@ -7,6 +7,16 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 GLOB_PIECE = r"[A-Za-z0-9_*?-]|\[!?[A-Za-z0-9_-]+\]"
+# A pattern that spells out the hash at the end of a shortened name.
+SHORT_FORM = re.compile(r"(?P<start>.*?)_?(?P<hash>[0-9a-f]{6})[0-9a-f]*\*?")
+
+
+class ToolNames(NamedTuple):
+    """What a tool is known as, whatever its exposed name is at present."""
+
+    full: str  # the exposed name before any shortening or suffix
+    original: str  # the Upstream's own
+    hash: str  # the digits that begin its suffix whenever it has one
 
 
 @lru_cache(maxsize=1024)
@@ -18,6 +28,38 @@ def can_match_after(glob: str, prefix: str) -> bool:
     """Whether the glob may match some name that starts with the prefix."""
     ends = (piece.end() for piece in re.finditer(GLOB_PIECE, glob))
     return any(fnmatch.fnmatchcase(prefix, glob[:end]) for end in ends)
+
+
+@lru_cache(maxsize=1024)
+def short_forms(globs: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+    """By hash, globs for the full names that these were shortened from."""
+    found: dict[str, tuple[str, ...]] = {}
+    for form in filter(None, map(SHORT_FORM.fullmatch, globs)):
+        found[form["hash"]] = (*found.get(form["hash"], ()), f"{form['start']}*")
+    return found
+
+
+def matches_full_name(globs: tuple[str, ...], names: ToolNames) -> bool:
+    """Itself, or the form that it is shortened to under any length limit."""
+    starts = short_forms(globs).get(names.hash, ())
+    return bool(matcher(globs).match(names.full) or matcher(starts).match(names.full))
+
+
+def allows(globs: tuple[str, ...], exposed: str, names: ToolNames | None) -> bool:
+    """A match that is only an accident of the shortening does not count."""
+    if not matcher(globs).match(exposed):
+        return False
+    return names is None or names.full == exposed or matches_full_name(globs, names)
+
+
+def denies(globs: tuple[str, ...], exposed: str, names: ToolNames | None) -> bool:
+    """Any of a tool's names is enough, so that renaming cannot undo a rule."""
+    match = matcher(globs).match
+    if names is None or not globs:
+        return bool(match(exposed))
+    unprefixed = names.full.partition("__")[2]
+    others = {exposed, names.original, unprefixed}
+    return matches_full_name(globs, names) or any(map(match, others))
 
 
 class Rule(NamedTuple):
@@ -33,10 +75,19 @@ class Rule(NamedTuple):
         allow, deny = tools.get("allow", ["*"]), tools.get("deny", [])
         return cls(tuple(allow), tuple(deny), tools.get("readOnly", False))
 
-    def admits(self, name: str, *, read_only: bool) -> bool:
+    def admits(self, name: str, *, read_only: bool, known_as: ToolNames | None = None) -> bool:
         if self.read_only and not read_only:
             return False
-        return bool(matcher(self.allow).match(name)) and not matcher(self.deny).match(name)
+        return allows(self.allow, name, known_as) and not denies(self.deny, name, known_as)
+
+    def unmatched(self, tools: Mapping[str, ToolNames]) -> list[str]:
+        """The globs that match none of these tools, which are given by exposed name."""
+        return [
+            glob
+            for globs, matches in ((self.allow, allows), (self.deny, denies))
+            for glob in globs
+            if not any(matches((glob,), *tool) for tool in tools.items())
+        ]
 
     def admits_namespace(self, namespace: str) -> bool:
         prefix = f"{namespace}__"
@@ -51,8 +102,8 @@ class Rule(NamedTuple):
 class Rules(frozenset[Rule]):
     """A caller's grants on one Gateway. They add up: what one denies, another may admit."""
 
-    def admits(self, name: str, *, read_only: bool) -> bool:
-        return any(rule.admits(name, read_only=read_only) for rule in self)
+    def admits(self, name: str, *, read_only: bool, known_as: ToolNames | None = None) -> bool:
+        return any(rule.admits(name, read_only=read_only, known_as=known_as) for rule in self)
 
     def admits_namespace(self, namespace: str) -> bool:
         """Whether every possible tool of the Upstream is admitted, as its prompts need."""

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw
 
 from gateways.models import Gateway
-from gateways.rules import Rules
+from gateways.rules import Rules, ToolNames
 from handles.widening import widened
 from mcp_endpoint.bridging import legacy_output_schema
 from mcp_endpoint.builtin_tools import Builtin, builtins_of
@@ -18,7 +18,7 @@ from mcp_endpoint.wire import TOOL_KEY
 from upstreams.definitions import NULL, Definition
 from upstreams.kinds import KINDS, Kind
 from upstreams.models import Catalog, Upstream
-from upstreams.naming import exposed_names
+from upstreams.naming import exposed_names, tool_names
 from upstreams.param_headers import HeaderMarks
 from upstreams.results import raw
 from upstreams.revisions import GATEWAY_PREFIX
@@ -45,6 +45,10 @@ class Tool:
     @property
     def is_read_only(self) -> bool:
         return (self.definition.annotations or {}).get("readOnlyHint") is True
+
+    @property
+    def known_as(self) -> ToolNames:
+        return tool_names(self.upstream.namespace, self.definition.name)
 
     def listing(self, *, modern: bool) -> Raw:
         return self.modern_listing if modern else self.legacy_listing
@@ -87,12 +91,13 @@ class Toolset:
 
     def narrowed(self, rules: Rules, namespaces: Iterable[str]) -> Part:
         """Too slow for the event loop."""
-        admitted = [
-            tool
-            for name, tool in self.by_name.items()
-            if rules.admits(name, read_only=tool.is_read_only)
-        ]
-        whole = frozenset(filter(rules.admits_namespace, namespaces))
+        admitted, partly_refused = [], set()
+        for name, tool in self.by_name.items():
+            if rules.admits(name, read_only=tool.is_read_only, known_as=tool.known_as):
+                admitted.append(tool)
+            else:
+                partly_refused.add(tool.upstream.namespace)
+        whole = frozenset(filter(rules.admits_namespace, namespaces)) - partly_refused
         in_use = whole | {tool.upstream.namespace for tool in admitted}
         return Part(Toolset(self._gateway, admitted, self), whole, in_use)
 

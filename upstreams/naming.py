@@ -5,8 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
+from gateways.rules import ToolNames
+
 NAMESPACE_PATTERN = "[a-z0-9]+(?:-[a-z0-9]+)*"
 MAX_NAMESPACE_LENGTH = 32
+HASH_DIGITS = 6
 ILLEGAL = re.compile("[^A-Za-z0-9_-]")
 
 
@@ -22,10 +25,18 @@ def derive_namespace(name: str) -> str:
     return f"{slug[:25].rstrip('-')}-{digest(slug)[:6]}"
 
 
+def full_name(namespace: str, original: str) -> str:
+    return f"{namespace}__{ILLEGAL.sub('_', original)}"
+
+
+def tool_names(namespace: str, original: str) -> ToolNames:
+    return ToolNames(full_name(namespace, original), original, digest(original)[:HASH_DIGITS])
+
+
 def exposed_names(namespace: str, originals: Iterable[str], limit: int = 64) -> dict[str, str]:
     """Map each original name to a distinct, legal name, whatever order they come in."""
     prefix = f"{namespace}__"
-    plain = {name: prefix + ILLEGAL.sub("_", name) for name in sorted(set(originals))}
+    plain = {name: full_name(namespace, name) for name in sorted(set(originals))}
     uses = Counter(plain.values())
     exposed = {
         name: candidate
@@ -42,7 +53,7 @@ def exposed_names(namespace: str, originals: Iterable[str], limit: int = 64) -> 
 
 def shortened(original: str, plain: str, prefix_length: int, limit: int, taken: set[str]) -> str:
     room = limit - prefix_length
-    hashed, digits = digest(original), 6
+    hashed, digits = digest(original), HASH_DIGITS
     while True:
         # The namespace is never cut, so names cannot clash between Upstreams.
         kept = max(limit - digits - 1, prefix_length)
@@ -51,4 +62,4 @@ def shortened(original: str, plain: str, prefix_length: int, limit: int, taken: 
             return candidate
         digits += 1
         if digits > room:
-            hashed, digits = digest(hashed), 6
+            hashed, digits = digest(hashed), HASH_DIGITS

@@ -19,7 +19,7 @@ def globs(help_text: str) -> serializers.ListField:
 
 class ToolRules(Document):
     allow = globs("Only tools whose exposed name matches. Omitted: every tool.")
-    deny = globs("Never these, even if allowed.")
+    deny = globs("Never these, even if allowed. It matches the full and the original name too.")
     readOnly = Flag(required=False, help_text="Only tools with `readOnlyHint: true`.")
 
 

@@ -204,6 +204,10 @@ class Page(View):
             crumbs.append(ui.record(self.object))
         return crumbs
 
+    def notices_about(self, record: Model) -> str:
+        sources = console.notices[type(record)]
+        return ui.join(notice for source in sources for notice in source(self, record))
+
     def show(self, content: Iterable[str], status: int = 200, **context: Any) -> HttpResponse:
         tabs = [
             (entry.tab, url(entry.name, self.object), entry is self.entry)
@@ -213,7 +217,7 @@ class Page(View):
         return self.respond(
             status,
             {
-                "content": ui.join(content),
+                "content": ui.join([self.entry.tab and self.notices_about(self.object), *content]),
                 "title": self.heading(),
                 "intro": self.intro,
                 "crumbs": self.crumbs(),

@@ -4,7 +4,8 @@ It routes no ModelAdmin: those write inside a transaction of their own, and thei
 filters and history reach across tenants.
 """
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from gateways.console.pages import Page
 
 P = TypeVar("P", bound="type[Page]")
+Notices = Callable[["Page", Any], Iterable[str]]
 
 MENU_GROUPS = ["", "Configure", "Activity", "Administration"]
 
@@ -48,6 +50,7 @@ class Console(UnfoldAdminSite):
     def __init__(self) -> None:
         super().__init__()
         self.entries: list[Entry] = []
+        self.notices: dict[type[Model], list[Notices]] = defaultdict(list)
 
     def has_permission(self, request: HttpRequest) -> bool:
         return role_of(request) > Role.NONE
@@ -106,6 +109,16 @@ def page(route: str, name: str, **place: Any) -> Callable[[P], P]:
         console.entries.append(Entry(route, name, view, **place))
         console.entries.sort(key=lambda entry: entry.order)
         return view
+
+    return register
+
+
+def notices_for(model: type[Model]) -> Callable[[Notices], Notices]:
+    """Show what the function yields for a record above each of that record's tabs."""
+
+    def register(notices: Notices) -> Notices:
+        console.notices[model].append(notices)
+        return notices
 
     return register
 

@@ -1,1 +1,1 @@
-from mcp_endpoint.admin import calls, connect, dashboard, people, playground  # noqa: F401
+from mcp_endpoint.admin import calls, connect, dashboard, people, playground, rules  # noqa: F401

@@ -79,7 +79,7 @@ class Connect(GatewayPage, FormPage):
                 "warning",
                 f"Some tool names are too long for {get_text_list(names, 'and')}.",
                 f"{longest} has {len(longest)} characters, before the client's own prefix. "
-                "Shortening renames these tools, so check tool rules that name them.",
+                "Shortening renames these tools, so an allow list must then name the short forms.",
                 self.action("Shorten names", "gateway-shorten", self.object, style="small"),
             )
 
