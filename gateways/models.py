@@ -83,7 +83,19 @@ class ConsoleUser(models.Model):
         return self.user.get_username()
 
 
-class Revised(models.Model):
+class Editable(models.Model):
+    class Meta:
+        abstract = True
+
+    def assign(self, values: dict[str, object]) -> list[str]:
+        """Set these fields, and return the names of those that changed."""
+        changed = [name for name, value in values.items() if getattr(self, name) != value]
+        for name in changed:
+            setattr(self, name, values[name])
+        return changed
+
+
+class Revised(Editable):
     """A record that is changed only by someone who has seen its current revision."""
 
     revision = models.CharField(max_length=32, default=random_hex)
@@ -101,13 +113,6 @@ class Revised(models.Model):
                 f"This {self._meta.verbose_name} was changed meanwhile. Read it again and retry.",
                 currentRevision=self.revision,
             )
-
-    def assign(self, values: dict[str, object]) -> list[str]:
-        """Set these fields, and return the names of those that changed."""
-        changed = [name for name, value in values.items() if getattr(self, name) != value]
-        for name in changed:
-            setattr(self, name, values[name])
-        return changed
 
     def save_new_revision(self) -> None:
         self.revision = random_hex()
@@ -178,7 +183,9 @@ class Person(models.Model):
         return self.name or self.email or self.subject
 
 
-class AgentKey(models.Model):
+class AgentKey(Editable):
+    """One secret of a key. See gateways.rotations."""
+
     id = models.CharField(primary_key=True, max_length=32, default=random_hex)
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="keys")
     name = models.CharField(max_length=64)
@@ -198,10 +205,12 @@ class AgentKey(models.Model):
         """For lists to prefetch into: filling `grants` would copy a query for each key."""
         return list(self.grants.all())
 
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= timezone.now()
+
     def accepts(self, token: str) -> bool:
-        return hmac.compare_digest(self.digest, token_digest(token)) and (
-            self.expires_at is None or timezone.now() < self.expires_at
-        )
+        return hmac.compare_digest(self.digest, token_digest(token)) and not self.has_expired
 
 
 class Grant(models.Model):

@@ -1,6 +1,7 @@
 import secrets
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.utils import timezone
@@ -9,6 +10,8 @@ from gateways.audit import record_change
 from gateways.errors import InvalidData, Problem, pointer
 from gateways.freshness import changing
 from gateways.models import AgentKey, Grant, Tenant, token_digest
+from gateways.rotations import secrets_of
+from gateways.rules import Rule
 from gateways.signin.standing import people_of
 
 GrantValues = Mapping[str, Any]
@@ -42,7 +45,7 @@ def create_key(
 ) -> tuple[AgentKey, str]:
     """Returns the key and its token, which is not stored."""
     key = AgentKey(tenant=tenant, **values)
-    if key.expires_at and key.expires_at <= timezone.now():
+    if key.has_expired:
         when = f"{key.expires_at:%Y-%m-%d %H:%M:%S} UTC"
         raise InvalidData({"/expiresAt": f"This is {when}, so the key would never work."})
     check_owner(key)
@@ -56,44 +59,89 @@ def create_key(
 def update_key(
     key: AgentKey, *, actor: str, grants: Iterable[GrantValues] | None = None, **values: Any
 ) -> AgentKey:
-    key = find_key(key.tenant, key.pk)
-    for name, value in values.items():
-        setattr(key, name, value)
-    check_owner(key)
-    key.save()
-    # The key that it replaced may still be in its grace period, and a Block must end that too.
-    key.tenant.keys.filter(caller_id=key.caller_id).update(owner=key.owner_id)
-    changed = list(values)
+    """The change covers every secret of a rotated key, but each keeps an expiry of its own."""
+    named = find_key(key.tenant, key.pk)
+    expires_at = values.pop("expires_at", named.expires_at)
+    grants = None if grants is None else list(grants)
+    rows = secrets_of(named)
+    key_ends = expires_at if named == rows[0] else rows[0].expires_at
+    for row in rows:
+        is_noted = row == named or not row.has_expired
+        own_end = expires_at if row == named else row.expires_at
+        changed = revise_secret(row, values | {"expires_at": earliest(own_end, key_ends)}, grants)
+        if changed and is_noted:
+            record_change(row.tenant, actor, "changed", row, changed)
+    return find_key(key.tenant, key.pk)
+
+
+def revise_secret(
+    row: AgentKey, values: dict[str, Any], grants: list[GrantValues] | None
+) -> list[str]:
+    """Save one row of a key, and return the names of what changed."""
+    if changed := row.assign(values):
+        check_owner(row)
+        row.save()
     if grants is not None:
-        replace_grants(key, grants)
-        changed.append("grants")
-    record_change(key.tenant, actor, "changed", key, changed)
-    return key
+        before = meaning_of(row.grants.all())
+        if meaning_of(replace_grants(row, grants)) != before:
+            changed.append("grants")
+    return changed
+
+
+def meaning_of(grants: Iterable[Grant]) -> Counter[tuple[str, frozenset[str], Rule]]:
+    """What stays the same when grants are only reordered or spelt another way."""
+    return Counter((one.gateway_id, frozenset(one.actions), Rule.of(one.tools)) for one in grants)
+
+
+def earliest(*ends: datetime | None) -> datetime | None:
+    """None is never."""
+    return min(filter(None, ends), default=None)
 
 
 @changing()
 def rotate_key(key: AgentKey, grace: timedelta, *, actor: str) -> tuple[AgentKey, AgentKey, str]:
-    """Returns the old key, now expiring, the new one, and its token."""
-    old, new = find_key(key.tenant, key.pk), find_key(key.tenant, key.pk)
-    now = timezone.now()
-    if old.expires_at and old.expires_at <= now:
+    """Give the key a new secret, and end all its others within the grace period.
+
+    Returns the named secret, now expiring, the new one, and its token.
+    """
+    named = find_key(key.tenant, key.pk)
+    if named.has_expired:
         detail = "This key has expired, and so would the new one. Change its expiry first."
         raise Problem(409, "key-expired", detail)
+    rows, now = secrets_of(named), timezone.now()
+    current, new = rows[0], find_key(key.tenant, rows[0].pk)
     new.pk, new.created_at = AgentKey().pk, now
     token = save_with_token(new, random_secret)
-    replace_grants(new, old.grants.values("gateway_id", "actions", "tools"))
+    replace_grants(new, current.grants.values("gateway_id", "actions", "tools"))
     grace_ends = (now + grace).replace(microsecond=0)
-    old.expires_at = min(old.expires_at or grace_ends, grace_ends)
-    old.save()
-    record_change(old.tenant, actor, "rotated", old)
-    return old, new, token
+    for row in rows:
+        changed = revise_secret(row, {"expires_at": earliest(row.expires_at, grace_ends)}, None)
+        if row in (named, current):
+            record_change(row.tenant, actor, "rotated", row)
+        elif changed:
+            record_change(row.tenant, actor, "changed", row, changed)
+    record_change(new.tenant, actor, "rotated", new)
+    return find_key(key.tenant, key.pk), new, token
 
 
 @changing()
 def revoke_key(key: AgentKey, *, actor: str) -> None:
-    key = find_key(key.tenant, key.pk)
-    record_change(key.tenant, actor, "revoked", key)
-    key.delete()
+    """With every secret that it has or had."""
+    delete_secrets(secrets_of(key), actor)
+
+
+@changing()
+def revoke_secret(key: AgentKey, *, actor: str) -> None:
+    """An earlier secret ends alone. The current one takes the whole key with it."""
+    named = find_key(key.tenant, key.pk)
+    rows = secrets_of(named)
+    delete_secrets(rows if named == rows[0] else [named], actor)
+
+
+def delete_secrets(rows: list[AgentKey], actor: str) -> None:
+    for row in reversed(rows):
+        record_change(row.tenant, actor, "revoked", row)
+        row.delete()
 
 
 def check_owner(key: AgentKey) -> None:
@@ -116,7 +164,7 @@ def grantable_ids(tenant: Tenant) -> set[str]:
     return set(tenant.gateways.values_list("pk", flat=True))
 
 
-def replace_grants(key: AgentKey, grants: Iterable[GrantValues]) -> None:
+def replace_grants(key: AgentKey, grants: Iterable[GrantValues]) -> list[Grant]:
     rows = [Grant(key=key, **values) for values in grants]
     owned = grantable_ids(key.tenant)
     if faults := {
@@ -126,4 +174,4 @@ def replace_grants(key: AgentKey, grants: Iterable[GrantValues]) -> None:
     }:
         raise InvalidData(faults)
     key.grants.all().delete()
-    Grant.objects.bulk_create(rows)
+    return Grant.objects.bulk_create(rows)

@@ -2,19 +2,19 @@ from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import Prefetch, QuerySet
+from django.db.models import Model, Prefetch, QuerySet
 from django.http.response import HttpResponseBase
-from django.utils import timezone
 
-from gateways.actions.keys import create_key, revoke_key, rotate_key, update_key
+from gateways.actions.keys import create_key, revoke_key, revoke_secret, rotate_key, update_key
 from gateways.api.keys import PRODUCT, RESOURCE_TYPE, KeyCreate, KeySerializer, KeyUpdate
 from gateways.console import fields, ui
 from gateways.console.editing import FormPage, RemovalPage
 from gateways.console.forms import DocumentForm
-from gateways.console.pages import ListPage, Page
+from gateways.console.pages import ListPage, Page, missing
 from gateways.console.rules import ToolRulesForm
 from gateways.console.site import page, url, url_of
 from gateways.models import AgentKey, Grant
+from gateways.rotations import current_keys, secrets_of
 from gateways.signin.standing import people_of
 
 GRANT = {"product": PRODUCT, "resourceType": RESOURCE_TYPE, "actions": ["use"]}
@@ -68,13 +68,18 @@ class KeyPage(Page):
     section = "keys"
     object: AgentKey
 
+    def find_object(self, model: type[Model]) -> None:
+        """The id of any secret leads to the whole key, which its current secret stands for."""
+        super().find_object(model)
+        self.named = self.object
+        self.object, *self.earlier = secrets_of(self.named) or [self.named]
+
     def badges(self) -> Iterable[str]:
         return [key_state(self.object)] if self.entry.tab else []
 
 
 def key_state(key: AgentKey) -> str:
-    expired = key.expires_at and key.expires_at <= timezone.now()
-    return ui.badge("Expired", "warning") if expired else ui.badge("Active", "good")
+    return ui.badge("Expired", "warning") if key.has_expired else ui.badge("Active", "good")
 
 
 @page("keys/", "keys", menu="Keys", icon="key", order=40)
@@ -85,7 +90,11 @@ class KeyList(ListPage):
 
     def rows(self) -> QuerySet[AgentKey]:
         grants = Prefetch("grants", Grant.objects.select_related("gateway"))
-        return self.tenant.keys.prefetch_related(grants).order_by("-created_at", "pk")
+        return current_keys(self.tenant).prefetch_related(grants).order_by("-created_at", "pk")
+
+    def matching(self, rows: Any, words: str) -> Any:
+        secrets = super().matching(self.tenant.keys.all(), words)
+        return rows.filter(caller_id__in=secrets.values("caller_id"))
 
     def cells(self, row: AgentKey) -> Sequence[Any]:
         gateways = list(dict.fromkeys(grant.gateway for grant in row.grants.all()))
@@ -117,7 +126,7 @@ class NewKey(FormPage):
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
         key, token = create_key(self.tenant, actor=self.actor, **values)
-        return self.reveal(f"Key {key} is ready", token, url("keys"))
+        return self.reveal(f"Key {key} is ready", token, url("keys"), self.notices_about(key))
 
 
 @page("keys/<str:pk>/", "key", tab="Settings", order=0)
@@ -127,6 +136,13 @@ class KeySettings(KeyPage, FormPage):
 
     def stored(self) -> dict[str, Any]:
         return dict(KeySerializer(self.object).data)
+
+    def validate(self, document: dict[str, Any]) -> dict[str, Any]:
+        if document.get("name") != self.object.name:
+            return super().validate(document)
+        # An import gives its key a name that the API would refuse.
+        del document["name"]
+        return super().validate(document) | {"name": self.object.name}
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
         update_key(self.object, actor=self.actor, **values)
@@ -142,7 +158,24 @@ class KeySettings(KeyPage, FormPage):
             "See its tools on": ui.group(*views),
             "Activity": ui.link("Its calls", url("calls", key=self.object.pk)),
         }
-        return [ui.card("", ui.facts(facts))]
+        return [ui.card("", ui.facts(facts)), self.earlier_secrets()]
+
+    def earlier_secrets(self) -> str:
+        rows = (
+            [
+                ui.code(secret.pk),
+                ui.when(secret.expires_at),
+                ui.group(
+                    ui.link("Its calls", url("calls", key=secret.pk)),
+                    self.action("End now", "key-secret-end", secret, style="small danger"),
+                ),
+            ]
+            for secret in self.earlier
+            if not secret.has_expired
+        )
+        table = ui.table(["Id", "Ends", ">"], rows)
+        note = "They work until their grace period ends. Saving or revoking the key covers them."
+        return table and ui.card("Secrets from before a rotation", table, note=note)
 
     def removal(self) -> str:
         return self.action("Revoke key", "key-revoke", self.object, style="danger")
@@ -151,7 +184,7 @@ class KeySettings(KeyPage, FormPage):
 class RotationForm(DocumentForm):
     grace = fields.Options(
         "/grace",
-        "The old key keeps working for",
+        "The old secret keeps working for",
         choices=GRACE_PERIODS,
         initial=3600,
         required=True,
@@ -161,7 +194,7 @@ class RotationForm(DocumentForm):
 @page("keys/<str:pk>/rotate/", "key-rotate", button="Rotate", icon="autorenew")
 class RotateKey(KeyPage, FormPage):
     title = "Rotate the key"
-    intro = "You get a new key with the same grants and expiry."
+    intro = "The key gets a new secret and id, and keeps its grants and expiry."
     form_class = RotationForm
     submit = "Rotate"
 
@@ -176,8 +209,31 @@ class RevokeKey(KeyPage, RemovalPage):
     submit = "Revoke"
 
     def question(self) -> str:
-        return "Agents that use it are refused from their next request. This cannot be undone."
+        return (
+            "Agents that use it are refused from their next request, also with a secret from "
+            "before a rotation. This cannot be undone."
+        )
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
         revoke_key(self.object, actor=self.actor)
         return self.done(f"Revoked {self.object}.", url("keys"))
+
+
+@page("keys/<str:pk>/end/", "key-secret-end", icon="block")
+class EndEarlierSecret(KeyPage, RemovalPage):
+    submit = "End it"
+
+    def find_object(self, model: type[Model]) -> None:
+        super().find_object(model)
+        if self.named not in self.earlier:
+            raise missing()
+
+    def heading(self) -> str:
+        return f"End an earlier secret of {self.object}?"
+
+    def question(self) -> str:
+        return f"Agents that still send iris_{self.named.pk[:8]}… are refused. The key stays."
+
+    def save(self, values: dict[str, Any]) -> HttpResponseBase:
+        revoke_secret(self.named, actor=self.actor)
+        return self.done("The earlier secret has ended.", url_of(self.object))

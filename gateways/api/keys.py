@@ -15,7 +15,7 @@ from gateways.actions.keys import (
     create_key,
     find_key,
     grantable_ids,
-    revoke_key,
+    revoke_secret,
     rotate_key,
     update_key,
 )
@@ -144,12 +144,14 @@ class KeyDetail(AdminView):
 
     @extend_schema("updateKey", request=KeyUpdate, responses=KeySerializer)
     def patch(self, request: Request, keyId: str) -> Response:
+        """A change covers every secret of a rotated key, but each has an expiry of its own."""
         key = find_key(self.tenant, keyId)
         return Response(record(update_key(key, actor=self.actor, **self.body(KeyUpdate))))
 
     @extend_schema("revokeKey", responses={204: None})
     def delete(self, request: Request, keyId: str) -> Response:
-        revoke_key(find_key(self.tenant, keyId), actor=self.actor)
+        """Revoke the key with all its secrets. An id that rotation replaced ends only its own."""
+        revoke_secret(find_key(self.tenant, keyId), actor=self.actor)
         return Response(status=204)
 
 
@@ -158,7 +160,7 @@ class KeyRotation(AdminView):
         "rotateKey", [RotationQuery], None, {200: RotatedKey} | problems(409), tags=["Keys"]
     )
     def post(self, request: Request, keyId: str) -> Response:
-        """Mint a key with the same grants and expiry. The old one works for the grace period."""
+        """Mint a key with the same grants and expiry. Older ones work for the grace period."""
         key = find_key(self.tenant, keyId)
         grace = timedelta(seconds=self.query(RotationQuery)["graceSeconds"])
         old, new, token = rotate_key(key, grace, actor=self.actor)
