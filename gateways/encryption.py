@@ -40,6 +40,14 @@ def decrypt(sealed: str) -> dict[str, str]:
     return secrets
 
 
+def holds(sealed: str, secrets: dict[str, str]) -> bool:
+    """Whether sealing these secrets anew would change nothing."""
+    try:
+        return decrypt(sealed) == secrets
+    except UnreadableSecrets:
+        return False
+
+
 def is_under_current_key(sealed: str) -> bool:
     try:
         _cipher(settings.SECRET_KEY).decrypt(sealed)

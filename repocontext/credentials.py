@@ -6,7 +6,7 @@ from django.db import transaction
 from django.db.models import ProtectedError
 
 from gateways.audit import record_change
-from gateways.encryption import encrypt
+from gateways.encryption import encrypt, holds
 from gateways.errors import InvalidData, Problem
 from gateways.models import Tenant
 from repocontext.git.access import HOST_KEY
@@ -69,10 +69,10 @@ def revise_credential(
         raise InvalidData({"/sshKey": "Give a token or an ssh key, not both."})
     if token or ssh_key:
         credential.kind = Credential.Kind.TOKEN if token else Credential.Kind.SSH_KEY
-        credential.sealed_secrets = encrypt(
-            {"token": token.strip()} if token else {"ssh_key": ssh_key}
-        )
-        changed.append("secrets")
+        secrets = {"token": token.strip()} if token else {"ssh_key": ssh_key}
+        if not holds(credential.sealed_secrets, secrets):
+            credential.sealed_secrets = encrypt(secrets)
+            changed.append("secrets")
     elif "host" in changed:
         raise InvalidData({"/token": "Give the token or the ssh key that is meant for this host."})
     if ssh_key and ("PRIVATE KEY-----" not in ssh_key or "ENCRYPTED" in ssh_key):

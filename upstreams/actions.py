@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 
 from gateways.actions.gateways import find_gateway
 from gateways.audit import record_change
-from gateways.encryption import UnreadableSecrets, encrypt
+from gateways.encryption import encrypt, holds
 from gateways.errors import Faults, Problem
 from gateways.freshness import changing, settled
 from gateways.models import Gateway
@@ -321,11 +321,7 @@ def configure(upstream: Upstream, config: dict[str, Any] | None) -> list[str]:
     """Apply the kind's configuration, and return the names of the parts that changed."""
     configuration = KINDS[upstream.kind].configure(upstream, config)
     changed = upstream.assign({"settings": configuration.settings})
-    try:
-        same_secrets = upstream.secrets() == configuration.secrets
-    except UnreadableSecrets:
-        same_secrets = False
-    if not same_secrets:
+    if not holds(upstream.sealed_secrets, configuration.secrets):
         upstream.sealed_secrets = encrypt(configuration.secrets)
         changed.append("secrets")
     return changed
