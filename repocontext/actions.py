@@ -172,13 +172,13 @@ def _clean_globs(globs: list[str]) -> list[str]:
 
 def _clean_builds(builds: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
     """No image is built, so a secret argument's value is of no use and is not kept."""
-    from repocontext.redaction import REDACTED, is_secret_name, redact
+    from repocontext.redaction import redact_setting
 
     return {
         path.removeprefix("./"): {
             "target": build.get("target", ""),
             "build_args": {
-                name: REDACTED if value and is_secret_name(name) else redact(value)
+                name: redact_setting(name, value)
                 for name, value in build.get("build_args", {}).items()
             },
         }

@@ -2,15 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import msgspec
 from django.db.models import F
 
 from gateways.errors import Problem
 from repocontext.blobs import Blobs, LostBlob
-from repocontext.manifest import SCHEMA_VERSION, Manifest
+from repocontext.manifest import REDACTION_VERSION, SCHEMA_VERSION, Manifest
 from repocontext.models import Gather
 from repocontext.queueing import queue_gather
+
+if TYPE_CHECKING:
+    from repocontext.outdated import Redactor
 
 
 class NotGathered(Exception):
@@ -24,7 +29,28 @@ class Artifact:
         self.blobs = Blobs(gather.repo_id)
 
     def output(self, probe: str) -> bytes:
-        return self.blobs.read(self.manifest.probes[probe].blob)
+        return self.read(self.manifest.probes[probe].blob)
+
+    def read(self, blob: str) -> bytes:
+        """An output or a trace, without what this release's rules take for a secret."""
+        content = self.blobs.read(blob)
+        return self._redactor.data(content) if self._redactor else content
+
+    def files(self, bundle: str) -> dict[str, str]:
+        """The same for a skill's files, by path."""
+        files = msgspec.json.decode(self.blobs.read(bundle), type=dict[str, str])
+        if redactor := self._redactor:
+            return {path: redactor.file(path, text) for path, text in files.items()}
+        return files
+
+    @cached_property
+    def _redactor(self) -> "Redactor | None":
+        if self.manifest.redaction_version >= REDACTION_VERSION:
+            return None
+        from repocontext.outdated import SOURCES, Redactor  # the rules are slow to import
+
+        outputs = [self.blobs.read(self.manifest.probes[name].blob) for name in SOURCES]
+        return Redactor(outputs, self.gather.repo.builds)
 
 
 def current_gather(repo_id: str) -> Gather | None:

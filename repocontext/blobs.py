@@ -63,13 +63,21 @@ class Blobs:
         return blob
 
     @_reaching_storage()
-    def sweep(self, keep: set[str], older_than: datetime | None = None) -> None:
-        for name in _listing(self.folder)[1]:
-            path = f"{self.folder}/{name}"
-            if name.removesuffix(".json") in keep:
-                continue
-            if older_than is None or default_storage.get_modified_time(path) < older_than:
-                default_storage.delete(path)
+    def unused(self, keep: set[str], older_than: datetime | None = None) -> list[str]:
+        names = (
+            name for name in _listing(self.folder)[1] if name.removesuffix(".json") not in keep
+        )
+        return [
+            name
+            for name in names
+            if older_than is None
+            or default_storage.get_modified_time(f"{self.folder}/{name}") < older_than
+        ]
+
+    @_reaching_storage()
+    def delete(self, name: str) -> None:
+        """One of the files that `unused` lists."""
+        default_storage.delete(f"{self.folder}/{name}")
 
     def _path(self, blob: str) -> str:
         return f"{self.folder}/{blob}.json"
@@ -94,7 +102,8 @@ def remove_mirror(repo_id: str) -> None:
 def remove_files(repo_id: str, older_than: datetime | None = None) -> None:
     blobs = Blobs(repo_id)
     remove_mirror(repo_id)
-    blobs.sweep(keep=set(), older_than=older_than)
+    for name in blobs.unused(keep=set(), older_than=older_than):
+        blobs.delete(name)
     if isinstance(default_storage, FileSystemStorage):
         with suppress(OSError):
             Path(default_storage.path(blobs.folder)).rmdir()

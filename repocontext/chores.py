@@ -2,9 +2,11 @@
 
 from contextlib import suppress
 from datetime import timedelta
+from functools import cache
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import F, Q
 from django.utils import timezone
 from django_q.brokers import get_broker
 
@@ -20,11 +22,13 @@ from repocontext.blobs import (
 from repocontext.claims import claiming
 from repocontext.gathering import current_library
 from repocontext.jobs import waiting
+from repocontext.manifest import REDACTION_VERSION
 from repocontext.models import Delivery, Gather, Repo
 from repocontext.queueing import next_scheduled, queue_gather, start_job
 
 GRACE = timedelta(days=1)
 DELIVERIES_KEPT = timedelta(days=7)
+REDACTED_AS_NOW = Q(manifest__redaction_version=REDACTION_VERSION)
 
 _library_seen = ""
 
@@ -57,6 +61,17 @@ def follow_library() -> None:
         _library_seen = digest
 
 
+@every(3)
+@cache  # once it has succeeded, or a repo that cannot be fetched would be tried without end
+def gather_under_new_rules() -> None:
+    """After an upgrade, so that what the new redaction rules find is flagged without a push."""
+    current = Gather.objects.filter(repo__current=F("pk"), manifest__isnull=False)
+    outdated = current.exclude(pk__in=current.filter(REDACTED_AS_NOW))
+    for repo in Repo.objects.filter(current__in=outdated, tenant__suspended=False):
+        with suppress(Problem):  # deleted meanwhile
+            queue_gather(repo, Gather.Trigger.REPAIR)
+
+
 @every(60)
 def remove_deleted_mirrors() -> None:
     """A mirror holds secrets, and a delete reaches neither other hosts nor a running fetch."""
@@ -74,14 +89,21 @@ def sweep() -> None:
             remove_files(repo_id, older_than=cutoff)
             continue
         # A running gather may be about to refer to an old blob again.
-        with claiming(repo_id) as claimed:
-            if claimed:
-                Blobs(repo_id).sweep(keep=_referenced(repo), older_than=cutoff)
+        with claiming(repo_id) as claim:
+            if claim:
+                with claim.transaction():
+                    keep = _referenced(repo)
+                blobs = Blobs(repo_id)
+                for name in blobs.unused(keep, older_than=cutoff):
+                    claim.renew()
+                    blobs.delete(name)
 
 
 def _referenced(repo: Repo) -> set[str]:
     """Drops the cache entries that no kept gather used, and names the blobs that are left."""
-    records = [record for gather in repo.gathers.all() for record in gather.records()]
+    # Facts stored under earlier redaction rules may hold secrets, so only the current ones stay.
+    kept = repo.gathers.filter(REDACTED_AS_NOW | Q(repo__current=F("pk")))
+    records = [record for gather in kept for record in gather.records()]
     used = {record["cache_key"] for record in records}
     for cached in repo.cached_outputs.all():
         if cached.record["cache_key"] is None:  # a probe's scans, of which there is one set

@@ -1,16 +1,14 @@
 """One worker at a time for each repo. A claim that goes silent can be taken over."""
 
 import logging
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from django.db import Error as DatabaseError
-from django.db import connections
 from django.db.models import Q
 from django.db.models.functions import Now
 
+from gateways.claims import Claim, ClaimLost
 from gateways.models import random_hex
 from repocontext.models import Repo
 
@@ -23,26 +21,17 @@ UNCLAIMED = Q(heartbeat_at=None) | Q(heartbeat_at__lt=Now() - SILENT_AFTER)
 
 
 @contextmanager
-def claiming(repo_id: str) -> Iterator[bool]:
-    """Yields whether the claim was won."""
-    claim = random_hex()
-    if not Repo.objects.filter(UNCLAIMED, pk=repo_id).update(claim=claim, heartbeat_at=Now()):
-        yield False
+def claiming(repo_id: str) -> Iterator[Claim | None]:
+    """Yields None if another worker has the repo. Losing the claim ends the block."""
+    token = random_hex()
+    if not Repo.objects.filter(UNCLAIMED, pk=repo_id).update(claim=token, heartbeat_at=Now()):
+        yield None
         return
-    ours, done = Repo.objects.filter(pk=repo_id, claim=claim), threading.Event()
-
-    def beat() -> None:
-        while not done.wait(HEARTBEAT_SECONDS):
-            try:
-                ours.update(heartbeat_at=Now())
-            except DatabaseError as error:
-                logger.warning("Cannot renew the claim on %s: %r", repo_id, error)
-            finally:
-                connections.close_all()
-
-    threading.Thread(target=beat, name="heartbeat", daemon=True).start()
+    claim = Claim(Repo.objects.filter(pk=repo_id, claim=token), heartbeat_at=Now())
     try:
-        yield True
+        with claim.renewed_every(HEARTBEAT_SECONDS):
+            yield claim
+    except ClaimLost:
+        logger.warning("Stopped work on %s, which is deleted or another worker's now", repo_id)
     finally:
-        done.set()
-        ours.update(claim="", heartbeat_at=None)
+        claim.row.update(claim="", heartbeat_at=None)

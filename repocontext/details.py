@@ -35,7 +35,7 @@ def read_skill(repo_id: str, name: str, file: str | None = None) -> dict[str, An
         data = SKILLS.decoder.decode(artifact.output(SKILLS.name)).data
         skills = {skill.name: skill for skill in data.skills} if data else {}
         skill = skills[_known(name, skills, "skill that applies to this repo")]
-        files = msgspec.json.decode(artifact.blobs.read(skill.bundle), type=dict[str, str])
+        files = artifact.files(skill.bundle)
     path = _known(file.removeprefix("./"), files, "file in this skill") if file else SKILL_FILE
     return {
         **_origin(artifact),
@@ -105,7 +105,7 @@ def _trace(artifact: Artifact, scenario: str) -> tuple[dict[str, Any], bytes]:
             "This trace is served once a gather has cleared it of the repo's secrets."
         )
     try:
-        return {}, artifact.blobs.read(trace.blob)
+        return {}, artifact.read(trace.blob)
     except LostBlob:  # no gather can bring it back
         raise ToolFailure("not_found", "This trace is lost. Upload it again.") from None
 

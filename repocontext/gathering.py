@@ -10,6 +10,7 @@ import msgspec
 from django.conf import settings
 from django.db import Error as DatabaseError
 
+from gateways.claims import Claim, ClaimLost
 from gateways.errors import RecordsUnavailable
 from repocontext.blobs import Blobs, LostBlob, mirror_path
 from repocontext.errors import GatherError, unexpected
@@ -18,7 +19,7 @@ from repocontext.git.source import parse_source
 from repocontext.git.tree import open_tree
 from repocontext.hotviews.render import labels
 from repocontext.library import Library, read_library
-from repocontext.manifest import Manifest, Mode, Record
+from repocontext.manifest import REDACTION_VERSION, Manifest, Mode, Record
 from repocontext.models import CachedOutput, Gather, Repo, Trace
 from repocontext.probes.base import BuildSettings, Context, UploadedTrace, canonical
 from repocontext.probes.runner import Runner
@@ -81,14 +82,19 @@ def current_library() -> Library:
     return read_library(settings.SKILLS_DIR, settings.REPO_LIMITS.file_bytes)
 
 
-def collect(gather: Gather, progress: Progress) -> Result:
-    """Stores blobs, but changes nothing that agents can see."""
+def collect(gather: Gather, claim: Claim, progress: Progress) -> Result:
+    """Stores blobs, but changes nothing that agents can see. Raises ClaimLost."""
+
+    def step(name: str) -> None:
+        claim.check()
+        progress(name)
+
     result = Result()
     try:
-        _collect(gather, result, progress)
+        _collect(gather, claim, result, step)
     except GatherError as error:
         result.error = str(error)
-    except DatabaseError:
+    except (DatabaseError, ClaimLost):
         raise  # no outcome can be recorded either, so the gather is left to be taken over
     except RecordsUnavailable:
         result.error = "The object store could not be used. The job worker's log has the cause."
@@ -99,13 +105,14 @@ def collect(gather: Gather, progress: Progress) -> Result:
     return result
 
 
-def _collect(gather: Gather, result: Result, progress: Progress) -> None:
+def _collect(gather: Gather, claim: Claim, result: Result, progress: Progress) -> None:
     repo, context = gather.repo, _context(gather.repo)
-    row = Repo.objects.filter(pk=repo.pk)
+    row = claim.row
     row.update(library_digest=context.library.digest)
     source, mirror = parse_source(repo.source), Mirror(mirror_path(repo.pk), context.limits)
     progress(f"fetching {repo.source}")
     tip = mirror.fetch(source, repo.ref, access_to(repo, source))
+    claim.renew()
     result.commit = tip.commit
     if tip.ref != repo.resolved_ref:
         row.filter(source=repo.source, ref=repo.ref).update(resolved_ref=tip.ref)
@@ -113,24 +120,30 @@ def _collect(gather: Gather, result: Result, progress: Progress) -> None:
     with open_tree(mirror, tip.commit, repo.exclude) as tree:
         progress(f"reading {len(tree.files):,} files at {tip.commit[:12]}")
         runner = Runner(tree, context, cache, cast(Mode, gather.mode))
-        last_trace = _hide_in_traces(repo, runner.survey.known)
+        last_trace = _hide_in_traces(repo, claim, runner.survey.known)
         runner.context = replace(context, trace=_as_input(last_trace))
         manifest = runner.run(tip.commit, lambda: _context(row.first() or repo), progress)
     manifest.last_trace = last_trace.pk if last_trace else 0
-    cache.save_index()
+    with claim.transaction():
+        cache.save_index()
     result.labels = labels({name: cache.read(one.blob) for name, one in manifest.probes.items()})
     result.manifest = manifest
 
 
-def _hide_in_traces(repo: Repo, known: KnownSecrets) -> Trace | None:
-    """An upload cannot know the repository's secrets. Returns the latest trace."""
+def _hide_in_traces(repo: Repo, claim: Claim, known: KnownSecrets) -> Trace | None:
+    """An upload cannot know the repository's secrets, nor later rules. Returns the latest trace."""
     blobs, traces = Blobs(repo.pk), list(repo.traces.order_by("pk"))
-    for trace in traces if known else ():
+    manifest = repo.current.manifest if repo.current else None
+    has_new_rules = (manifest or {}).get("redaction_version") != REDACTION_VERSION
+    for trace in traces if known or has_new_rules else ():
         with suppress(LostBlob):
-            if known.found_in(content := blobs.read(trace.blob)):
+            content = blobs.read(trace.blob)
+            if has_new_rules or known.found_in(content):
                 hidden = redact_data(msgspec.json.decode(content), known)
                 trace.blob = blobs.write(canonical(hidden))
-                repo.traces.filter(pk=trace.pk).update(blob=trace.blob, scenario=hidden["scenario"])
+                with claim.transaction():
+                    stored = repo.traces.filter(pk=trace.pk)
+                    stored.update(blob=trace.blob, scenario=hidden["scenario"])
     return traces[-1] if traces else None
 
 

@@ -2,10 +2,11 @@
 
 import time
 
-from django.db import IntegrityError, transaction
+from django.db import transaction
 from django.db.models import Case, Exists, OuterRef, QuerySet, When
 from django.utils import timezone
 
+from gateways.claims import Claim
 from repocontext.claims import UNCLAIMED, claiming
 from repocontext.gathering import Progress, Result, collect
 from repocontext.models import Gather, Repo
@@ -30,22 +31,18 @@ def work() -> None:
 
 def run_next(repo_id: str, progress: Progress = lambda step: None) -> bool:
     """Run the repo's newest unfinished gather. False when another worker has the repo."""
-    with claiming(repo_id) as claimed:
-        if claimed and (gather := start_next(repo_id)):
-            try:
-                publish(gather, _result(gather, progress))
-            except IntegrityError:
-                if Repo.objects.filter(pk=repo_id).exists():  # else it was deleted meanwhile
-                    raise
-    return claimed
+    with claiming(repo_id) as claim:
+        if claim and (gather := start_next(repo_id, claim)):
+            publish(gather, _result(gather, claim, progress), claim)
+    return claim is not None
 
 
 @transaction.atomic
-def start_next(repo_id: str) -> Gather | None:
+def start_next(repo_id: str, claim: Claim) -> Gather | None:
     """Under the repo's lock, so that no trigger merges into a gather that has begun."""
-    repo = Repo.objects.select_for_update(no_key=True).filter(pk=repo_id).first()
-    unfinished = repo.gathers.filter(status__in=Gather.UNFINISHED) if repo else None
-    if unfinished is None or (gather := unfinished.order_by("number").last()) is None:
+    claim.renew()
+    unfinished = Gather.objects.filter(repo_id=repo_id, status__in=Gather.UNFINISHED)
+    if (gather := unfinished.order_by("number").last()) is None:
         return None
     gather.status, gather.started_at = Gather.Status.RUNNING, timezone.now()
     gather.attempts += 1
@@ -53,10 +50,10 @@ def start_next(repo_id: str) -> Gather | None:
     return gather
 
 
-def _result(gather: Gather, progress: Progress) -> Result:
+def _result(gather: Gather, claim: Claim, progress: Progress) -> Result:
     current = gather.repo.current
     if gather.outcome or (current and current.number > gather.number):
         return Result()  # taken over, with only the last steps of publishing left
     if gather.attempts > MOST_ATTEMPTS:
         return Result(error=f"The worker died {MOST_ATTEMPTS} times while running this gather.")
-    return collect(gather, progress)
+    return collect(gather, claim, progress)

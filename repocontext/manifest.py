@@ -7,6 +7,8 @@ import msgspec
 from repocontext.probes.facts import Confidence, Status
 
 SCHEMA_VERSION = 1
+# Of the rules that find secrets. Raising it redacts and gathers again all that is stored.
+REDACTION_VERSION = 4
 
 Mode = Literal["incremental", "force", "cached_only"]
 
@@ -28,3 +30,4 @@ class Manifest(msgspec.Struct):
     commit: str
     probes: dict[str, Record]
     last_trace: int = 0  # the id up to which traces were cleared of this commit's secrets
+    redaction_version: int = 0

@@ -5,6 +5,7 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
+from gateways.claims import Claim
 from gateways.freshness import changing, settled
 from gateways.models import random_hex
 from repocontext.gathering import Result
@@ -14,10 +15,11 @@ from repocontext.signals import gather_finished
 KEPT_GATHERS = 20
 
 
-def publish(gather: Gather, result: Result) -> None:
+def publish(gather: Gather, result: Result, claim: Claim) -> None:
     """The status changes last: whoever sees it can no longer be given older views."""
     with settled():
         with changing(REPOS):
+            claim.renew()
             current = move_pointer(gather, result)
         if current:
             gather_finished.send_robust(Gather, gather=current)

@@ -1,23 +1,32 @@
 """Finding secrets in a repository's text, and keeping them out of everything we store.
 
 `find_secrets` is picky, because each finding raises a flag. `redact` is generous, because hiding
-a harmless value in a command line costs little. Patterns are RE2, so no file can make them slow.
+a harmless value in a command line costs little. Patterns are RE2 or cannot backtrack, so no file
+can make them slow. Raise `manifest.REDACTION_VERSION` with any change to the rules.
 """
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 import re2
 
-REDACTED = "[redacted]"
-VERSION = 3  # part of every probe's cache key: raise it with any change to the rules
+from repocontext.secret_assignments import AFTER_NAME, Assignment, assignments
+from repocontext.secret_commands import COMMAND_HINT, Span, in_arguments, in_script
+from repocontext.secret_names import (
+    NAME_HINT,
+    STRONG_NAME_HINT,
+    Naming,
+    is_plain,
+    is_reference,
+    is_secret,
+    naming_of,
+)
 
-_NAME = r"(?i:password|passwd|secret|token|(?:api|private|secret|access)[_-]?key)"
-# Too loose to raise a flag, but hidden: DB_PASS, -storepass, --requirepass, PASSPHRASE.
-_LOOSE_NAME = rf"(?:{_NAME}|(?i:(?:[_.-]|store|key|require)pass|passphrase|_pwd))"
+REDACTED = "[redacted]"
+
 _TOKEN = "|".join(
     [
         r"gh[pousr]_[A-Za-z0-9]{30,}",
@@ -33,12 +42,12 @@ _TOKEN = "|".join(
         r"pypi-AgE[\w-]{30,}",
         r"dckr_pat_[\w-]{20,}",
         r"SG\.[\w-]{20,}\.[\w-]{20,}",
+        r"hooks\.slack\.com/services/T\w+/B\w+/\w{20,}",
         r"iris_[0-9a-f]{32}\.[\w-]{16,}",
     ]
 )
 _KEY_START = r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
 _BETWEEN_LINES = r"""(?:\\[rn]|[\s"'+,\\])"""
-_QUOTED = r""""((?:[^"\\\n]|\\.)*)"|'([^'\n]*)'"""
 
 
 def _compile(pattern: str) -> Any:
@@ -54,29 +63,24 @@ _PRIVATE_KEY = _compile(
 )
 _KNOWN_TOKEN = _compile(rf"\b(?:{_TOKEN})")
 _URL_PASSWORD = _compile(r"""://[^\s/:@"'`]*:([^\s/"'`]+)@[\w\[${]""")
-_QUOTED_LITERAL = _compile(
-    rf"""([\w-]*{_NAME})["']?\]?(?: *: *&?\w+)?[ \t]*(?::=|=>|=|:)[ \t]*[bru]?(?:{_QUOTED})"""
+_URL_USER = _compile(r"""https?://([\w.~%-]{8,})(?::|:x-oauth-basic)?@[\w\[${]""")
+_NAMES_IN_CODE = _compile(rf"[\w-]*{STRONG_NAME_HINT}[\w-]*{AFTER_NAME}")
+_NAMES = _compile(rf"[\w.-]*{NAME_HINT}[\w.-]*{AFTER_NAME}")
+_SPACED_ENV = _compile(rf"""(?m)^[ \t]*(?i:ENV)[ \t]+(\w*{NAME_HINT}\w*)[ \t]+["']?([^\s"']+)""")
+# SQL, .netrc and redis.conf
+_AFTER_KEYWORD = _compile(
+    r"""(?m)\b(?i:(?:user|role) +\S+ +(?:\w+ +){0,5}password"""
+    r"""|identified +(?:with +\w+ +)?by) +\\?'([^'\\\n]+)"""
+    r"""|(?:\blogin\s+\S+\s+password|(?:^|["'])(?:requirepass|masterauth)) +([^\s"'\\]+)"""
 )
-_BARE_LITERAL = _compile(
-    rf"""(?m)([\w-]*{_NAME})(?:=([^\s"'`=;&][^\s"'`;&]*)"""
-    r"""|[ \t]*[:=][ \t]+([^\s"'`]+)[ \t]*(?:[ \t]#.*)?\r?$)"""
-    rf"""|^[ \t]*(?i:ENV)[ \t]+(\w*{_NAME})[ \t]+["']?([^\s"']+)"""
+_COMMAND_HINT = _compile(f"(?m){COMMAND_HINT}")
+_HINT = _compile(
+    rf"(?m){NAME_HINT}|://[^\s/]*@|{_TOKEN}|{COMMAND_HINT}|(?i:identified)",
 )
-_IN_COMMANDS = _compile(
-    rf"""(?:{_LOOSE_NAME}=|(?:^|\s)--?[\w-]*{_LOOSE_NAME} +|(?i:config +set) +\S*{_NAME} +"""
-    r"""|\b(?:mysql|mariadb)[\w-]*(?: [^\n|;&]*?)?? -p|\b(?:sshpass|login)(?: [^\n|;&]*?)?? -p +)"""
-    rf"""(?:{_QUOTED}|([^\s"'=;&|<>-][^\s"';&|]*))"""
-    rf"""|(?i:authorization: *(?:bearer|basic|token)|-{_NAME}:) +([^\s"']+)"""
-    r"""|\bcurl\b[^\n|;&]* (?:-u|--user)[ =]?["']?[^\s:"']+:([^\s"']+)"""
-    r"""|\becho +["']?[^\s:"']+:([^\s"'|]+)["']? *\| *(?:sudo +)?chpasswd"""
-)
-_HINT = rf"{_NAME}|://[^\s/]*@|PRIVATE KEY|{_TOKEN}"
-_FILE_HINT = _compile(_HINT)
-_TEXT_HINT = _compile(rf"{_HINT}|{_LOOSE_NAME}|(?i:authorization)|curl| -p")
 
-_SECRET_NAME = re.compile(rf"{_LOOSE_NAME}$")
-_SECRET_OPTION = re.compile(rf"--?[\w-]*{_LOOSE_NAME}")
-_REFERENCE = re.compile(r""""?(?:\$\w+|\$\{\w+\}|\$\{\{.*|\$\(.*|\[redacted\])?"?|''""")
+_PLAINLY_SECRET = re.compile(
+    r"(?i)(?:password|passwd|passphrase|secret|token|(?:api|private|secret|access)[_-]?key)$"
+)
 _PLACEHOLDER = re.compile(
     r"^[$<{\[(%*@!&|>~^/\\.#:]|\$[{(]|\{\{|\{\w*\}|%[s(]|\.\.\.|\w\(|://|\s|[,(\[{]$|^[A-Z]+(_[A-Z]+)+$"
     r"|^v?\d+\.[\dx]+(\.|$)|^(.)\3+$"
@@ -93,7 +97,15 @@ _CODE_ENDINGS = tuple(
         "rs rb php c h cc cpp hpp cs swift dart ex exs lua pl tf toml json lock html css sql proto",
     )
 )
+# As passwords these are defaults, and they name images, users and folders far more often.
+_COMMON_WORDS = re.compile(
+    "postgres|postgresql|mariadb|mongodb|rabbitmq|elastic|keycloak|grafana|airflow|wordpress"
+    "|jenkins|docker|ubuntu|vagrant|python|django|oracle|development|production|testing|default"
+    "|password|secret|example|placeholder|required|install|localhost"
+)
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/=]{16,}")
+_BEFORE_WORD = re.compile(rb"""(?:\A|[\s"'`=:]|-p)\Z""")
+_AFTER_WORD = re.compile(rb"""[\s"'`@;&|,)\\]|\.?\Z|\.\s""")
 # These keep a pattern of literals within RE2's memory. A longer value is hidden piece by piece.
 _FORMS_IN_A_PATTERN = 2000
 _LONGEST_FORM = 256
@@ -106,7 +118,10 @@ class Secret(NamedTuple):
 
 
 class KnownSecrets:
-    """Values to hide wherever they turn up: as they are, or escaped for a URL or for JSON."""
+    """Values to hide wherever they turn up: as they are, or escaped for a URL or for JSON.
+
+    One that could be a word is hidden only where it stands as a word of its own.
+    """
 
     def __init__(self, values: Iterable[str] = (), *others: "KnownSecrets") -> None:
         forms = {piece for value in values for piece in _forms(value) if is_distinctive(piece)}
@@ -119,10 +134,22 @@ class KnownSecrets:
         return bool(self._patterns)
 
     def found_in(self, content: bytes) -> set[str]:
-        return {content[start:end].decode() for start, end in self.spans(content)}
+        """Those that it holds, even as a part of a word."""
+        return {content[start:end].decode() for start, end in self._matches(content)}
 
     def spans(self, content: bytes) -> list[tuple[int, int]]:
-        return [match.span() for pattern in self._patterns for match in pattern.finditer(content)]
+        return [
+            (start, end)
+            for start, end in self._matches(content)
+            if not _could_be_word(content[start:end].decode())
+            or (
+                _BEFORE_WORD.search(content[max(0, start - 2) : start])
+                and _AFTER_WORD.match(content, end)
+            )
+        ]
+
+    def _matches(self, content: bytes) -> Iterator[tuple[int, int]]:
+        return (match.span() for pattern in self._patterns for match in pattern.finditer(content))
 
 
 NONE_KNOWN = KnownSecrets()
@@ -140,18 +167,15 @@ def _escaped(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
-def is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
-
-
 def takes_bare_values(path: str) -> bool:
     """In settings files and scripts `token = abc` gives a value. In code it names a variable."""
     return not path.lower().endswith(_CODE_ENDINGS)
 
 
 def find_secrets(content: bytes, *, bare_values: bool) -> list[Secret]:
-    if not _FILE_HINT.search(content):
+    if not _HINT.search(content):
         return []
+    text = content.decode("latin-1")  # so that a place in it is the same place in the bytes
     found = [Secret("private_key", *match.span()) for match in _PRIVATE_KEY.finditer(content)]
     found += [
         Secret("token", *match.span())
@@ -159,13 +183,20 @@ def find_secrets(content: bytes, *, bare_values: bool) -> list[Secret]:
         if b"xxxxxxxx" not in match[0].lower()
     ]
     found += [
-        Secret("url_password", *match.span(1))
-        for match in _URL_PASSWORD.finditer(content)
-        if not _PLACEHOLDER.search(match[1].decode(errors="replace"))
+        Secret("url_password", start, end)
+        for start, end in _in_urls(content)
+        if not _PLACEHOLDER.search(text[start:end])
     ]
-    found += _named_literals(_QUOTED_LITERAL, content)
-    if bare_values:
-        found += _named_literals(_BARE_LITERAL, content)
+    found += [
+        Secret("secret_name", one.start, one.end)
+        for one in _named(content, text, _NAMES if bare_values else _NAMES_IN_CODE)
+        if _looks_secret(one, text[one.start : one.end], bare_values=bare_values)
+    ]
+    found += [
+        Secret("command", start, end)
+        for start, end, certain in _in_commands(content, text)
+        if _could_be_real(text[start:end]) and (certain or _looks_generated(text[start:end]))
+    ]
     return found
 
 
@@ -178,19 +209,32 @@ def redact_file(path: str, text: str, known: KnownSecrets) -> str:
 
 def redact(text: str, known: KnownSecrets = NONE_KNOWN) -> str:
     content = text.encode(errors="replace")
-    spans = known.spans(content)
-    if not _TEXT_HINT.search(content):
-        return _replace(content, spans)
-    spans += [(secret.start, secret.end) for secret in find_secrets(content, bare_values=True)]
-    for pattern in (_IN_COMMANDS, _URL_PASSWORD):
-        values = (match.span(match.lastindex) for match in pattern.finditer(content))
-        spans += [(a, b) for a, b in values if not is_reference(content[a:b].decode())]
-    return _replace(content, spans)
+    return _replace(content, known.spans(content) + _suspect_spans(content))
 
 
-def is_reference(value: str) -> bool:
-    """Whether a value is empty or only says where the real one is, like `$TOKEN`."""
-    return bool(_REFERENCE.fullmatch(value))
+def redact_setting(name: str, value: str) -> str:
+    return REDACTED if is_secret(name, value) else redact(value)
+
+
+def suspects(text: str) -> list[str]:
+    """The values that `redact` hides by its rules."""
+    content = text.encode(errors="replace")
+    return [content[start:end].decode(errors="replace") for start, end in _suspect_spans(content)]
+
+
+def _suspect_spans(content: bytes) -> list[tuple[int, int]]:
+    if not _HINT.search(content):
+        return []
+    text = content.decode("latin-1")
+    spans = [(secret.start, secret.end) for secret in find_secrets(content, bare_values=True)]
+    spans += _in_urls(content)
+    spans += [(one.start, one.end) for one in _in_commands(content, text)]
+    spans += [
+        (one.start, one.end)
+        for one in _named(content, text, _NAMES)
+        if one.form != "spaced" and not (one.form == "line" and _is_code(text[one.start : one.end]))
+    ]
+    return spans
 
 
 def distinctive_secrets(path: str, content: bytes) -> set[str]:
@@ -203,8 +247,14 @@ def distinctive_secrets(path: str, content: bytes) -> set[str]:
 
 
 def is_distinctive(secret: str) -> bool:
-    """Whether a value could not also be an ordinary word, such as `postgres`, or a path."""
-    return not re.fullmatch(r"[a-z_-]{,15}|.{,6}|\.?/.*", secret)
+    """Whether a value can be hidden elsewhere without blanking a path or a common word."""
+    if re.fullmatch(r"\.?/.*", secret) or _COMMON_WORDS.fullmatch(secret) or REDACTED in secret:
+        return False
+    return len(secret) >= 6
+
+
+def _could_be_word(secret: str) -> bool:
+    return bool(re.fullmatch(r"[a-z_-]{,15}|.{,6}", secret))
 
 
 def redact_data(data: Any, known: KnownSecrets = NONE_KNOWN) -> Any:
@@ -212,39 +262,94 @@ def redact_data(data: Any, known: KnownSecrets = NONE_KNOWN) -> Any:
     if isinstance(data, str):
         return redact(data, known)
     if isinstance(data, dict):
-        return {key: redact_data(value, known) for key, value in data.items()}
+        # A member that is one word is a name or a state, on which other facts depend.
+        return {
+            key: value if _is_name(key, value) else redact_data(value, known)
+            for key, value in data.items()
+        }
     if isinstance(data, list | tuple):
-        return [
-            REDACTED if _is_option_value(before, item) else redact_data(item, known)
-            for before, item in zip([None, *data], data, strict=False)
-        ]
+        return [redact_data(item, known) for item in redact_arguments(data)]
     return data
 
 
-def _is_option_value(option: object, value: object) -> bool:
-    if not (isinstance(option, str) and isinstance(value, str)):
+def redact_arguments(items: Sequence[Any]) -> list[Any]:
+    """Hide what is a secret by its place in a list of words, as a command's arguments are."""
+    hidden = list(items)
+    if len(items) > 1 and all(isinstance(item, str) for item in items):
+        for position, offset, _ in in_arguments(items):
+            hidden[position] = hidden[position][:offset] + REDACTED
+    return hidden
+
+
+def _is_name(key: str, value: object) -> bool:
+    is_word = isinstance(value, str) and re.fullmatch(r"[a-z_-]{,15}", value)
+    return bool(is_word) and key not in ("value", "command")
+
+
+def _in_urls(content: bytes) -> Iterator[tuple[int, int]]:
+    for match in _URL_PASSWORD.finditer(content):
+        if not is_reference(match[1].decode(errors="replace")):
+            yield match.span(1)
+    for match in _URL_USER.finditer(content):
+        if not is_plain(match[1].decode()):
+            yield match.span(1)
+
+
+def _named(content: bytes, text: str, names: Any) -> Iterator[Assignment]:
+    yield from assignments(text, (match.start() for match in names.finditer(content)))
+    for match in _SPACED_ENV.finditer(content) if names is _NAMES else ():
+        name, value = (part.decode("latin-1") for part in match.groups())
+        if is_secret(name, value):
+            yield Assignment(name, *match.span(2), "spaced")
+
+
+def _in_commands(content: bytes, text: str) -> Iterator[Span]:
+    for match in _AFTER_KEYWORD.finditer(content):
+        start, end = match.span(match.lastindex)
+        if not is_reference(text[start:end]):
+            yield Span(start, end, certain=match.lastindex == 1)
+    joined = text.replace("\\\r\n", "   ").replace("\\\n", "  ")
+    lines, position = joined.encode("latin-1"), 0
+    while position < len(lines) and (hint := _COMMAND_HINT.search(lines, position)):
+        start = joined.rfind("\n", 0, hint.end() - 1) + 1
+        position = joined.find("\n", hint.end()) + 1 or len(joined)
+        yield from in_script(joined, start, position)
+
+
+def _is_code(value: str) -> bool:
+    return bool(re.search(r"\w[(\[]|^[|>{\[]", value))
+
+
+def _could_be_real(value: str) -> bool:
+    return len(value) >= 6 and value.isascii() and not _PLACEHOLDER.search(value)
+
+
+def _looks_generated(value: str) -> bool:
+    is_mixed = re.search(r"\d", value) and not re.search(
+        r"[(\[\]):,\\`]|^[a-z]+_\w+$|^[a-z_]+\.", value
+    )
+    return bool(is_mixed) and not is_plain(value)
+
+
+def _looks_secret(assignment: Assignment, value: str, *, bare_values: bool) -> bool:
+    name, form = assignment.name, assignment.form
+    if not _could_be_real(value):
         return False
-    return bool(_SECRET_OPTION.fullmatch(option)) and not (value[:1] == "-" or is_reference(value))
-
-
-def _named_literals(pattern: Any, content: bytes) -> Iterator[Secret]:
-    for match in pattern.finditer(content):
-        name, value = (part.decode(errors="replace") for part in match.groups() if part is not None)
-        if _looks_secret(name, value):
-            yield Secret("secret_name", *match.span(match.lastindex))
-
-
-def _looks_secret(name: str, value: str) -> bool:
-    if len(value) < 6 or not value.isascii() or _PLACEHOLDER.search(value):
-        return False
+    if form != "quoted" and not bare_values and not (form != "spaced" and _looks_generated(value)):
+        return False  # in code, it is an expression
+    is_variable = name.isupper() and form != "quoted"
+    if not (is_variable or _PLAINLY_SECRET.search(name) or _looks_generated(value)):
+        return False  # passwordLabel = "Password", credentials: "include"
+    if form == "spaced" and naming_of(name) is Naming.HINT:
+        return False  # prose, such as "Release key: ..."
     name_letters, letters = (re.sub(r"[\W_]", "", text).lower() for text in (name, value))
     if letters in name_letters:
         return False  # ACCESS_TOKEN = "access_token" is a field's name
+    is_token = name_letters.endswith(("token", "tokens"))
     if re.fullmatch(r"[A-Za-z_]+(?:[.:-][A-Za-z_]+)+|[a-z]+(?:_[a-z]+)+", value):
-        names_a_field = re.search(rf"{_NAME}$|\.", value)
-        return not names_a_field and not name_letters.endswith("token")
+        return not ("." in value or naming_of(value) is Naming.ENDS or is_token)
     # Parsers have tokens too, but theirs are words or punctuation.
-    return not name_letters.endswith("token") or len(letters) >= 16 or not letters.isalpha()
+    return not is_token or len(letters) >= 16 or not letters.isalpha()
 
 
 def _replace(content: bytes, spans: Iterable[tuple[int, int]]) -> str:

@@ -12,10 +12,14 @@ from msgspec import field
 from repocontext.dockerfile.reader import Dockerfile, Instruction
 from repocontext.dockerfile.words import Value, expand
 from repocontext.errors import Unreadable
-from repocontext.redaction import REDACTED, is_reference, is_secret_name
+from repocontext.redaction import REDACTED, redact_arguments, redact_setting, suspects
+from repocontext.secret_names import is_reference, is_secret
 
 _INERT = {"LABEL", "MAINTAINER", "ONBUILD", "STOPSIGNAL", "VOLUME"}
 _MOST_STAGES = 1000
+_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
+_LONGEST_CREDENTIAL = 256
+_MOST_SUBSTITUTIONS = 1000  # in one command, so that it cannot grow without bound
 
 
 class Setting(msgspec.Struct, frozen=True):
@@ -80,7 +84,7 @@ class Stage(msgspec.Struct):
 
 
 class Build(msgspec.Struct):
-    """One Dockerfile. Values given to secret names are already gone from it."""
+    """One Dockerfile. Values that variables give to secret names are already gone from it."""
 
     path: str
     preamble: list[Instruction]
@@ -107,7 +111,7 @@ def evaluate(
     build_args: Mapping[str, str] | None = None,
     on_secret: Callable[[str], None] = lambda value: None,
 ) -> Build:
-    """`on_secret` gets each value given to a secret name, which other lines may repeat."""
+    """`on_secret` gets each secret that a variable holds, which other lines may repeat."""
     evaluator = _Evaluator(path, dockerfile.escape, build_args or {}, on_secret)
     for instruction in dockerfile.instructions:
         evaluator.take(instruction)
@@ -154,9 +158,32 @@ class _Evaluator:
             raise Unreadable(f"has {keyword} without arguments on line {line}")
         if handler:
             handler(instruction)
-        if keyword in ("ARG", "ENV", "LABEL", "ONBUILD"):
-            instruction.arguments = [_hide_secret(pair) for pair in instruction.arguments]
+        if (instruction.arguments[0] if keyword == "ONBUILD" else keyword) in (
+            "ARG",
+            "ENV",
+            "LABEL",
+        ):
+            instruction.arguments = [hide_secret(pair) for pair in instruction.arguments]
+        elif instruction.form:
+            self._report_variables_used_as_secrets(instruction)
         (self.stage.instructions if self.build.stages else self.build.preamble).append(instruction)
+
+    def _report_variables_used_as_secrets(self, instruction: Instruction) -> None:
+        """`curl -u me:$A` makes a secret of A, whatever its name."""
+        scope = ChainMap(self.env, self.args)
+
+        def substitute(variable: re.Match[str]) -> str:
+            value = scope.get(variable[1] or variable[2])
+            is_usable = value and value.resolved and len(value.text) <= _LONGEST_CREDENTIAL
+            return value.text if value and is_usable else variable[0]
+
+        for text in (
+            " ".join(instruction.arguments),
+            *(one.content for one in instruction.heredocs),
+        ):
+            if (expanded := _VARIABLE.sub(substitute, text, _MOST_SUBSTITUTIONS)) != text:
+                for secret in set(suspects(expanded)).difference(suspects(text)):
+                    self.on_secret(secret)
 
     def _expand(self, word: str) -> Value:
         return expand(word, ChainMap(self.env, self.args), self.escape)
@@ -194,7 +221,7 @@ class _Evaluator:
     def _declare(self, instruction: Instruction, name: str, word: str) -> Value:
         value = self._expand(word)
         literal = value.literal and bool(value.text.strip())
-        if is_secret_name(name) and (literal or not is_reference(value.text)):
+        if is_secret(name, value.text) and (literal or not is_reference(value.text)):
             self.on_secret(value.text)
             value = Value(REDACTED)
         declared = self.stage.variables if self.build.stages else self.build.global_variables
@@ -210,7 +237,7 @@ class _Evaluator:
             elif name in self.global_args:
                 self.args[name] = self.global_args[name]
             if name in self.build_args:
-                self.args[name] = Value(self.build_args[name])
+                self.args[name] = Value(redact_setting(name, self.build_args[name]))
 
     def _on_env(self, instruction: Instruction) -> None:
         # Every pair sees the values from before the instruction.
@@ -247,6 +274,10 @@ class _Evaluator:
         self.stage.config.shell = instruction.arguments
 
     def _on_cmd(self, instruction: Instruction) -> None:
+        if (entrypoint := self.stage.config.entrypoint) and instruction.form == "exec":
+            # Its last option may take the first of these as a value.
+            argv = redact_arguments([*entrypoint.argv[-20:], *instruction.arguments])
+            instruction.arguments = argv[len(argv) - len(instruction.arguments) :]
         self.stage.config.cmd = self._command(instruction, instruction.arguments)
         self.own_cmd = True
 
@@ -286,6 +317,8 @@ class _Evaluator:
     _on_add = _on_copy
 
 
-def _hide_secret(pair: str) -> str:
+def hide_secret(pair: str) -> str:
+    """`NAME=value` as written in ARG, ENV or LABEL, without the value if that is a secret."""
     name, _, value = pair.partition("=")
-    return f"{name}={REDACTED}" if is_secret_name(name) and not is_reference(value) else pair
+    is_hidden = is_secret(name, value.strip("\"'")) and not is_reference(value)
+    return f"{name}={REDACTED}" if is_hidden else pair

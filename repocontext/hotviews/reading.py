@@ -12,6 +12,7 @@ from msgspec import Raw
 from repocontext.artifacts import NotGathered, current_gather, opened
 from repocontext.hotviews import VERSIONS
 from repocontext.hotviews.entries import EntriesUnavailable, entries
+from repocontext.manifest import REDACTION_VERSION
 from repocontext.models import Gather, Repo
 
 logger = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ class Entry(msgspec.Struct):
     gather: int
     commit: str
     views: dict[str, Raw]
+    redaction_version: int = 0
 
 
 _DECODER = msgspec.json.Decoder(Entry)
@@ -43,7 +45,8 @@ class Lookup:
         except msgspec.DecodeError:
             return None
         whole = entry.versions == VERSIONS and entry.views.keys() == VERSIONS.keys()
-        return entry if whole and entry.stamp == stamp else None
+        is_current = entry.stamp == stamp and entry.redaction_version == REDACTION_VERSION
+        return entry if whole and is_current else None
 
 
 def look_up(repo_id: str) -> Lookup:
@@ -81,7 +84,7 @@ def render_entry(gather: Gather | None) -> Entry:
         failed = gather.outcome == Gather.Status.FAILED
         views = render(Gathered(commit, outputs, gather.gathered_at, gather.seen_commit, failed))
     encoded = {name: Raw(msgspec.json.encode(getattr(views, name))) for name in VERSIONS}
-    return Entry(gather.stamp, VERSIONS, gather.number, commit, encoded)
+    return Entry(gather.stamp, VERSIONS, gather.number, commit, encoded, REDACTION_VERSION)
 
 
 def pre_render(gather: Gather, **_: Any) -> None:

@@ -15,9 +15,9 @@ from repocontext.errors import Unreadable
 from repocontext.probes.base import BuildSettings, Inputs, Probe
 from repocontext.probes.facts import Confidence, Finding, in_order
 from repocontext.probes.languages import language_of
+from repocontext.redaction import NONE_KNOWN, REDACTED, KnownSecrets, redact, redact_data
 
 _NOT_DOCKERFILES = (".dockerignore", ".j2", ".template", ".md")
-_SECRET_NAME = re.compile(r"(password|passwd|secret|token|api_key|private_key)$", re.IGNORECASE)
 _INSTALL = {"install", "reinstall", "groupinstall", "localinstall"}
 _INSTALLERS = {
     "apt": _INSTALL,
@@ -53,21 +53,29 @@ def _run(inputs: Inputs) -> Dockerfiles | None:
         if path.lower().endswith(_NOT_DOCKERFILES):
             continue
         with inputs.reading(path):
-            if build := _read(inputs, path):
+            held: set[str] = set()
+            if build := _read(inputs, path, held):
                 builds.append(build)
-                for check in (_os_packages, _unpinned_base, _downloads, _secrets):
+                findings += _secrets(build, KnownSecrets(held))
+                for check in (_os_packages, _unpinned_base, _downloads):
                     findings += check(build)
     for path in inputs.context.builds.keys() - {entry.path for entry in inputs.entries}:
         inputs.warn(f"{path} has build settings, but is not one of the Dockerfiles.")
     return Dockerfiles(builds, in_order(findings)) if builds else None
 
 
-def _read(inputs: Inputs, path: str) -> Build | None:
+def _read(inputs: Inputs, path: str, held: set[str]) -> Build | None:
+    """Adds to `held` the secrets that the file's variables hold."""
+
+    def hide(secret: str) -> None:
+        held.add(secret)
+        inputs.hide(secret)
+
     settings = inputs.context.builds.get(path, BuildSettings())
     text = inputs.read(path)
     try:
         dockerfile = read_dockerfile(text)
-        return evaluate(path, dockerfile, settings.target, settings.build_args, inputs.hide)
+        return evaluate(path, dockerfile, settings.target, settings.build_args, hide)
     except Unreadable:
         # Dockerfile.go may build a Go service, but dockerfile.go is often source code.
         if language_of(path) and not re.search(r"^FROM ", text, re.MULTILINE):
@@ -119,17 +127,24 @@ def _pipes_download_to_shell(pipeline: shell.Pipeline) -> bool:
     return any(map(shell.is_shell, rest))
 
 
-def _secrets(build: Build) -> Iterator[Finding]:
-    staged = (variable for stage in build.stages for variable in stage.variables)
-    for variable in (*build.global_variables, *staged):
-        if variable.literal and _SECRET_NAME.search(variable.name):
-            detail = f"{variable.keyword} {variable.name} is given a literal value."
-            yield image_finding(build, "secret_in_build", detail, variable.line)
+def _secrets(build: Build, held: KnownSecrets) -> Iterator[Finding]:
+    """Each instruction in which something is hidden."""
+    staged = (instruction for stage in build.stages for instruction in stage.instructions)
+    for instruction in (*build.preamble, *staged):
+        keyword, line = instruction.keyword, instruction.start_line
+        declares = keyword in ("ARG", "ENV", "LABEL")
+        texts = [*instruction.flags, *(heredoc.content for heredoc in instruction.heredocs)]
+        arguments = redact_data(instruction.arguments, held if declares else NONE_KNOWN)
+        if hidden := [text for text in (*arguments, *map(redact, texts)) if REDACTED in text]:
+            detail = f"{keyword} holds a literal credential."
+            if declares and "=" in hidden[0]:
+                detail = f"{keyword} {hidden[0].partition('=')[0]} is given a literal value."
+            yield image_finding(build, "secret_in_build", detail, line)
 
 
 DOCKERFILES = Probe(
     "dockerfiles",
-    2,
+    3,
     Dockerfiles,
     _run,
     globs=(

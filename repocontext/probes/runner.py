@@ -11,7 +11,7 @@ import msgspec
 from repocontext import redaction
 from repocontext.errors import GatherError, unexpected
 from repocontext.git.tree import Entry, Tree
-from repocontext.manifest import SCHEMA_VERSION, Manifest, Mode, Record
+from repocontext.manifest import REDACTION_VERSION, SCHEMA_VERSION, Manifest, Mode, Record
 from repocontext.probes.base import (
     Context,
     Hits,
@@ -81,7 +81,7 @@ class Runner:
             trace=self.context.trace,
         )
         self.records[INDEX_HEALTH] = self._store(VERSION, None, health)
-        return Manifest(SCHEMA_VERSION, commit, self.records)
+        return Manifest(SCHEMA_VERSION, commit, self.records, redaction_version=REDACTION_VERSION)
 
     def _probe(self, probe: Probe[Any]) -> tuple[Record, bool]:
         survey = self.survey
@@ -161,7 +161,7 @@ class Runner:
         return listing + digest(canonical(referenced))
 
     def _rules(self, probe: Probe[Any]) -> list[object]:
-        return [probe.name, probe.version, SCHEMA_VERSION, CATALOG_VERSION, redaction.VERSION]
+        return [probe.name, probe.version, SCHEMA_VERSION, CATALOG_VERSION, REDACTION_VERSION]
 
     def _key(self, probe: Probe[Any], context: Context) -> str:
         settings = [probe.settings(context), astuple(context.limits), self.tree.cut_short]

@@ -9,6 +9,7 @@ _RULES: dict[str, tuple[str, Confidence]] = {
     "token": ("A token with a well-known prefix is committed.", "high"),
     "url_password": ("A URL with a password is committed.", "medium"),
     "secret_name": ("A secret name is given a literal value.", "medium"),
+    "command": ("A command is given a literal credential.", "medium"),
 }
 
 

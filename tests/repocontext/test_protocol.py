@@ -156,6 +156,7 @@ def test_an_older_gather_that_finishes_last_changes_nothing(site, repo):
     assert (status(repo, older), status(repo, newer)) == ("RUNNING", "PUBLISHED")
 
     site.workers.resume(slow)
+    site.work(repo)
 
     assert status(repo, older) == "SUPERSEDED"
     assert site.seen(repo) == [(repo.port + 2, "hot")] * 2

@@ -4,6 +4,7 @@ import os
 import shutil
 import socket
 import time
+from datetime import timedelta
 from ipaddress import ip_network
 from types import SimpleNamespace
 
@@ -16,7 +17,7 @@ from repocontext import chores
 from repocontext.actions import create_repo, request_gather
 from repocontext.blobs import Blobs, mirror_path
 from repocontext.hotviews.reading import read_context
-from repocontext.jobs import run_next, start_next
+from repocontext.jobs import run_next
 from repocontext.models import Repo
 from repocontext.queueing import next_scheduled
 from tests.repocontext.samples import AUTHORITY, port_in, service
@@ -153,7 +154,7 @@ def test_a_gather_shows_as_running_until_the_lease_is_over_even_when_a_newer_one
 ):
     source = str(make_repo(service()))
     repo = create_repo(Tenant.operators(), actor="test", slug="a", source=source, any_folder=True)
-    start_next(repo.pk)  # and its worker dies
+    repo.gathers.update(status="RUNNING", attempts=1)  # and its worker has died
     request_gather(repo, actor="test", job=False)
     waits = []
 
@@ -200,3 +201,34 @@ def test_nightly_gathers_are_spread_over_the_small_hours():
 
     assert {moment.hour for moment in times} == {0, 1, 2, 3, 4}
     assert all(0 < (moment - timezone.now()).total_seconds() + 1 <= 86_401 for moment in times)
+
+
+@pytest.fixture
+def local_repo(make_repo):
+    source = str(make_repo(service()))
+    return create_repo(Tenant.operators(), actor="test", slug="a", source=source, any_folder=True)
+
+
+def take_over(repo):
+    Repo.objects.filter(pk=repo.pk).update(claim="another", heartbeat_at=timezone.now())
+
+
+@pytest.mark.parametrize("step", ["fetching", "languages", "runtime_trace"])
+def test_a_gather_that_lost_its_claim_stops_and_writes_nothing(local_repo, step):
+    run_next(local_repo.pk, lambda now: now.startswith(step) and take_over(local_repo))
+
+    local_repo.refresh_from_db()
+    assert (local_repo.claim, local_repo.current) == ("another", None)
+    assert list(local_repo.gathers.values_list("status", "outcome")) == [("RUNNING", "")]
+    assert not local_repo.cached_outputs.exists()
+
+
+def test_a_sweep_that_lost_its_claim_deletes_nothing(local_repo, monkeypatch):
+    blobs = Blobs(local_repo.pk)
+    wanted_again = blobs.write(b"{}")
+    monkeypatch.setattr(chores, "GRACE", timedelta(days=-1))
+    monkeypatch.setattr(chores, "_referenced", lambda repo: take_over(repo) or set())
+
+    chores.sweep()
+
+    assert blobs.read(wanted_again) == b"{}"

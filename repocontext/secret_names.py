@@ -1,0 +1,133 @@
+"""Whether a value is a secret, judged by the name that it is given to and by its own shape."""
+
+import re
+from enum import Enum, auto
+from functools import lru_cache
+
+_KEY_KINDS = (
+    "api|private|secret|access|master|encryption|signing|licen[cs]e|app|auth|deploy|ssh"
+    "|account|admin|shared|hmac|jwt|subscription"
+)
+# Every secret name matches NAME_HINT. Both hints suit RE2 and `re` alike.
+STRONG_NAME_HINT = rf"(?i:pass|pwd|secret|token|cred|authorization|(?:{_KEY_KINDS})[_.-]?key)"
+NAME_HINT = (
+    rf"(?:{STRONG_NAME_HINT}|(?i:key|auth|salt|pepper|jwt|sig|cookie|bearer|[_.-](?:pw|pat)))"
+)
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+# Both are searched in a name's words, in lower case and with a space between them.
+_STRONG = re.compile(
+    r"pass ?(?:words?|wd|phrase|code)|secret(?!ar|ion|lint)s?|token(?!i[sz])s?|credentials?"
+    rf"|(?:{_KEY_KINDS}) ?keys?\b|\b(?:store|key|require|ssh|db|pg|admin|root|user)?pass\b"
+    r"|(?<=\w )(?:pwd?|pat)\b|\b(?:creds|authorization|bearer)\b"
+)
+_WEAK = re.compile(r"\b(?:keys?|o?auth|salt|pepper|jwt|sig|signature|cookie|pwd)\b")
+_PUBLIC = re.compile(
+    r"\b(?:(?:public|pub|publishable|gpg|pgp|recv|apt|repo|host|cache|sort|primary|foreign"
+    r"|partition|routing|project|idempotency) keys?|(?:proxy|fastcgi|uwsgi|grpc|scgi) pass)\b"
+)
+# After a secret word, these make the name that of a setting about the secret.
+_DESCRIPTOR = re.compile(
+    r"\b(?:file|filename|path|dir|directory|folder|location|url|uri|endpoint|host|server|port"
+    r"|domain|name|id|arn|ref|user|username|email|type|kind|mode|method|format|encoding|header"
+    r"|field|label|prefix|param|env|var|provider|backend|store|storage|source|manager|helper"
+    r"|engine|driver|command|cmd|algorithm|alg|encryption|scheme|policy|issuer|audience|scope"
+    r"|charset|spec|region|namespace|version|ttl"
+    r"|timeout|lifetime|expiry|expires|expires in|expiration|age"
+    r"|interval|length|size|count|limit|budget|rounds|bits|bytes|seconds|minutes|hours|days|ms)s?$"
+)
+_QUANTITY = re.compile(r"\b(?:max|min|num|total|per|tokens)\b")
+_SWITCH = re.compile(r"(?i:true|false|yes|no|on|off|none|null)")
+_NUMBER = re.compile(r"[~^v]?\d{1,10}(?:\.[\dx]{1,5}){0,3}")
+_PLAIN_PIECE = re.compile(
+    r"[A-Z]{1,20}|[a-z]{0,20}+(?:[A-Z][a-z]{2,20}+)*+|\d{1,10}[a-zA-Z]{0,2}"
+    r"|(?i:v|s|ec|[hrep]s|sha|md|oauth|auth|utf|base|argon|pbkdf|aes|pkcs|x)\d{1,3}[a-z]{0,2}"
+)
+_PATH = re.compile(
+    r"(?:~|\.{1,2}|\$\w+|\$\{\w+\}|[A-Z]:)?[/\\][\w./\\${}-]*"
+    r"|[\w./-]+\.(?:pem|key|crt|pub|gpg|asc|jks|p12|json|ya?ml|toml|txt|env|conf)"
+)
+_RANDOM_RUN = re.compile(r"(?=[a-z0-9]{0,15}[A-Z])(?=[A-Z0-9]{0,15}[a-z])[A-Za-z0-9]{16}")
+_LONGEST_HARMLESS = 300
+
+# What a shell, a CI system or a template puts a value in place of.
+SUBSTITUTION = (
+    r"\$?\{\{[^{}\n]*+\}\}|\$\((?:[^()\n]|\([^()\n]*+\))*+\)|`[^`\n]*+`"
+    r"|\$\{\w++(?::?[-=]|:?[-=]\$\w++|:?[-=]\$\{\w++\}|:?\?[^{}\n]*+)?\}"
+)
+_REFERENCE = re.compile(
+    rf"""(?:(?i:bearer|basic|token) )?(?:{SUBSTITUTION}|\$\(.*"""
+    r"|\$\$?(?:env:)?(?:[A-Za-z_]\w*+|[\d@*])"
+    r"""|%\w++%|\[redacted\]|''|\\n|[\s":,\\/-])*+"""
+)
+
+
+class Naming(Enum):
+    """How strongly a name says that its value is a secret."""
+
+    NONE = auto()
+    HINT = auto()  # JWT_PROD, key
+    WEAK = auto()  # STRIPE_KEY, NEO4J_AUTH
+    SETTING = auto()  # PASSWORD_FILE, TOKEN_TTL
+    CONTAINS = auto()  # SECRET_KEY_BASE
+    ENDS = auto()  # DB_PASSWORD
+
+
+def words_of(name: str) -> str:
+    return " ".join(_WORD.findall(name[-200:])).lower()
+
+
+@lru_cache(maxsize=4096)
+def naming_of(name: str) -> Naming:
+    words = _PUBLIC.sub("", words_of(name))
+    if strong := list(_STRONG.finditer(words)):
+        rest = words[strong[-1].end() :]
+        return (
+            Naming.SETTING if _DESCRIPTOR.search(rest) else Naming.CONTAINS if rest else Naming.ENDS
+        )
+    if not (weak := list(_WEAK.finditer(words))) or _DESCRIPTOR.search(words):
+        return Naming.NONE
+    return Naming.WEAK if weak[-1].end() == len(words) and words != "key" else Naming.HINT
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Whether a literal value must be hidden. In doubt it must."""
+    naming = naming_of(name)
+    if naming is Naming.NONE or not value.strip() or _SWITCH.fullmatch(value):
+        return False
+    if len(value) > _LONGEST_HARMLESS:
+        return True
+    if _NUMBER.fullmatch(value) and _QUANTITY.search(words_of(name)):
+        return False
+    match naming:
+        case Naming.ENDS:
+            return not (
+                words_of(name).endswith(("credentials", "secrets", "key")) and is_path(value)
+            )
+        case Naming.CONTAINS:
+            return not (
+                value in ("0", "1") or is_path(value) or re.match(r"[~^]?\d+\.\d+\.", value)
+            )
+        case Naming.WEAK:
+            return not (is_path(value) or re.fullmatch(r"[a-z-]{1,12}|\d{1,4}|md5|scram.*", value))
+        case _:
+            # A URL's parameters have names of their own.
+            return not is_plain(value.partition("?")[0] if "://" in value else value)
+
+
+def is_reference(value: str) -> bool:
+    """Whether a value is empty or only says where the real one is, like `$TOKEN`."""
+    return bool(_REFERENCE.fullmatch(value))
+
+
+def is_path(value: str) -> bool:
+    return (
+        len(value) <= _LONGEST_HARMLESS
+        and bool(_PATH.fullmatch(value))
+        and not _RANDOM_RUN.search(value)
+    )
+
+
+def is_plain(value: str) -> bool:
+    """Whether a value is a path, or words and numbers, as no generated secret is."""
+    return is_path(value) or all(map(_PLAIN_PIECE.fullmatch, re.split(r"[\s_.,:/@${}-]", value)))
