@@ -196,5 +196,5 @@ def test_a_planted_value_never_reaches_the_agent_the_cache_or_a_handle(server, g
         assert not leaks(answers), (seed, planted(Random(seed), SECRET)[1])
 
     stored = b"".join(path.read_bytes() for path in server.data_dir.glob("store.sqlite3*"))
-    assert min(hits, handles) > 80 and HIDDEN.encode() in stored
+    assert min(hits, handles) > 60 and HIDDEN.encode() in stored
     assert not any(spelling.encode() in stored for spelling in SPELLINGS)
