@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import time
-from dataclasses import replace
 from functools import partial
 
 import msgspec
@@ -45,7 +44,6 @@ class Entry(msgspec.Struct):
     members: dict[str, Raw]
     meta: dict[str, Raw]
     coverage: Coverage | None
-    continues: bool
 
 
 _decode_entry = msgspec.json.Decoder(Entry).decode
@@ -78,7 +76,7 @@ async def through_cache(
             record(invocation, "miss")
             raise shared
         if shared:
-            return served(invocation, shared, fetch)
+            return served(invocation, shared)
 
     flight = _flights[key] = asyncio.get_running_loop().create_future()
     land = partial(end_flight, key, flight)
@@ -88,11 +86,11 @@ async def through_cache(
         store = get_store(invocation.request.route.gateway.database_id)
         if entry := await look_up(invocation, store, key):
             share(flight, entry)
-            return served(invocation, entry, fetch)
+            return served(invocation, entry)
         result = await fetch()
         if result.is_final and not privacy.answered:
             share(flight, entry := entry_of(result))
-            if not (result.is_error or result.provisional):
+            if not result.is_error:
                 await write(invocation, store, key, entry, tool.policy["cache"]["ttlSeconds"])
         return result
     except ToolFailure as failure:
@@ -154,11 +152,10 @@ def cache_key(invocation: Invocation, tool: Tool, account: str, inputs: bytes) -
 
 
 def entry_of(result: ToolResult) -> Entry:
-    continues = result.continuation is not None
-    return Entry(time.time(), result.members, result.meta, result.coverage, continues)
+    return Entry(time.time(), result.members, result.meta, result.coverage)
 
 
-def served(invocation: Invocation, entry: Entry, fetch: Fetch) -> ToolResult:
+def served(invocation: Invocation, entry: Entry) -> ToolResult:
     result = ToolResult(dict(entry.members), dict(entry.meta), entry.coverage)
     if result.is_error:
         record(invocation, "miss")
@@ -166,13 +163,7 @@ def served(invocation: Invocation, entry: Entry, fetch: Fetch) -> ToolResult:
     record(invocation, "hit")
     age_ms = max(0, int((time.time() - entry.fetched_at) * 1000))
     invocation.meta["cache"] = {"status": "hit", "ageMs": age_ms}
-    return replace(result, continuation=partial(all_pages, fetch)) if entry.continues else result
-
-
-async def all_pages(fetch: Fetch) -> ToolResult:
-    """Only the first page is cached, and a handle's pages should be of one moment."""
-    result = await fetch()
-    return await result.continuation() if result.continuation else result
+    return result
 
 
 async def look_up(invocation: Invocation, store: Store, key: str) -> Entry | None:

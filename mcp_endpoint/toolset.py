@@ -124,7 +124,8 @@ def compile_toolset(gateway: Gateway, upstreams: list[Upstream]) -> Toolset:
 
 def compile_tools(upstream: Upstream, catalog: Catalog) -> Iterator[Tool]:
     gateway = upstream.gateway
-    received = msgspec.json.decode(catalog.tools.encode(), type=list[Raw])
+    stored = msgspec.json.decode(catalog.tools.encode(), type=list[Raw])
+    received = KINDS[upstream.kind].as_listed(upstream, stored)
     definitions = [msgspec.json.decode(text, type=Definition) for text in received]
     originals = (definition.name for definition in definitions)
     names = exposed_names(upstream.namespace, originals, gateway.max_tool_name_length)

@@ -78,6 +78,8 @@ class Kind(ABC):
     response_document: ClassVar[type[Document]]
     # The gateway writes the definitions itself, so an administrator's edit needs no review.
     generates_definitions: ClassVar[bool] = False
+    # A cache policy on one of its tools is stored and has no effect, rather than being refused.
+    accepts_idle_cache_policies: ClassVar[bool] = False
 
     @abstractmethod
     def configure(self, upstream: Upstream, sent: dict[str, Any] | None) -> Configuration:
@@ -119,6 +121,10 @@ class Kind(ABC):
 
     def published(self, upstream: Upstream) -> None:  # noqa: B027 - optional
         """Runs in the transaction that saves a new catalog."""
+
+    def as_listed(self, upstream: Upstream, definitions: list[Raw]) -> list[Raw]:
+        """The catalog's tools as agents are to see them under the Upstream's policies."""
+        return definitions
 
     @abstractmethod
     async def call(self, call: Call) -> ToolResult:

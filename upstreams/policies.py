@@ -19,8 +19,10 @@ def not_cacheable_reason(upstream: Upstream, tool: Definition) -> str | None:
 
 
 def cacheability(upstream: Upstream, catalog: Listed | None) -> dict[str, str | None]:
-    """Each tool's name, and why it cannot be cached if so."""
+    """Each tool's name, and why it cannot have a cache policy if so."""
     tools = read_definitions(catalog.tools) if catalog else []
+    if KINDS[upstream.kind].accepts_idle_cache_policies:
+        return dict.fromkeys(tool.name for tool in tools)
     return {tool.name: not_cacheable_reason(upstream, tool) for tool in tools}
 
 

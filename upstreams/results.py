@@ -37,8 +37,6 @@ class ToolResult:
     coverage: Coverage | None = None
     # Collects this and the following pages into one result, for a handle.
     continuation: "Fetch | None" = None
-    # Its source is known to be behind, so it must not be cached.
-    provisional: bool = False
 
     @classmethod
     def of_json(cls, value: Any) -> "ToolResult":

@@ -56,8 +56,6 @@ def test_limits_of_a_surfaces_tools(follow):
 RECORDS = {
     "size": (8 * MIB, 8 * MIB + 1, lambda n: (f"order:{n}", padded({}, n))),
     "key": (KIB, KIB + 1, lambda n: ("order:".ljust(n, "x"), "{}")),
-    "integer": (2**63 - 1, 2**63, lambda n: (f"order:{n}", json.dumps({"total": n}))),
-    "words": (35_000, 40_000, lambda n: (f"order:{n}", json.dumps({"note": " ".join(names(n))}))),
     "nesting": (128, 129, lambda n: (f"order:{n}", '{"a":' * n + "0" + "}" * n)),
 }
 
@@ -73,13 +71,31 @@ def test_limit_of_a_record(name, redis, follow):
     assert found == record_with(most)[0]
 
 
+# The same for one field, which alone is left out of the index.
+VALUES = {
+    "integer": (2**63 - 1, 2**63, lambda n: {"total": n}),
+    "words": (35_000, 40_000, lambda n: {"note": " ".join(names(n))}),
+}
+
+
+@pytest.mark.parametrize("name", VALUES)
+def test_limit_of_a_field(name, redis, follow):
+    most, past, record_with = VALUES[name]
+    store(redis, {"order:most": record_with(most)})
+    surface = follow(records=1, mistyped=0)
+
+    store(redis, {"order:past": record_with(past)})
+
+    assert surface.wait(records=2).index()["mistyped"] == 1
+
+
 def test_the_largest_value_that_redis_takes_is_skipped_unread(redis, follow):
     redis.setrange("order:huge", 512 * MIB - 1, "x")
     store(redis, {"order:small": {}})
 
     surface = follow(records=1, skipped=1)
 
-    assert surface.ask("get_order_by_id", id="huge") is None
+    assert "over 8 MiB" in str(surface.call("get_order_by_id", id="huge"))
 
 
 def test_many_large_records_among_small_ones_are_indexed_and_a_page_of_them_is_refused(

@@ -13,9 +13,17 @@ from tests.surfaces.relay import Relay
 
 READ_ONLY = ["on", ">secret", "~*", "+@read", "+select", "+ping"]
 USERS = {
-    "reader": [*READ_ONLY, "&__redis__:invalidate", "+subscribe", "+client|id", "+client|tracking"],
+    "reader": [
+        *READ_ONLY,
+        "&__redis__:invalidate",
+        "+subscribe",
+        "+client|id",
+        "+client|tracking",
+        "+info",
+    ],
     "untracked": READ_ONLY,
     "blind": [*READ_ONLY, "-scan"],
+    "unsized": [*READ_ONLY, "-memory"],
 }
 
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections import defaultdict
 
 import pytest
@@ -18,6 +19,13 @@ GLUE = [" ", "\n", ", ", " -", '" "', "* ", "' & '", ":", " (", "|", "\u2028", "
 COLOURS = ["red", "RED", "red,blue", "", "o'clock", '"; --', "100%", "Ünï", "a\0b", "x" * 5000]
 WHOLE = [0, 1, -1, 7, 2**53 + 1, 2**63 - 1, -(2**63)]
 REAL = [0, 0.5, -2.25, 7, 1e15]
+# Of another type than the model's, in JSON and in a hash alike.
+MISTYPED = {
+    "whole": [19.99, "many", 2**63],
+    "real": ["1,5", [1]],
+    "open": ["yes", 2],
+    "labels": [[1]],
+}
 OWNERS = [f"o{number}" for number in range(6)]
 
 MODEL = [
@@ -50,11 +58,24 @@ def tag(value):
     return str(value).casefold()
 
 
+def meets(thing, condition):
+    value = thing.get(condition["field"])
+    if "value" in condition:
+        return (tag(condition["value"]) in map(tag, listed(value))) != condition["exclude"]
+    low, high = condition.get("min_value", -1e99), condition.get("max_value", 1e99)
+    return value is not None and low <= value <= high
+
+
+def warned_of(answer):
+    return set(re.findall(r"The field (\w+)", answer.get("warning", "")))
+
+
 class World:
     def __init__(self, seed, redis):
         self.chance = random.Random(seed)
         self.redis = redis
-        self.things, self.words, self.misfits = {}, {}, set()
+        self.things, self.words, self.mistyped = {}, {}, {}
+        self.misfits, self.sub_keys = set(), set()
         redis.mset({f"owner:{owner}": "{}" for owner in OWNERS[1:]})
 
     def some(self, pool, most):
@@ -69,10 +90,15 @@ class World:
         key = f"thing:{name}"
         self.redis.delete(key)
         self.things.pop(key, None)
+        self.mistyped.pop(key, None)
         self.misfits.discard(key)
+        if self.chance.random() < 0.2:
+            sub_key = f"{key}:{pick(['prefs', 'log:1'])}"
+            self.redis.set(sub_key, json.dumps(pick([{"id": name, "whole": 1}, {"theme": 1}, 5])))
+            self.sub_keys.add(sub_key)
         action = self.chance.random()
         if action < 0.1:
-            self.redis.set(key, pick(["[1]", "{", '{"whole": "many"}', '{"labels": [1]}']))
+            self.redis.set(key, pick(["[1]", "7", "text"]))
             self.misfits.add(key)
         elif action < 0.8:
             words = {"title": self.some(STEMS, 4), "code": self.some(STEMS, 2)}
@@ -86,7 +112,12 @@ class World:
                 "owner": pick(OWNERS),
             }
             thing = {"id": name} | {k: v for k, v in thing.items() if self.chance.random() < 0.85}
-            self.things[key] = thing
+            odd = {
+                name: pick(MISTYPED[name]) for name in self.some(MISTYPED, int(action > 0.6) + 1)
+            }
+            odd = odd if self.chance.random() < 0.15 else {}
+            self.things[key] = {name: value for name, value in thing.items() if name not in odd}
+            self.mistyped[key], thing = odd, thing | odd
             self.words[key] = {name: words[name] if name in thing else [] for name in words}
             if action < 0.3:
                 texts = {k: v if isinstance(v, str) else json.dumps(v) for k, v in thing.items()}
@@ -96,21 +127,30 @@ class World:
 
     def conditions(self):
         """Arguments, and the keys that they select."""
-        pick, keys = self.chance.choice, set(self.things)
+        pick = self.chance.choice
         arguments = {"tag_conditions": [], "numeric_conditions": []}
         for name in self.some(["colour", "labels", "open"], 2):
             value = pick(["true", "False"] if name == "open" else COLOURS)
             exclude = self.chance.random() < 0.4
             arguments["tag_conditions"].append({"field": name, "value": value, "exclude": exclude})
-            held = {key: set(map(tag, listed(self.things[key].get(name)))) for key in keys}
-            keys = {key for key in keys if held[key] and (tag(value) in held[key]) != exclude}
         for name in self.some(["whole", "real"], 1):
             pool = [*REAL, 10**30, -(10**30), *(WHOLE if name == "whole" else ())]
             bounds = {end: pick(pool) for end in self.some(["min_value", "max_value"], 2)}
             arguments["numeric_conditions"].append({"field": name, **bounds})
-            low, high = bounds.get("min_value", -1e99), bounds.get("max_value", 1e99)
-            keys = {key for key in keys if low <= self.things[key].get(name, 1e100) <= high}
-        return arguments, keys
+        conditions = arguments["tag_conditions"] + arguments["numeric_conditions"]
+        things = self.things.items()
+        return arguments, {key for key, thing in things if all(meets(thing, c) for c in conditions)}
+
+    def doubts(self, arguments, *measured):
+        """The fields that are used, and mistyped in a record that no sound field rules out."""
+        conditions = arguments.get("tag_conditions", []) + arguments.get("numeric_conditions", [])
+        used = {*measured, *(each["field"] for each in conditions)}
+        return {
+            name
+            for key, odd in self.mistyped.items()
+            if all(each["field"] in odd or meets(self.things[key], each) for each in conditions)
+            for name in used & odd.keys()
+        }
 
     def text(self):
         """A query, its mode, and the keys that it selects."""
@@ -158,7 +198,9 @@ def check_filter(world, surface):
     page = surface.ask(tool, **arguments, offset=offset, limit=limit)
 
     found = [{k: v for k, v in each.items() if k != "_retrieval"} for each in page["results"]]
-    assert found == expected[offset : offset + limit], arguments
+    stored = [thing | world.mistyped[f"thing:{thing['id']}"] for thing in expected]
+    assert found == stored[offset : offset + limit], arguments
+    assert warned_of(page) == world.doubts(arguments, arguments.get("sort_by")), arguments
     assert (page["total_count"], page["has_more"]) == (len(keys), offset + limit < len(keys))
     return keys
 
@@ -198,7 +240,9 @@ def check_figure(world, surface):
     for key in keys:
         for value in listed(world.things[key].get(by)) or [None]:
             groups[tag(value).replace("\0", "\ufffd")].add(key)
-    found = surface.ask(tool, **arguments, group_by=by, limit=100)["groups"]
+    grouped = surface.ask(tool, **arguments, group_by=by, limit=100)
+    assert warned_of(grouped) == world.doubts(arguments, name, by), (arguments, name, by)
+    found = grouped["groups"]
     assert len(found) == len(groups)
     assert {tag(each["group_value"]): each["value"] for each in found} == {
         value: figure(members) for value, members in groups.items()
@@ -219,6 +263,31 @@ def check_sets(world, surface):
     return keys
 
 
+def check_complement(world, surface):
+    name = world.chance.choice(["colour", "labels", "open"])
+    condition = {
+        "field": name,
+        "value": world.chance.choice(["true"] if name == "open" else COLOURS),
+    }
+    included, excluded = (
+        surface.ask("count_thing", function="count", tag_conditions=[condition | {"exclude": flag}])
+        for flag in (False, True)
+    )
+    assert included["value"] + excluded["value"] == len(world.things), condition
+
+
+def check_lookup(world, surface):
+    key = world.chance.choice(sorted({*world.things, *world.misfits, *world.sub_keys}))
+    found = surface.ask(
+        "get_thing_by_id", id=world.chance.choice([key, key.removeprefix("thing:")])
+    )
+    if key in world.things:
+        assert ("warning" in found.pop("_retrieval")) == bool(world.mistyped[key])
+        assert found == world.things[key] | world.mistyped[key]
+    else:
+        assert found is None
+
+
 def test_every_answer_agrees_with_a_plain_calculation(on_both, surface_on, records):
     world = World(6, records)
     for _ in range(150):
@@ -229,11 +298,18 @@ def test_every_answer_agrees_with_a_plain_calculation(on_both, surface_on, recor
     for round_number in range(4):
         for check in [check_filter, check_search, check_figure, check_sets] * 25:
             not_empty += bool(check(world, surface))
+        for check in [check_complement, check_lookup, check_lookup] * 5:
+            check(world, surface)
         for _ in range(60):
             world.edit()
         # Changes are applied in order, so once this one shows, all the others have.
         records.set(f"owner:marker{round_number}", "{}")
         owners = len(OWNERS) + round_number
         eventually(lambda: surface.ask("count_owner", function="count")["value"] == owners)  # noqa: B023
-        surface.wait(records=len(world.things) + owners, skipped=len(world.misfits))
+        surface.wait(
+            records=len(world.things) + owners,
+            skipped=len(world.misfits),
+            subKeys=len(world.sub_keys),
+            mistyped=sum(map(bool, world.mistyped.values())),
+        )
     assert not_empty > 200

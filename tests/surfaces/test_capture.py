@@ -55,14 +55,6 @@ def test_a_handle_holds_every_match_whatever_the_limit_was(on_both, surface_on, 
     assert counted["structuredContent"]["distinct"] == 600
 
 
-def test_a_cached_first_page_is_continued_too(on_sqlite, surface_on, rows):
-    policies = {"filter_row": {"cache": {"ttlSeconds": 600}}}
-    surface = surface_on(on_sqlite, ROW, toolPolicies=policies).wait()
-    eventually(lambda: surface.ask("filter_row", **SMALL) == surface.ask("filter_row", **SMALL))
-
-    assert whole(surface, **SMALL)["items"] == 600
-
-
 def test_rows_bytes_offset_and_top_k_each_make_a_handle_partial(
     on_sqlite, surface_on, records, rows
 ):

@@ -140,7 +140,7 @@ def test_hashes_and_unusual_keys_come_back_in_the_declared_types(on_both, surfac
     records.hset(b"o[*]:eu:\xff:main", mapping=stored)
     records.hset(f"o[*]:eu:{'9' * 4000}:main", mapping=stored)
     records.rpush("o[*]:eu:9:main", "x")
-    surface = surface_on(on_both, order).wait(records=1, skipped=4)
+    surface = surface_on(on_both, order).wait(records=2, mistyped=1, skipped=3)
 
     found = surface.ask("get_order_by_id", id="eu:7:main")
 
@@ -154,7 +154,7 @@ def test_hashes_and_unusual_keys_come_back_in_the_declared_types(on_both, surfac
         "place": "1,2",
     }
     assert found == {"id": "o[*]:eu:7:main", **typed}
-    assert surface.ask("get_order_by_id", id="eu:8:main") is None
+    assert surface.ask("get_order_by_id", id="eu:8:main")["place"] == "north"
     assert surface.ids("search_order_by_look_similarity", vector=[2, 0]) == ["o[*]:eu:7:main"]
 
 
@@ -208,7 +208,7 @@ def test_similarity_follows_the_distance_metric(on_both, surface_on, records, me
     index = {"type": "vector", "vector_dim": 2, "distance_metric": metric}
     surface = surface_on(on_both, entity("P", "p:{id}", field("v", "list[float]", index)))
 
-    page = surface.wait(skipped=1).ask("search_p_by_v_similarity", vector=[1, 0], k=3)
+    page = surface.wait(mistyped=1).ask("search_p_by_v_similarity", vector=[1, 0], k=3)
 
     assert "".join(each["id"] for each in page["results"]) == order
     scores = [each["_score"] for each in page["results"]]

@@ -23,6 +23,8 @@ QUERY_TOKEN = "query-secret-9b2e"
 DOCKERFILE_SECRET = "dockerfile-secret-77d0"
 ROWS = [{"id": number, "title": f"Row {number}"} for number in range(2000)]
 USERS = {f"user:{number}": {"id": str(number), "age": 20 + number} for number in range(20)}
+USERS["user:mistyped"] = {"id": "mistyped", "age": 19.99}
+SUB_KEYS = {"user:1:prefs": {"theme": "dark"}}
 DOCKERFILE = f"""\
 FROM python:3.12-slim
 ENV SECRET_KEY_BASE={DOCKERFILE_SECRET}
@@ -74,7 +76,7 @@ def add_mcp_servers(made, stack):
 
 def add_surface(made, records_url):
     with Redis.from_url(records_url) as client:
-        store(client, USERS)
+        store(client, USERS | SUB_KEYS)
     user = entity("User", "user:{id}", field("age", "int", "numeric"))
     made.surface = Surface(made.gateway, user).wait()
 

@@ -29,7 +29,7 @@ pytestmark = [
 ]
 
 # The places that are meant to differ after an upgrade.
-MAY_CHANGE = re.compile("/index/syncedAt$")
+MAY_CHANGE = re.compile("/index/(syncedAt|skipped)$")
 
 
 @pytest.fixture(scope="module")
@@ -187,6 +187,8 @@ def test_a_surface_has_all_its_records(upgraded):
 
     assert surface.ask("count_user", function="count")["value"] == len(deployment.USERS)
     assert surface.ask("get_user_by_id", id="3")["age"] == 23
+    assert surface.ask("get_user_by_id", id="mistyped")["age"] == 19.99
+    assert (surface.index()["mistyped"], surface.index()["subKeys"]) == (1, 1)
 
 
 def test_a_gather_is_served_without_the_secret_that_it_stored(upgraded):

@@ -72,6 +72,11 @@ class UpstreamForm(DocumentForm):
         """The kind's own lines on the Upstream's page."""
         return {}
 
+    @classmethod
+    def attention_badge(cls, upstream: Upstream) -> str:
+        """Shown on its pages in place of "Ready" while the kind knows of something amiss."""
+        return ""
+
 
 F = TypeVar("F", bound=type[UpstreamForm])
 KIND_FORMS: dict[str, type[UpstreamForm]] = {}
@@ -86,14 +91,16 @@ def form_of(upstream: Upstream) -> type[UpstreamForm]:
     return KIND_FORMS[upstream.kind] if is_readable(upstream) else UpstreamForm
 
 
-def upstream_state(upstream: Upstream) -> str:
+def upstream_state(upstream: Upstream, attention_badge: str = "") -> str:
     if not is_readable(upstream):
         return ui.link(ui.badge("Unreadable", "bad"), url("upstream-delete", upstream))
     if not upstream.enabled:
         return ui.badge("Disabled")
     if upstream.pending_catalog:
         return ui.link(ui.badge("Changes to review", "warning"), url("upstream-changes", upstream))
-    return ui.badge("Ready", "good") if upstream.active_catalog else ui.badge("No tools", "bad")
+    if not upstream.active_catalog:
+        return ui.badge("No tools", "bad")
+    return attention_badge or ui.badge("Ready", "good")
 
 
 class UpstreamPage(Page):
@@ -112,4 +119,6 @@ class UpstreamPage(Page):
         return [self.object.gateway]
 
     def badges(self) -> Iterable[str]:
-        return [upstream_state(self.object)] if self.entry.tab else []
+        if not self.entry.tab:
+            return []
+        return [upstream_state(self.object, form_of(self.object).attention_badge(self.object))]

@@ -1,6 +1,6 @@
 """Carrying out a plan: the index says which records, and Redis says what they hold. Blocks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from gateways.concurrency import release_connections
+from upstreams.redaction import REDACTED
+from upstreams.surfaces import gaps
 from upstreams.surfaces.datamodel import Entity
 from upstreams.surfaces.index.dialects import dialect
 from upstreams.surfaces.index.layout import Layout, NotIndexed
@@ -16,9 +18,11 @@ from upstreams.surfaces.index.reader import Reader
 from upstreams.surfaces.models import EntityIndex
 from upstreams.surfaces.plans import Figure, Ids, Lookup, Nearest, Page, invalid
 from upstreams.surfaces.progress import progress_of
-from upstreams.surfaces.records import Misfit, Record, Stored, to_record
-from upstreams.surfaces.selections import Combined, Match, Related, Selection
+from upstreams.surfaces.records import Misfit, NotARecord, Record, Stored, type_fault
+from upstreams.surfaces.runner import failed
+from upstreams.surfaces.selections import Match, Selection, dependencies
 from upstreams.surfaces.source import Source
+from upstreams.surfaces.subkeys import SubKey, record_at
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -42,14 +46,6 @@ class Found:
     total: int
 
 
-def entities_in(selection: Selection) -> Iterator[Entity]:
-    yield selection.entity
-    if isinstance(selection, Related):
-        yield from entities_in(selection.source)
-    for each in selection.sets if isinstance(selection, Combined) else ():
-        yield from entities_in(each)
-
-
 def page_of(results: list[Any], total: int, has_more: bool, offset: int, limit: int) -> Json:
     counts = {"count": len(results), "total_count": total, "has_more": has_more}
     return {"results": results, **counts, "limit": limit, "offset": offset}
@@ -63,13 +59,53 @@ class Answerer:
         self._source = source
         self._deadline = deadline
         self._patient = patient
-        self.warning: str | None = None
+        self._warnings: dict[str, None] = {}
+        self._is_indexed = True
+
+    @property
+    def warning(self) -> str | None:
+        return " ".join(self._warnings) or None
 
     def lookup(self, plan: Lookup) -> Json | None:
-        key = plan.entity.template.key_of(plan.id)
-        if not plan.entity.template.matches(key.encode()):
+        entity = plan.entity
+        found = self._look_at(entity, entity.template.keys_for(plan.id))
+        if not found and "id" in entity.fields:
+            found = self._look_up_stored_id(plan)
+        if not found:
             return None
-        return self._read(Match(plan.entity), [key]).get(key)
+        key = min(found, key=lambda key: (found[key].id or key) != plan.id)
+        return shown(entity, key, found[key], self._retrieval())
+
+    def _look_up_stored_id(self, plan: Lookup) -> dict[str, Record]:
+        """A record's own `id` field need not be what its key is made of."""
+        entity, keys = plan.entity, list[str]()
+        keys = self._ask(Match(entity), lambda index: index.keys_with_id(entity, plan.id), keys)
+        found = {key: one for key, one in self._look_at(entity, keys).items() if one.id == plan.id}
+        if len(found) > 1:
+            raise invalid(f"Several records have this id. Give a key: {entity.template.text}.")
+        if not (found or self._is_indexed or entity.key_fields == ("id",)):
+            message = f"No key has this id, and indexing of {entity.name} has not finished."
+            raise failed("upstream_error", f"{message} Try again.")
+        return found
+
+    def _look_at(self, entity: Entity, keys: list[str]) -> dict[str, Record]:
+        """Fails rather than pass over what may be a record."""
+        batches = self._source.read([key.encode() for key in keys], expect_hash=entity.is_hash)
+        records, doubt = {}, None
+        for key, stored in (one for batch in batches for one in batch.items()):
+            try:
+                if stored is not None:
+                    records[key.decode()] = record_at(entity.shape, key, stored)
+            except SubKey as sub_key:
+                if sub_key.parent and self._source.absent([sub_key.parent]):
+                    doubt = gaps.orphans_left_out(entity.name, 1)
+            except NotARecord:
+                pass
+            except Misfit as misfit:
+                doubt = f"The record exists, but cannot be read. {misfit}"
+        if doubt and not records:
+            raise failed("upstream_error", doubt)
+        return records
 
     def page(self, plan: Page) -> Json:
         found = self.find(plan)
@@ -79,7 +115,7 @@ class Answerer:
         return page_of(list(records.values()), total, has_more, plan.offset, plan.limit)
 
     def ids(self, plan: Ids) -> Json:
-        page = plan.page
+        page, entity = plan.page, plan.page.selection.entity
         found = self.find(page)
         size = min(found.total, MAX_SET_SIZE)
         keys = found.keys[: max(0, size - page.offset)]
@@ -87,8 +123,8 @@ class Answerer:
         if found.total > size:
             self._warn(f"The set is cut at {size} of its {found.total} ids; narrow it.")
         return {
-            "entity": page.selection.entity.name,
-            "ids": list(records),
+            "entity": entity.name,
+            "ids": [REDACTED] * len(records) if entity.keys_redacted else list(records),
             "count": size - (len(keys) - len(records)),
             "complete": self.warning is None,
             "has_more": page.offset + len(keys) < size,
@@ -100,11 +136,15 @@ class Answerer:
         match, measure, by = plan.match, plan.measure, plan.group_by
         if by is None:
             nothing: float | None = None if measure.function in ("avg", "min", "max") else 0
-            value = self._ask(match, lambda index: index.figure(match, measure), nothing)
+            value = self._ask(
+                match, lambda index: index.figure(match, measure), nothing, plan.measured
+            )
             return {"function": measure.function, "value": value}
         window = {"offset": plan.offset, "limit": plan.limit + 1}
         groups: list[tuple[Any, float | None]]
-        groups = self._ask(match, lambda index: index.groups(match, measure, by, **window), [])
+        groups = self._ask(
+            match, lambda index: index.groups(match, measure, by, **window), [], plan.measured
+        )
         return {
             "function": measure.function,
             "group_by": by.name,
@@ -118,6 +158,8 @@ class Answerer:
         match, field = plan.match, plan.field
         depth = SPARE_CANDIDATES + (HYBRID_DEPTH if plan.words else plan.k)
 
+        searched = [each.name for each in plan.words.fields] if plan.words else []
+
         def rank(index: Reader) -> dict[str, float]:
             batches = index.vectors(match, field)
             scores = vectors.nearest(batches, vector, field.distance_metric, depth)
@@ -126,7 +168,7 @@ class Answerer:
             worded = Match(match.entity, match.conditions, plan.words)
             return fused(list(scores), index.keys(worded, None, offset=0, limit=depth, total=0))
 
-        scores: dict[str, float] = self._ask(match, rank, {})
+        scores: dict[str, float] = self._ask(match, rank, {}, [field.name, *searched])
         keys = list(scores)
         records = self.records(match, keys[: plan.k])
         if len(records) < plan.k:
@@ -141,7 +183,7 @@ class Answerer:
             keys = index.keys(plan.selection, plan.order, **window) if total else []
             return Found(keys, max(total, plan.offset + len(keys)) if keys else total)
 
-        return self._ask(plan.selection, search, Found([], 0))
+        return self._ask(plan.selection, search, Found([], 0), plan.measured)
 
     def records(
         self, selection: Selection, keys: list[str], *, whole: bool = True
@@ -157,13 +199,12 @@ class Answerer:
         """The records at these keys that belong to the selection as they are now."""
         entity = selection.entity
         batches = self._source.read([key.encode() for key in keys], expect_hash=entity.is_hash)
-        now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        retrieval = {"source": self._upstream_id, "retrieved_at": now, "source_version": 1}
+        retrieval = self._retrieval()
         records: dict[str, Json] = {}
         size = 0
         for batch in batches:
             admitted = {
-                key: shown(entity, key, record) | {"_retrieval": retrieval} if whole else {}
+                key: shown(entity, key, record, retrieval) if whole else {}
                 for key, record in admitted_of(batch, selection)
             }
             if (size := size + len(msgspec.json.encode(admitted))) > MAX_ANSWER_BYTES:
@@ -173,21 +214,36 @@ class Answerer:
             records |= admitted
         return records
 
-    def _warn(self, warning: str | None) -> None:
-        self.warning = self.warning or warning
+    def _retrieval(self) -> Json:
+        now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        return {"source": self._upstream_id, "retrieved_at": now, "source_version": 1}
 
-    def _ask(self, selection: Selection, question: Callable[[Reader], T], nothing: T) -> T:
+    def _warn(self, *warnings: str | None) -> None:
+        self._warnings |= dict.fromkeys(filter(None, warnings))
+
+    def _ask(
+        self,
+        selection: Selection,
+        question: Callable[[Reader], T],
+        nothing: T,
+        measured: Iterable[str] = (),
+    ) -> T:
+        used = list(dependencies(selection, measured))
         try:
-            for indexes in self._candidates(selection):
+            for indexes in self._candidates(match.entity for match, _ in used):
                 with suppress(NotIndexed), dialect().time_limit(self._deadline):
-                    return question(reader_of(indexes))
+                    reader = reader_of(indexes)
+                    answer = question(reader)
+                    self._warn(*gaps_in(reader, indexes, used))
+                    return answer
             return nothing
         finally:
             release_connections()  # before any wait for Redis
 
-    def _candidates(self, selection: Selection) -> list[list[EntityIndex]]:
+    def _candidates(self, entities: Iterable[Entity]) -> list[list[EntityIndex]]:
         """Sets of indexes to try: finished ones even if of an earlier model, then the newest."""
-        progress = progress_of(self._upstream_id, entities_in(selection))
+        progress = progress_of(self._upstream_id, entities)
+        self._is_indexed = all(each.is_built for each in progress)
         for each in progress:
             is_small = each.current is None or each.current.records < SMALL_INDEX
             if self._patient and is_small and not each.is_built:
@@ -204,7 +260,7 @@ def admitted_of(
     shape = selection.entity.shape
     for key, stored in batch.items():
         with suppress(Misfit):
-            if stored is not None and selection.admits(record := to_record(shape, stored)):
+            if stored is not None and selection.admits(record := record_at(shape, key, stored)):
                 yield key.decode(), record
 
 
@@ -213,10 +269,28 @@ def reader_of(indexes: list[EntityIndex]) -> Reader:
     return Reader(layouts, {index.entity: index.records for index in indexes})
 
 
-def shown(entity: Entity, key: str, record: Record) -> Json:
-    fields = (each for each in entity.fields.values() if each.index != "vector")
-    public = {each.name: record[each.name] for each in fields if each.name in record}
-    return {"id": None, **public} | ({"id": key} if public.get("id") is None else {})
+def gaps_in(
+    reader: Reader, indexes: list[EntityIndex], used: list[tuple[Match, set[str]]]
+) -> Iterator[str]:
+    """Only mistyped fields that could change this answer count."""
+    for index in indexes:
+        yield from gaps.missing_records(index)
+        for match, names in used:
+            if match.entity.name == index.entity and (odd := names & set(index.mistyped_by_field)):
+                yield from gaps.mistyped_fields(index.entity, reader.count_mistyped(match, odd))
+
+
+def shown(entity: Entity, key: str, record: Record, retrieval: Json) -> Json:
+    stored = record | record.mistyped
+    fields = [each for each in entity.fields.values() if each.index != "vector"]
+    public = {"id": None} | {each.name: stored[each.name] for each in fields if each.name in stored}
+    if public["id"] is None:
+        public["id"] = key
+    if entity.keys_redacted and key in entity.template.keys_for(record.id or key):
+        public["id"] = REDACTED
+    if faults := [type_fault(each) for each in fields if each.name in record.mistyped]:
+        retrieval = retrieval | {"warning": " ".join(faults)}
+    return public | {"_retrieval": retrieval}
 
 
 def fused(*rankings: list[str]) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from functools import lru_cache, partial
+from functools import partial
 
 from gateways import jsontext
 from upstreams.kinds import Call, Discovery
@@ -10,23 +10,15 @@ from upstreams.models import Upstream
 from upstreams.results import Coverage, ToolResult, raw, text_content
 from upstreams.surfaces import continuation
 from upstreams.surfaces.answers import AlmostReady, Answerer, Json
-from upstreams.surfaces.configuration import model_of, parsed
+from upstreams.surfaces.configuration import model_of
 from upstreams.surfaces.embedding import embed
 from upstreams.surfaces.plans import Figure, Ids, Lookup, Nearest, Page, Plan, invalid
 from upstreams.surfaces.records import JSON_OBJECT
+from upstreams.surfaces.redacted_fields import tools_of
 from upstreams.surfaces.runner import Runner, redis_failures
-from upstreams.surfaces.tools import Tool, generate_tools
+from upstreams.surfaces.tools import generate_tools
 
 PATIENCE_SECONDS = 2
-
-
-@lru_cache(maxsize=256)
-def tools_for(model_text: str) -> dict[str, Tool]:
-    return generate_tools(parsed(model_text))
-
-
-def tools_of(upstream: Upstream) -> dict[str, Tool]:
-    return tools_for(upstream.settings["dataModelJson"])
 
 
 def discover(upstream: Upstream) -> Discovery:
@@ -34,7 +26,8 @@ def discover(upstream: Upstream) -> Discovery:
     with redis_failures():
         for entity in model_of(upstream).values():
             source.check(entity.template.prefix)
-    return Discovery([raw(tool.definition()) for tool in tools_of(upstream).values()])
+    tools = generate_tools(model_of(upstream))
+    return Discovery([raw(tool.definition()) for tool in tools.values()])
 
 
 def plan_of(call: Call) -> Plan:
@@ -93,10 +86,9 @@ def result_of(answerer: Answerer, plan: Plan, vector: list[float]) -> ToolResult
             value = answerer.nearest(plan, vector)
     if value is None:
         return ToolResult({"content": text_content("null")}, coverage=Coverage("complete"))
-    if answerer.warning:
+    if answerer.warning and not isinstance(plan, Lookup):
         value["warning"] = answerer.warning
     result = ToolResult.of_json(value)
-    result.provisional = bool(answerer.warning)
     result.coverage = Coverage("complete") if isinstance(plan, Lookup) else coverage(plan, value)
     return result
 

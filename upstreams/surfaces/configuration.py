@@ -31,6 +31,9 @@ class IndexStatus(Document):
     state = Choice(["BUILDING", "READY", "FAILED"])
     records = Whole()
     skipped = Whole()
+    mistyped = Whole()
+    subKeys = Whole()
+    warning = Text(required=False)
     syncedAt = serializers.DateTimeField(required=False)
     error = Text(required=False)
 

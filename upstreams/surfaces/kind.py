@@ -2,10 +2,12 @@ from typing import Any
 
 import msgspec
 from django.db.models.functions import Now
+from msgspec import Raw
 
+from upstreams.definitions import Definition
 from upstreams.kinds import Call, Configuration, Discovery, Kind
 from upstreams.models import Upstream
-from upstreams.results import ToolResult
+from upstreams.results import ToolResult, raw
 from upstreams.surfaces import configuration
 from upstreams.surfaces.models import EntityIndex, Follower
 from upstreams.surfaces.progress import index_status
@@ -24,6 +26,7 @@ class SurfaceKind(Kind):
     request_document = configuration.SurfaceRequest
     response_document = configuration.Surface
     generates_definitions = True
+    accepts_idle_cache_policies = True
 
     def configure(self, upstream: Upstream, sent: dict[str, Any] | None) -> Configuration:
         return Configuration(configuration.merged(upstream, sent))
@@ -53,6 +56,20 @@ class SurfaceKind(Kind):
         unclaimed = {"token": "", "heartbeat_at": Now(), "error": ""}
         Follower.objects.update_or_create(upstream=upstream, defaults=unclaimed)
         EntityIndex.objects.filter(follower=upstream.pk).update(catching_up=True)
+
+    def as_listed(self, upstream: Upstream, definitions: list[Raw]) -> list[Raw]:
+        """A redacted field is marked as such, and its allowed values are left out."""
+        if not upstream.redacted_tools:
+            return definitions
+        from upstreams.surfaces.redacted_fields import tools_of
+
+        tools = tools_of(upstream)
+        names = (msgspec.json.decode(each, type=Definition).name for each in definitions)
+        return [raw(tools[name].definition()) for name in names if name in tools]
+
+    def allows_caching(self, tool_name: str) -> bool:
+        """Only Redis can tell whether a record is still as it was."""
+        return False
 
     async def call(self, call: Call) -> ToolResult:
         from upstreams.surfaces import calls

@@ -34,6 +34,11 @@ class EntityIndex(models.Model):
     table = models.CharField(max_length=32, unique=True, default=new_table_name)
     records = models.BigIntegerField(default=0)
     skipped = models.BigIntegerField(default=0)
+    unreadable = models.BigIntegerField(db_default=0, default=0)  # of the skipped
+    sub_keys = models.BigIntegerField(db_default=0, default=0)
+    orphans = models.BigIntegerField(db_default=0, default=0)  # of the sub-keys
+    mistyped = models.BigIntegerField(db_default=0, default=0)  # of the records
+    mistyped_by_field = models.JSONField(db_default={}, default=dict)
     # It held every change made before this moment. Null until first built.
     synced_at = models.DateTimeField(null=True)
     catching_up = models.BooleanField(default=True)
@@ -52,12 +57,25 @@ def _decode_shape(text: str) -> Shape:
 
 
 class SkippedRecord(models.Model):
+    """A key that matches an entity's template and is not among its records."""
+
+    class Kind(models.TextChoices):
+        OTHER_DATA = "OTHER_DATA"
+        UNREADABLE = "UNREADABLE"
+        SUB_KEY = "SUB_KEY"
+        ORPHAN = "ORPHAN"  # a sub-key that looks like a record, and has none above it
+
     index = models.ForeignKey(EntityIndex, models.CASCADE, related_name="misfits")
     key = models.BinaryField()
     reason = models.TextField()
+    kind = models.CharField(max_length=16, choices=Kind, db_default=Kind.OTHER_DATA.value)
+    parent = models.BinaryField(null=True)  # of a sub-key that is an orphan without it
 
     class Meta:
         constraints = [models.UniqueConstraint("index", "key", name="one_skip_per_key")]
+        indexes = [
+            models.Index(fields=["index", "kind", "parent"], name="skips_by_parent"),
+        ]
 
     def __str__(self) -> str:
         return bytes(self.key).decode(errors="backslashreplace")

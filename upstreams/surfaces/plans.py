@@ -7,7 +7,7 @@ from typing import Any
 
 from gateways.errors import ToolFailure
 from upstreams.surfaces.datamodel import DataModel, Entity, Field
-from upstreams.surfaces.records import INT64, is_number
+from upstreams.surfaces.records import INT64, id_text, is_number
 from upstreams.surfaces.schemas import DEFAULT_LIMIT, MAX_LIMIT
 from upstreams.surfaces.selections import (
     Combined,
@@ -19,6 +19,7 @@ from upstreams.surfaces.selections import (
     Selection,
     TagCondition,
     TextQuery,
+    dependencies,
     fold,
 )
 from upstreams.surfaces.words import terms_of, words_of
@@ -41,6 +42,10 @@ class Page:
     offset: int
     limit: int
 
+    @property
+    def measured(self) -> list[str]:
+        return [self.order.field.name] if self.order else []
+
 
 @dataclass(frozen=True)
 class Ids:
@@ -57,6 +62,10 @@ class Figure:
     limit: int
     timeout_ms: int | None
 
+    @property
+    def measured(self) -> list[str]:
+        return [field.name for field in (self.measure.field, self.group_by) if field]
+
 
 @dataclass(frozen=True)
 class Nearest:
@@ -72,6 +81,27 @@ Plan = Lookup | Page | Ids | Figure | Nearest
 
 def invalid(message: str) -> ToolFailure:
     return ToolFailure("invalid_arguments", message)
+
+
+def redacted(entity: Entity, name: str) -> ToolFailure:
+    return invalid(f"The field {name} of {entity.name} is redacted, so no query may use it.")
+
+
+def refuse_redacted(plan: Plan) -> None:
+    """Filters, orders, groups and figures would each give a field's values away."""
+    match plan:
+        case Lookup():
+            return
+        case (Page() as page) | Ids(page):
+            used = dependencies(page.selection, page.measured)
+        case Figure():
+            used = dependencies(plan.match, plan.measured)
+        case Nearest():
+            used = dependencies(plan.match, [plan.field.name, plan.field.source_field or ""])
+    for selected, names in used:
+        for field in selected.entity.fields.values():
+            if field.redacted and field.name in names:
+                raise redacted(selected.entity, field.name)
 
 
 def paging(arguments: Arguments) -> tuple[int, int]:
@@ -113,8 +143,10 @@ def numeric_condition(entity: Entity, given: Arguments) -> NumericCondition:
 
 
 def text_query(entity: Entity, query: str, mode: str) -> TextQuery:
-    if not entity.indexed("text"):
+    if not (fields := entity.indexed("text")):
         raise invalid(f"{entity.name} has no text field to search.")
+    if all(field.redacted for field in fields):
+        raise redacted(entity, fields[0].name)
     terms = [tuple(words_of(query))] if mode == "phrase" else terms_of(query)
     if len(terms) > MAX_TERMS:
         raise invalid(f"A query may hold at most {MAX_TERMS} different words.")
@@ -130,8 +162,7 @@ def match(entity: Entity, given: Arguments, query: str | None = None, mode: str 
 
 
 def lookup(entity: Entity, arguments: Arguments) -> Lookup:
-    given = arguments["id"]  # to a schema, 7.0 is an integer
-    return Lookup(entity, given if isinstance(given, str) else str(int(given)))
+    return Lookup(entity, id_text(arguments["id"]) or "")
 
 
 def page(entity: Entity, arguments: Arguments) -> Page:

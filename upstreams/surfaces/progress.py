@@ -8,6 +8,7 @@ from typing import Any
 from django.db.models.functions import Now
 
 from upstreams.surfaces.datamodel import DataModel, Entity
+from upstreams.surfaces.gaps import all_gaps
 from upstreams.surfaces.models import EntityIndex, Follower
 
 BEHIND_AFTER = timedelta(seconds=2)
@@ -31,6 +32,10 @@ class Progress:
         return self.is_built and not (self.current and self.current.catching_up)
 
     @property
+    def gaps(self) -> list[str]:
+        return all_gaps(self.current) if self.current and self.is_built else []
+
+    @property
     def warning(self) -> str | None:
         name = self.entity.name
         if self.age is None:
@@ -50,7 +55,7 @@ def progress_of(upstream_id: str, entities: Iterable[Entity]) -> list[Progress]:
         if index.shape == entity.shape:
             current[entity.name] = index
             ages[entity.name] = index.now - index.synced_at if index.synced_at else None
-        elif index.synced_at and index.shape.template == entity.template:
+        elif index.synced_at and index.shape.has_same_keys_as(entity.shape):
             earlier[entity.name] = index
     return [
         Progress(entity, current.get(name), earlier.get(name), ages.get(name))
@@ -66,6 +71,9 @@ def index_status(upstream_id: str, model: DataModel) -> dict[str, Any]:
         "state": "READY" if all(each.is_ready for each in progress) else "BUILDING",
         "records": sum(index.records for index in indexes),
         "skipped": sum(index.skipped for index in indexes),
+        "mistyped": sum(index.mistyped for index in indexes),
+        "subKeys": sum(index.sub_keys for index in indexes),
+        "warning": " ".join(gap for each in progress for gap in each.gaps) or None,
         "syncedAt": min(synced) if synced and len(synced) == len(progress) else None,
     }
     follower = Follower.objects.annotate(now=Now()).filter(pk=upstream_id).first()

@@ -1,5 +1,6 @@
 """From what Redis holds at a key to a record of the declared types."""
 
+import json
 import math
 import struct
 from collections.abc import Callable
@@ -17,13 +18,40 @@ INT64 = range(-(2**63), 2**63)
 JSON_OBJECT = msgspec.json.Decoder(dict[str, Any])
 BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
-Record = dict[str, Any]
 # A JSON document, a hash, or the name of a Redis type that cannot be a record.
 Stored = bytes | dict[bytes, bytes] | str
+TOO_LARGE = "value that is too large"  # in place of a type, for a key that was left unread
+
+
+class Record(dict[str, Any]):
+    """The modelled fields that have their declared type. `mistyped` has the others, as stored."""
+
+    def __init__(self) -> None:
+        self.mistyped: dict[str, Any] = {}
+
+    @property
+    def id(self) -> str | None:
+        return id_text(self.mistyped.get("id", self.get("id")))
 
 
 class Misfit(Exception):
-    """A record does not fit its entity. The message says how, and quotes none of its values."""
+    """A key gives no record. The message says why, and quotes none of its values."""
+
+
+class NotARecord(Misfit):
+    """The key holds something else, such as a counter or a set, so no record is lost with it."""
+
+
+def id_text(value: Any) -> str | None:
+    """A value as it would be written in a key. To JSON, 7.0 and 7 are the same."""
+    if type(value) is float and value.is_integer():
+        value = int(value)
+    return str(value) if type(value) in (str, int, float) else None
+
+
+def type_fault(field: Field) -> str:
+    wanted = f"{field.vector_dim} numbers" if field.vector_dim else f"of type {field.type}"
+    return f"The field {field.name} is not {wanted}."
 
 
 def key_text(key: bytes) -> str:
@@ -76,34 +104,48 @@ def size_of(stored: Stored | None) -> int:
     return sum(map(len, stored.values())) if isinstance(stored, dict) else len(stored or "")
 
 
-def members_of(stored: Stored) -> dict[Any, Any]:
-    if isinstance(stored, str):
-        raise Misfit(f"The key holds a {stored}, not a hash or JSON.")
-    if size_of(stored) > MAX_RECORD_BYTES:
+def members_of(stored: Stored) -> dict[str, Any]:
+    """A hash's values stay bytes."""
+    if isinstance(stored, str) and stored != TOO_LARGE:
+        raise NotARecord(f"The key holds a {stored}, not a hash or JSON.")
+    if isinstance(stored, str) or size_of(stored) > MAX_RECORD_BYTES:
         raise Misfit("The record is over 8 MiB.")
     if isinstance(stored, dict):
-        return stored
-    try:
+        return {name.decode(errors="replace"): raw for name, raw in stored.items()}
+    with suppress(ValueError):
         return jsontext.decode_request(JSON_OBJECT, stored)
+    return members_of_lax_json(stored)
+
+
+def members_of_lax_json(stored: bytes) -> dict[str, Any]:
+    """Python writes NaN and Infinity into JSON, which should spoil no more than their field."""
+    if jsontext.nests_deeper_than(stored, jsontext.MAX_NESTING):
+        raise Misfit(f"The record is over {jsontext.MAX_NESTING} levels deep.")
+    message = "The value is not a JSON object."
+    try:
+        text = jsontext.mend_surrogates(stored).decode("utf-8-sig")
+        if not text.lstrip().startswith("{"):
+            raise NotARecord(message)
+        return dict(json.loads(text))
     except ValueError:
-        raise Misfit("The value is not a JSON object.") from None
+        raise Misfit(message) from None
 
 
 def to_record(shape: Shape, stored: Stored) -> Record:
     """The modelled fields. A vector becomes its little-endian float32 bytes."""
     members = members_of(stored)
     is_hash = isinstance(stored, dict)
-    record = {}
+    record = Record()
     for field in shape.fields:
-        name = field.name.encode() if is_hash else field.name
-        if name not in members:
+        if field.name not in members:
             continue
+        value = members[field.name]
         try:
-            value = from_hash(field, members[name]) if is_hash else members[name]
+            value = from_hash(field, value) if is_hash else value
             record[field.name] = None if value is None else checked(field, value)
         except (ValueError, TypeError, OverflowError, RecursionError, struct.error):
-            wanted = f"{field.vector_dim} numbers" if field.vector_dim else f"of type {field.type}"
-            raise Misfit(f"The field {field.name} is not {wanted}.") from None
+            is_raw = isinstance(value, bytes)
+            record.mistyped[field.name] = value.decode(errors="replace") if is_raw else value
     return record
 
 

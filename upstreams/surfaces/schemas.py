@@ -53,6 +53,7 @@ def field_choice(fields: list[Field], *, explain: bool = True) -> Schema:
         allowed = field.allowed_values and f"(one of: {', '.join(field.allowed_values)})"
         if note := " ".join(filter(None, [field.description, allowed or ""])):
             notes.append(f"{field.name}: {note}")
+    notes += [f"{field.name} is redacted, and cannot be used" for field in fields if field.redacted]
     return one_of([field.name for field in fields], "; ".join(notes))
 
 
@@ -74,7 +75,7 @@ def conditions(*entities: Entity) -> Schema:
 
     tag = {
         "value": {"type": "string", "description": 'For a boolean field, "true" or "false".'},
-        "exclude": {"type": "boolean", "description": "Select records with another value."},
+        "exclude": {"type": "boolean", "description": "Select all the other records."},
     }
     bounds = {"min_value": {"type": "number"}, "max_value": {"type": "number"}}
     return condition_list("tag", "Whole values, in any case.", tag, "value") | condition_list(

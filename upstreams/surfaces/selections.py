@@ -1,6 +1,7 @@
 """Which records a call asks for. The index finds them; `admits` checks each one as it is now."""
 
 import unicodedata
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,8 +30,7 @@ class TagCondition:
     exclude: bool
 
     def admits(self, record: Record) -> bool:
-        tags = set(map(fold, values_of(record, self.field.name)))
-        return bool(tags) and (self.folded in tags) != self.exclude
+        return (self.folded in map(fold, values_of(record, self.field.name))) != self.exclude
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class TextQuery:
 
     @classmethod
     def of(cls, entity: Entity, terms: list[Phrase], *, needs_all: bool) -> "TextQuery":
-        fields = entity.shape.indexed("text")
+        fields = [f for f in entity.shape.indexed("text") if not entity.fields[f.name].redacted]
         spellings = [sorted({tuple(tokens(f, term)) for f in fields}) for term in terms if term]
         return cls(fields, spellings, needs_all)
 
@@ -115,6 +115,26 @@ class Combined:
 
 
 Selection = Match | Related | Combined
+
+
+def dependencies(
+    selection: Selection, measured: Iterable[str] = ()
+) -> Iterator[tuple[Match, set[str]]]:
+    """Each match that an answer rests on, with the fields that it reads of those records.
+
+    `measured` are the fields that are sorted, grouped or summed once the records are chosen.
+    """
+    if isinstance(selection, Match):
+        filtered = [condition.field for condition in selection.conditions]
+        searched = selection.text.fields if selection.text else []
+        yield selection, {*measured, *(field.name for field in filtered + searched)}
+        return
+    yield Match(selection.entity), set(measured)
+    if isinstance(selection, Related):
+        yield from dependencies(selection.source, [selection.link.source_field])
+    else:
+        for each in selection.sets:
+            yield from dependencies(each)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ class Tool:
     description: str
     schema: Schema
     planner: Callable[[Arguments], Plan]
+    returns_records: bool = True
+    accepted: Schema | None = None  # if it takes more than `schema` offers
 
     def definition(self) -> dict[str, Any]:
         return {
@@ -30,14 +32,16 @@ class Tool:
 
     @cached_property
     def _validator(self) -> Draft202012Validator:
-        return Draft202012Validator(self.schema)
+        return Draft202012Validator(self.accepted or self.schema)
 
     def plan(self, arguments: Arguments) -> Plan:
         for error in self._validator.iter_errors(arguments):
             place = error.json_path.removeprefix("$").removeprefix(".") or "arguments"
             message = error.message if len(error.message) < 500 else f"…{error.message[-300:]}"
             raise plans.invalid(f"{place}: {message}")
-        return self.planner(arguments)
+        plan = self.planner(arguments)
+        plans.refuse_redacted(plan)
+        return plan
 
 
 def generate_tools(model: DataModel) -> dict[str, Tool]:
@@ -58,6 +62,8 @@ def entity_tools(entity: Entity) -> Iterator[Tool]:
             f"Get one {name} record by its id, or null if there is none. {about}",
             members({"id": id_schema(entity)}, "id"),
             partial(plans.lookup, entity),
+            # A record may have given its id as a number, whatever the model says.
+            accepted=members({"id": {"type": ["string", "number"], "minLength": 1}}, "id"),
         )
     if fields := entity.indexed("tag", "numeric"):
         yield Tool(
@@ -86,13 +92,17 @@ def entity_tools(entity: Entity) -> Iterator[Tool]:
         yield from vector_tools(entity, field)
 
 
+def is_id(entity: Entity, field: Field) -> bool:
+    return field.name == "id" or (field.is_key_component and not entity.template.is_composite)
+
+
 def id_schema(entity: Entity) -> Schema:
     template = entity.template
     part = template.text.removeprefix(template.prefix) if template.is_composite else None
     part = part or f"{{{template.placeholders[0]}}}"
-    description = f"The part {part} of the key {template.text}, not the whole key."
-    is_number = any(f.is_key_component and f.type == "int" for f in entity.fields.values())
-    kind = ["string", "integer"] if is_number and not template.is_composite else "string"
+    description = f"A record's id, its whole key, or the part {part} of {template.text}."
+    is_number = any(f.type == "int" for f in entity.fields.values() if is_id(entity, f))
+    kind = ["string", "integer"] if is_number else "string"
     return {"type": kind, "minLength": 1, "description": description}
 
 
@@ -110,6 +120,7 @@ def figure_tools(entity: Entity) -> Iterator[Tool]:
         f"Count {name} records or a field's distinct values, in all or per group. {about}",
         members(counting | shared, "function"),
         partial(plans.figure, entity),
+        returns_records=False,
     )
     if fields := entity.indexed("numeric"):
         summing = {
@@ -122,6 +133,7 @@ def figure_tools(entity: Entity) -> Iterator[Tool]:
             f"in all or per group. {about}",
             members(summing | shared, "field", "function"),
             partial(plans.figure, entity),
+            returns_records=False,
         )
 
 

@@ -128,7 +128,9 @@ def read_entity(name: str, node: Node) -> Entity:
         if fault := template_fault(template, fields):
             node.fault("redis_key_template", fault)
     is_hash = node.choice("document_type", "json", "hash") == "hash"
-    return Entity(name, template, is_hash, fields, {}, node.optional("description", str, ""))
+    description = node.optional("description", str, "")
+    ids_hold_separator = node.optional("ids_hold_separator", bool)
+    return Entity(name, template, is_hash, fields, {}, description, ids_hold_separator)
 
 
 def template_fault(template: KeyTemplate, fields: dict[str, Field]) -> str | None:

@@ -8,6 +8,7 @@ from django import forms
 from gateways.console import fields
 from gateways.console.forms import DocumentForm
 from upstreams.surfaces.configuration import model_of
+from upstreams.surfaces.datamodel import PLACEHOLDER
 from upstreams.surfaces.records import FITS
 
 INDEXES = {
@@ -19,6 +20,11 @@ INDEXES = {
     "geo": "Geo",
 }
 METRICS = {"cosine": "Cosine", "euclidean": "Euclidean", "dot_product": "Dot product"}
+SEPARATOR_RULES = {
+    "": "Are records if they hold that id",
+    "true": "Are all records",
+    "false": "Are all sub-keys, and left out",
+}
 TAG, TEXT, VECTOR = (("index", kind) for kind in ("tag", "text", "vector"))
 
 
@@ -29,6 +35,16 @@ class Real(fields.Member, forms.FloatField):
 class AnyCase(fields.Select):
     def from_json(self, value: str) -> str:
         return value.lower()
+
+
+class YesOrNo(fields.Select):
+    """A boolean that may be left unset."""
+
+    def from_json(self, value: bool) -> str:
+        return str(value).lower()
+
+    def to_json(self, value: str) -> bool | None:
+        return value == "true" if value else None
 
 
 class FieldForm(DocumentForm):
@@ -80,6 +96,12 @@ class EntityForm(DocumentForm):
     name = fields.Line("/name", "Name", "Tools are named after it.", placeholder="Order")
     description = fields.Line("/description", "Description", "Agents read it to choose a tool.")
     template = fields.Line("/redis_key_template", "Key template", placeholder="order:{id}")
+    separator = YesOrNo(
+        "/ids_hold_separator",
+        "Keys with a further separator",
+        "Such as order:1:items, under the template order:{id}.",
+        choices=SEPARATOR_RULES,
+    )
     stored_as = AnyCase("/document_type", "Stored as", choices={"json": "JSON", "hash": "Hash"})
     columns = fields.Rows(
         "/fields",
@@ -88,6 +110,30 @@ class EntityForm(DocumentForm):
         form=FieldForm,
         add="Add a field",
     )
+    secret = fields.Checkboxes(
+        "", "Fields that look secret", "Left out unless ticked. Agents see those that you tick."
+    )
     relationships = fields.Rows(
         "/relationships", "Relationships", form=RelationshipForm, add="Add a relationship"
     )
+
+    def __init__(self, data: Any = None, *, stored: dict[str, Any], **options: Any) -> None:
+        entity = dict(stored)
+        self._proposed_secrets = entity.pop("secret_fields", []) if data is None else []
+        super().__init__(data, stored=entity, **options)
+
+    def adjust(self) -> None:
+        """A ticked box brings its field's name and type back, since the sample is not kept."""
+        offered = [f"{each['name']}:{each['type']}" for each in self._proposed_secrets]
+        if choices := self["secret"].data if self.is_bound else offered:
+            self.offer("secret", [(each, each.partition(":")[0]) for each in choices])
+        else:
+            del self.fields["secret"]
+
+    def document(self) -> dict[str, Any]:
+        entity = super().document()
+        in_key = PLACEHOLDER.findall(entity.get("redis_key_template", ""))
+        for name, _, kind in (each.partition(":") for each in self.cleaned_data.get("secret", ())):
+            key = {"is_key_component": True} if name in in_key else {}
+            entity["fields"].append({"name": name, "type": kind} | key)
+        return entity

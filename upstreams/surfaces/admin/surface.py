@@ -16,13 +16,14 @@ from upstreams.surfaces.progress import index_status
 
 STATES: dict[str, tuple[str, ui.Tone]] = {
     "READY": ("Up to date", "good"),
+    "GAPS": ("Needs attention", "warning"),
     "BUILDING": ("Indexing", "info"),
     "FAILED": ("Stopped", "bad"),
 }
 
 
-def state_badge(state: str) -> str:
-    return ui.badge(*STATES[state])
+def state_badge(state: str, *, has_gaps: bool) -> str:
+    return ui.badge(*STATES["GAPS" if state == "READY" and has_gaps else state])
 
 
 @kind_form
@@ -65,17 +66,27 @@ class SurfaceForm(UpstreamForm):
         return f"Redis database {upstream.settings['databaseId']}"
 
     @classmethod
+    def attention_badge(cls, upstream: Upstream) -> str:
+        status = index_status(upstream.pk, model_of(upstream))
+        if status["state"] == "READY" and not status["warning"]:
+            return ""
+        badge = state_badge(status["state"], has_gaps=bool(status["warning"]))
+        return ui.link(badge, url("surface-indexing", upstream))
+
+    @classmethod
     def facts(cls, upstream: Upstream) -> dict[str, Any]:
         model = model_of(upstream)
         status = index_status(upstream.pk, model)
         records = ui.link(ui.count(status["records"], "record"), url("surface-indexing", upstream))
+        badge = state_badge(status["state"], has_gaps=bool(status["warning"]))
+        sub_keys = status["subKeys"] and f"{ui.count(status['subKeys'], 'sub-key')} left out"
         return {
             "Redis database": ui.code(upstream.settings["databaseId"]),
             "Data model": ui.link(
                 ", ".join(model) or "None yet: describe your records",
                 url("surface-model", upstream),
             ),
-            "Index": bool(model) and ui.group(state_badge(status["state"]), records),
+            "Index": bool(model) and ui.group(badge, records, ui.muted(sub_keys or "")),
         }
 
 

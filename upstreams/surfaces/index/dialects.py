@@ -37,13 +37,19 @@ class SQLite:
     def text_row(self, fields: list[Field], tokens: list[list[str]]) -> list[str]:
         return [" ".join(field_tokens) for field_tokens in tokens]
 
-    def text_match(self, table: str, query: TextQuery, bind: Bind) -> str:
+    def text_match(self, table: str, fields: list[Field], query: TextQuery, bind: Bind) -> str:
+        """`fields` are those of the table. The query may search fewer."""
         terms = [" OR ".join(f'"{" ".join(each)}"' for each in term) for term in query.terms]
         expression = (" AND " if query.needs_all else " OR ").join(f"({t})" for t in terms)
+        if query.fields != fields:
+            columns = dict(zip(fields, self.text_columns(fields), strict=True))
+            expression = f"{{{' '.join(columns[each] for each in query.fields)}}}: ({expression})"
         return f"{table} MATCH {bind(expression)}"
 
-    def text_rank(self, table: str, query: TextQuery, bind: Bind, records: int) -> str:
-        return f"bm25({table}, {', '.join(bind(field.weight) for field in query.fields)})"
+    def text_rank(
+        self, table: str, fields: list[Field], query: TextQuery, bind: Bind, records: int
+    ) -> str:
+        return f"bm25({table}, {', '.join(bind(field.weight) for field in fields)})"
 
     def prepare_for(self, records: int) -> None:
         """Call in the transaction that is to insert so many."""
@@ -115,9 +121,12 @@ class PostgreSQL:
         )
         return [joined(tokens), " ".join(entries)]
 
-    def text_match(self, table: str, query: TextQuery, bind: Bind) -> str:
+    def text_match(self, table: str, fields: list[Field], query: TextQuery, bind: Bind) -> str:
         def holds(phrase: Phrase) -> str:
             words = f"document @@ {self._tsquery(phrase, '&', bind)}"
+            if query.fields != fields:
+                places = (self._in_field(fields.index(f), phrase, bind) for f in query.fields)
+                return f"{words} AND ({' OR '.join(places)})"
             if len(phrase) == 1:
                 return words
             return f"{words} AND strpos(tokens, {bind(joined([list(phrase)]))}) > 0"
@@ -125,8 +134,12 @@ class PostgreSQL:
         terms = [" OR ".join(map(holds, term)) for term in query.terms]
         return "(" + (" AND " if query.needs_all else " OR ").join(f"({t})" for t in terms) + ")"
 
-    def text_rank(self, table: str, query: TextQuery, bind: Bind, records: int) -> str:
+    def text_rank(
+        self, table: str, fields: list[Field], query: TextQuery, bind: Bind, records: int
+    ) -> str:
         """ts_rank knows nothing of how rare a term is, so each is scaled by its rarity."""
+        if query.fields != fields:  # the tsvector would let the other fields have a say
+            return "-(" + " + ".join(self._weighted_hits(fields, query, bind)) + ")"
         weights = self._weights(query.fields)
         scale = [weight / (weights[0] or 1) for weight in [*weights, 0, 0, 0][3::-1]]
         parts = []
@@ -178,6 +191,18 @@ class PostgreSQL:
                 if getattr(error.__cause__, "sqlstate", None) == OUT_OF_RANGE:
                     raise OverflowError from None
                 raise
+
+    def _weighted_hits(self, fields: list[Field], query: TextQuery, bind: Bind) -> Iterator[str]:
+        phrases = [phrase for term in query.terms for phrase in term]
+        for field in query.fields:
+            hits = (f"({self._in_field(fields.index(field), each, bind)})::int" for each in phrases)
+            yield f"{bind(field.weight)} * ({' + '.join(hits)})"
+
+    @staticmethod
+    def _in_field(position: int, phrase: Phrase, bind: Bind) -> str:
+        return (
+            f"strpos(split_part(tokens, '|', {position + 1}), {bind(joined([list(phrase)]))}) > 0"
+        )
 
     @staticmethod
     def _weights(fields: list[Field]) -> list[float]:

@@ -1,7 +1,8 @@
 """The tables of one entity's index, and a record's rows in them.
 
 The main table has a row for each record and a column for each number and single tag. Text, lists
-of tags, vectors and links each get a table beside it. Every name in the SQL is one of ours.
+of tags, vectors and links each get a table beside it, as do mistyped fields. Every name in the SQL
+is one of ours.
 """
 
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import Any
 
 from upstreams.surfaces.datamodel import Field, Link, Shape
 from upstreams.surfaces.index.dialects import dialect
-from upstreams.surfaces.records import MAX_KEY_BYTES, Misfit, Record
+from upstreams.surfaces.records import MAX_KEY_BYTES, Record, id_text, type_fault
 from upstreams.surfaces.selections import field_tokens, fold, tag_text, values_of
 
 # PostgreSQL's limit on a tsvector, applied on SQLite too so that both hold the same records.
@@ -38,12 +39,18 @@ def tag_cells(value: str | bool | None) -> list[Any]:
     return [tag_code(fold(value)), tag_text(value).replace("\0", "\ufffd")]
 
 
+def is_too_wordy(tokens: list[list[str]]) -> bool:
+    vocabulary = set().union(*tokens)
+    return len("".join(vocabulary).encode()) + 20 * len(vocabulary) > MAX_VOCABULARY_BYTES
+
+
 class Layout:
     def __init__(self, table: str, shape: Shape) -> None:
         self.table = table
         self.shape = shape
         self.dialect = dialect()
         self.text_table = f"{table}_text"
+        self.mistyped_table = f"{table}_mistyped"
         self.text_fields = shape.indexed("text")
         self._numbers = shape.indexed("numeric")
         self._tags = [field for field in shape.indexed("tag") if not field.is_list]
@@ -65,12 +72,14 @@ class Layout:
         """Each table's columns and their types. The first column is the record's id."""
         text = self.dialect.text_type
         main = {"id": f"{self.dialect.id_type} PRIMARY KEY", "key": f"{text} NOT NULL UNIQUE"}
-        main["digest"] = "BIGINT"
+        # The alias is the digest of a stored id from which the key cannot be worked out.
+        main |= {"digest": "BIGINT", "alias": "BIGINT"}
         for field in self._numbers:
             main[self.column(field)] = "BIGINT" if field.type == "int" else "DOUBLE PRECISION"
         for field in self._tags:
             main |= {self.column(field): "BIGINT", f"{self.column(field)}_text": text}
         tables = {self.table: main}
+        tables[self.mistyped_table] = {"record": "BIGINT", "field": text, "reason": text}
         for field in self._lists:
             tables[self.side_table(field)] = {"record": "BIGINT", "tag": "BIGINT", "tag_text": text}
         for field in self._vectors:
@@ -93,12 +102,14 @@ class Layout:
             indexes += [(self.side_table(field), on) for on in ("tag, record", "record, tag")]
         parts: list[Field | Link] = [*self._vectors, *self.shape.links]
         indexes += [(self.side_table(part), "record") for part in parts]
+        indexes.append((self.mistyped_table, "record, field"))
         for position, (table, on) in enumerate(indexes):
             yield f"CREATE INDEX {self.table}_i{position} ON {table} ({on})"
+        yield f"CREATE INDEX {self.table}_alias ON {self.table} (alias) WHERE alias IS NOT NULL"
 
-    def rows(self, record: Record) -> Rows:
-        """The main row comes without its key and digest."""
-        main = [self._number(field, record.get(field.name)) for field in self._numbers]
+    def rows(self, key: str, record: Record, content_digest: int) -> Rows:
+        main = [key, content_digest, self._alias(key, record)]
+        main += [self._number(field, record.get(field.name)) for field in self._numbers]
         for field in self._tags:
             main += tag_cells(record.get(field.name))
         rows: Rows = {self.table: [main]}
@@ -108,10 +119,25 @@ class Layout:
         for field in self._vectors:
             rows[self.side_table(field)] = [[packed] for packed in values_of(record, field.name)]
         for link in self.shape.links:
-            rows[self.side_table(link)] = [[key] for key in self._targets(link, record)]
+            rows[self.side_table(link)] = [[target] for target in self._targets(link, record)]
+        faults = {f.name: type_fault(f) for f in self.shape.fields if f.name in record.mistyped}
         if self.text_fields:
-            rows[self.text_table] = [self._text_row(record)]
+            tokens = [field_tokens(field, record) for field in self.text_fields]
+            while is_too_wordy(tokens):
+                longest = tokens.index(max(tokens, key=len))
+                name, tokens[longest] = self.text_fields[longest].name, []
+                faults[name] = f"The field {name} has too many distinct words to index."
+            rows[self.text_table] = [self.dialect.text_row(self.text_fields, tokens)]
+        rows[self.mistyped_table] = [list(fault) for fault in faults.items()]
         return rows
+
+    def _alias(self, key: str, record: Record) -> int | None:
+        if not (stored_id := record.id) or key in (
+            self.shape.template.key_of(stored_id),
+            stored_id,
+        ):
+            return None
+        return digest(stored_id.encode())
 
     @staticmethod
     def _number(field: Field, value: float | None) -> Any:
@@ -119,12 +145,6 @@ class Layout:
 
     @staticmethod
     def _targets(link: Link, record: Record) -> list[str]:
-        keys = (link.target_template.key_of(str(id)) for id in values_of(record, link.source_field))
+        ids = filter(None, map(id_text, values_of(record, link.source_field)))
+        keys = (key for each in ids for key in link.target_template.keys_for(each))
         return [key for key in keys if len(key) <= MAX_KEY_BYTES and "\0" not in key]
-
-    def _text_row(self, record: Record) -> list[str]:
-        tokens = [field_tokens(field, record) for field in self.text_fields]
-        vocabulary = set().union(*tokens)
-        if len("".join(vocabulary).encode()) + 20 * len(vocabulary) > MAX_VOCABULARY_BYTES:
-            raise Misfit("The text has too many distinct words to index.")
-        return self.dialect.text_row(self.text_fields, tokens)

@@ -1,13 +1,13 @@
 """Answering selections from the index. Values reach SQL only as parameters."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from django.db import connection
 
-from upstreams.surfaces.datamodel import Field
-from upstreams.surfaces.index.layout import Layout, NotIndexed, tag_code
+from upstreams.surfaces.datamodel import Entity, Field
+from upstreams.surfaces.index.layout import Layout, NotIndexed, digest, tag_code
 from upstreams.surfaces.selections import (
     Combined,
     Match,
@@ -50,6 +50,33 @@ class Reader:
             key = f"{rank}, {key}"
         page = f"LIMIT {self._bind(limit)} OFFSET {self._bind(offset)}"
         return [row[0] for row in self._fetch(f"SELECT r.key {source} ORDER BY {key} {page}")]
+
+    def keys_with_id(self, entity: Entity, stored_id: str) -> list[str]:
+        """Up to two records that hold this id, though their keys are not made of it."""
+        alias, table = self._bind(digest(stored_id.encode())), self._layouts[entity.name].table
+        return [
+            row[0] for row in self._fetch(f"SELECT key FROM {table} WHERE alias = {alias} LIMIT 2")
+        ]
+
+    def count_mistyped(self, match: Match, names: Iterable[str]) -> dict[str, int]:
+        """For each of these fields, the records with it mistyped that no sound field rules out."""
+        layout = self._layouts[match.entity.name]
+
+        def is_among(fields: Iterable[str]) -> str:
+            return f"m.field IN ({', '.join(map(self._bind, fields))})"
+
+        faults = f"{layout.mistyped_table} m"
+        clauses = [is_among(names)] + [
+            f"({clause} OR EXISTS (SELECT 1 FROM {faults} WHERE m.record = r.id"
+            f" AND {is_among(field.name for field in fields)}))"
+            for clause, fields in self._clauses(match)
+        ]
+        return dict(
+            self._fetch(
+                f"SELECT m.field, count(*) FROM {faults} CROSS JOIN {layout.table} r"
+                f" WHERE r.id = m.record AND {' AND '.join(clauses)} GROUP BY 1 ORDER BY 1"
+            )
+        )
 
     def figure(self, match: Match, measure: Measure) -> float | None:
         join, expressions = self._measured(match, measure)
@@ -103,24 +130,30 @@ class Reader:
             links = self._layouts[selection.source.entity.name].side_table(selection.link)
             sources = self._from(selection.source, f"JOIN {links} l ON l.record = r.id")
             return f"r.key IN (SELECT l.target {sources})"
-        layout = self._layouts[selection.entity.name]
-        clauses = [
-            self._tag(layout, each) if isinstance(each, TagCondition) else self._range(layout, each)
-            for each in selection.conditions
-        ]
-        if selection.text:
-            clauses.append(self._text(layout, selection.text))
-        return " AND ".join(clauses) or "TRUE"
+        return " AND ".join(clause for clause, _ in self._clauses(selection)) or "TRUE"
+
+    def _clauses(self, match: Match) -> Iterator[tuple[str, list[Field]]]:
+        """Each condition as SQL, with the fields that it reads."""
+        layout = self._layouts[match.entity.name]
+        for each in match.conditions:
+            if isinstance(each, TagCondition):
+                yield self._tag(layout, each), [each.field]
+            else:
+                yield self._range(layout, each), [each.field]
+        if match.text:
+            yield self._text(layout, match.text), match.text.fields
 
     def _tag(self, layout: Layout, condition: TagCondition) -> str:
         code = self._bind(tag_code(condition.folded))
         if not condition.field.is_list:
-            return f"r.{layout.column(condition.field)} {'<>' if condition.exclude else '='} {code}"
+            column = f"r.{layout.column(condition.field)}"
+            if condition.exclude:
+                return f"({column} IS NULL OR {column} <> {code})"
+            return f"{column} = {code}"
         table = layout.side_table(condition.field)
-        if not condition.exclude:
-            return f"r.id IN (SELECT record FROM {table} WHERE tag = {code})"
-        tags = f"SELECT 1 FROM {table} WHERE record = r.id"
-        return f"EXISTS ({tags}) AND NOT EXISTS ({tags} AND tag = {code})"
+        if condition.exclude:
+            return f"NOT EXISTS (SELECT 1 FROM {table} WHERE record = r.id AND tag = {code})"
+        return f"r.id IN (SELECT record FROM {table} WHERE tag = {code})"
 
     def _range(self, layout: Layout, condition: NumericCondition) -> str:
         column = f"r.{layout.column(condition.field)}"
@@ -129,24 +162,25 @@ class Reader:
         return " AND ".join(clauses) or f"{column} IS NOT NULL"
 
     def _text(self, layout: Layout, query: TextQuery) -> str:
-        if layout.text_fields != query.fields:
+        if not set(query.fields).issubset(layout.text_fields):
             raise NotIndexed
         if not query.terms:
             return "FALSE"
         table, dialect = layout.text_table, layout.dialect
-        match = dialect.text_match(table, query, self._bind)
+        match = dialect.text_match(table, layout.text_fields, query, self._bind)
         return f"r.id IN (SELECT {dialect.text_id} FROM {table} WHERE {match})"
 
     def _ranked(self, match: Match, query: TextQuery) -> tuple[str, str]:
         """A FROM clause and an expression that puts the best match first."""
         layout = self._layouts[match.entity.name]
-        table, dialect = layout.text_table, layout.dialect
+        table, fields, dialect = layout.text_table, layout.text_fields, layout.dialect
         source = (
             f"FROM {table} {dialect.text_join} {layout.table} r ON r.id = {table}.{dialect.text_id}"
-            f" WHERE {dialect.text_match(table, query, self._bind)}"
+            f" WHERE {dialect.text_match(table, fields, query, self._bind)}"
             f" AND {self._where(Match(match.entity, match.conditions))}"
         )
-        return source, dialect.text_rank(table, query, self._bind, self._sizes[match.entity.name])
+        size = self._sizes[match.entity.name]
+        return source, dialect.text_rank(table, fields, query, self._bind, size)
 
     def _values(self, match: Match, field: Field, alias: str) -> tuple[str, str]:
         """The join that a field needs, if any, and its column."""

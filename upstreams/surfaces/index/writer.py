@@ -1,6 +1,6 @@
 """Every write to an index. Only the job that holds the Surface's claim makes them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,9 +13,20 @@ from gateways.inserting import insert_rows
 from upstreams.surfaces.datamodel import Entity
 from upstreams.surfaces.index.layout import Layout, Rows, digest
 from upstreams.surfaces.models import EntityIndex, SkippedRecord
-from upstreams.surfaces.records import MAX_KEY_BYTES, Misfit, Stored, key_text, to_record
+from upstreams.surfaces.records import MAX_KEY_BYTES, Misfit, NotARecord, Stored, key_text
+from upstreams.surfaces.subkeys import SubKey, record_at
 
 KEYS_PER_QUERY = 500
+Kind = SkippedRecord.Kind
+COUNTS = [
+    "records",
+    "skipped",
+    "unreadable",
+    "sub_keys",
+    "orphans",
+    "mistyped",
+    "mistyped_by_field",
+]
 
 
 def create_index(follower_id: str, entity: Entity) -> EntityIndex:
@@ -37,6 +48,15 @@ def drop_index(index: EntityIndex) -> None:
 def intact(indexes: Sequence[EntityIndex]) -> list[EntityIndex]:
     tables = set(connection.introspection.table_names())
     return [each for each in indexes if tables.issuperset(Layout(each.table, each.shape).columns())]
+
+
+def mistyped_records(index: EntityIndex, limit: int) -> list[tuple[str, str]]:
+    """Keys, each with what is wrong with one of its fields."""
+    layout = Layout(index.table, index.shape)
+    tables = f"{layout.mistyped_table} m CROSS JOIN {layout.table} r WHERE r.id = m.record"
+    return (
+        fetch(f"SELECT r.key, m.reason FROM {tables} LIMIT %s", [limit]) if index.mistyped else []
+    )
 
 
 def execute(*statements: str) -> None:
@@ -61,11 +81,27 @@ class Changes:
 
     stale_ids: list[int] = field(default_factory=list)
     fresh: list[Rows] = field(default_factory=list)
-    stale_skips: list[int] = field(default_factory=list)
-    fresh_skips: dict[bytes, str] = field(default_factory=dict)
+    stale_skips: list[SkippedRecord] = field(default_factory=list)
+    fresh_skips: list[SkippedRecord] = field(default_factory=list)
+    added_or_removed: list[bytes] = field(default_factory=list)  # the keys of records
 
     def __bool__(self) -> bool:
         return bool(self.stale_ids or self.fresh or self.stale_skips or self.fresh_skips)
+
+
+def skip_for(index: EntityIndex, key: bytes, misfit: Misfit) -> SkippedRecord:
+    skip = SkippedRecord(index=index, key=key[:MAX_KEY_BYTES], reason=str(misfit))
+    if isinstance(misfit, SubKey):
+        skip.kind, skip.parent = Kind.SUB_KEY, misfit.parent and misfit.parent[:MAX_KEY_BYTES]
+    else:
+        skip.kind = Kind.OTHER_DATA if isinstance(misfit, NotARecord) else Kind.UNREADABLE
+    return skip
+
+
+def verdict_of(skip: SkippedRecord) -> tuple[str, str, bytes]:
+    """What the key's own content decides, which is not whether it is an orphan."""
+    kind = Kind.SUB_KEY if skip.kind == Kind.ORPHAN else skip.kind
+    return kind, skip.reason, bytes(skip.parent or b"")
 
 
 class Writer:
@@ -93,39 +129,70 @@ class Writer:
         skips = {}
         for key, stored in found.items():
             record_id, old_digest = indexed.get(key, (None, None))
+            rows = None
             if stored is not None:
                 if (new_digest := digest(msgspec.msgpack.encode(stored))) == old_digest:
                     continue
                 try:
-                    rows = self.layout.rows(to_record(self.layout.shape, stored))
-                    rows[self.layout.table][0][:0] = key_text(key), new_digest
-                    changes.fresh.append(rows)
+                    record = record_at(self.layout.shape, key, stored)
+                    changes.fresh.append(rows := self.layout.rows(key.decode(), record, new_digest))
                 except Misfit as misfit:
-                    skips[key[:MAX_KEY_BYTES]] = str(misfit)
+                    skips[key[:MAX_KEY_BYTES]] = skip_for(self.index, key, misfit)
             if record_id is not None:
                 changes.stale_ids.append(record_id)
-        if self.index.skipped:
+            if (rows is None) != (record_id is None):
+                changes.added_or_removed.append(key)
+        if self.index.skipped or self.index.sub_keys:
             for old in self.index.misfits.filter(key__in=[key[:MAX_KEY_BYTES] for key in found]):
-                if skips.get(bytes(old.key)) == old.reason:
+                if (new := skips.get(bytes(old.key))) and verdict_of(new) == verdict_of(old):
                     del skips[bytes(old.key)]
                 else:
-                    changes.stale_skips.append(old.pk)
-        changes.fresh_skips = skips
+                    changes.stale_skips.append(old)
+        changes.fresh_skips = list(skips.values())
         return changes
 
     def apply(self, changes: Changes) -> None:
         """Call inside a transaction."""
+        self._count_mistyped(changes)
         self._delete(changes.stale_ids)
         self._insert(changes.fresh)
-        SkippedRecord.objects.filter(pk__in=changes.stale_skips).delete()
-        SkippedRecord.objects.bulk_create(
-            SkippedRecord(index=self.index, key=key, reason=reason)
-            for key, reason in changes.fresh_skips.items()
-        )
         self.index.records += len(changes.fresh) - len(changes.stale_ids)
-        self.index.skipped += len(changes.fresh_skips) - len(changes.stale_skips)
-        self.index.save(update_fields=["records", "skipped"])
+        self._replace_skips(changes)
+        self._find_orphans(changes)
+        self.index.save(update_fields=COUNTS)
         self._written_since_analysis += len(changes.fresh)
+
+    def _count_mistyped(self, changes: Changes) -> None:
+        index, table, stale = self.index, self.layout.mistyped_table, []
+        if index.mistyped and changes.stale_ids:
+            where = f"record IN {placeholders(len(changes.stale_ids))}"
+            stale = fetch(f"SELECT record, field FROM {table} WHERE {where}", changes.stale_ids)
+        fresh = [rows[table] for rows in changes.fresh if rows[table]]
+        index.mistyped += len(fresh) - len({record_id for record_id, _ in stale})
+        added = Counter(name for faults in fresh for name, _ in faults)
+        removed = Counter(name for _, name in stale)
+        index.mistyped_by_field = dict(Counter(index.mistyped_by_field) + added - removed)
+
+    def _replace_skips(self, changes: Changes) -> None:
+        SkippedRecord.objects.filter(pk__in=[skip.pk for skip in changes.stale_skips]).delete()
+        SkippedRecord.objects.bulk_create(changes.fresh_skips)
+        added = Counter(skip.kind for skip in changes.fresh_skips)
+        added.subtract(skip.kind for skip in changes.stale_skips)
+        self.index.skipped += added[Kind.OTHER_DATA] + added[Kind.UNREADABLE]
+        self.index.unreadable += added[Kind.UNREADABLE]
+        self.index.sub_keys += added[Kind.SUB_KEY] + added[Kind.ORPHAN]
+        self.index.orphans += added[Kind.ORPHAN]
+
+    def _find_orphans(self, changes: Changes) -> None:
+        """Among new sub-keys, and those of records that have come or gone."""
+        if not self.index.sub_keys:
+            return
+        parents = {bytes(skip.parent) for skip in changes.fresh_skips if skip.parent}
+        parents.update(changes.added_or_removed)
+        present, skips = self._indexed(list(parents)).keys(), self.index.misfits
+        orphaned = skips.filter(parent__in=parents - present, kind=Kind.SUB_KEY)
+        adopted = skips.filter(parent__in=list(present), kind=Kind.ORPHAN)
+        self.index.orphans += orphaned.update(kind=Kind.ORPHAN) - adopted.update(kind=Kind.SUB_KEY)
 
     @property
     def needs_analysis(self) -> bool:

@@ -1,0 +1,126 @@
+"""A redacted field's values leave a Surface by no other way either."""
+
+import json
+
+import pytest
+
+from tests.support.agent import failure, text
+from tests.support.surfaces import entity, field, store, tags
+
+VECTOR = {"type": "vector", "vector_dim": 1, "source_field": "notes"}
+PRODUCT = entity(
+    "Product",
+    "product:{id}",
+    field("brand", "str", "tag", allowed_values=["Zenith", "Zephyr"]),
+    field("kind", "str", "tag"),
+    field("labels", "list[str]", "tag"),
+    field("cost", "int", "numeric"),
+    field("notes", "str", "text"),
+    field("title", "str", "text"),
+    field("seller"),
+    field("v", "list[float]", VECTOR),
+    relationships=[{"name": "sold_by", "target": "Seller", "source_field": "seller"}],
+)
+SELLER = {
+    "name": "Seller",
+    "redis_key_template": "seller:{email}",
+    "fields": [field("email", is_key_component=True), field("city", "str", "tag")],
+}
+PATHS = ["$..brand", "$..cost", "$..notes", "$..seller", "$..email", "$..labels[*]"]
+PRODUCTS = {"entity": "Product"}
+ZENITH = {"tag_conditions": tags(brand="Zenith")}
+
+
+@pytest.fixture
+def shop(records):
+    product = {"brand": "Zenith", "kind": "tent", "cost": 5, "seller": "zed@example.com"}
+    store(records, {"product:1": product | {"title": "green tent", "notes": "secret"}})
+    store(records, {"product:2": product | {"title": "tent", "notes": "green secret"}})
+    store(records, {"seller:zed@example.com": {"email": "zed@example.com", "city": "Leeds"}})
+
+
+def redact(surface, paths, *tools):
+    policies = {tool: {"redact": paths} for tool in tools or surface.upstream.tools()}
+    surface.upstream.change(toolPolicies=policies)
+    return surface
+
+
+def is_refused(result):
+    is_invalid = result.get("isError") and failure(result)[0] == "invalid_arguments"
+    return is_invalid and "is redacted" in str(result) and "Zephyr" not in str(result)
+
+
+def test_no_query_may_use_a_redacted_field(on_sqlite, surface_on, shop):
+    surface = redact(surface_on(on_sqlite, PRODUCT, SELLER).wait(), PATHS)
+
+    for tool, arguments in [
+        ("count_product", {"function": "count", "group_by": "brand"}),
+        ("count_product", {"function": "count", "group_by": "labels"}),
+        ("count_product", {"function": "count_distinct", "field": "brand"}),
+        ("count_product", {"function": "count", **ZENITH}),
+        ("summarize_product", {"function": "max", "field": "cost"}),
+        ("filter_product", {"tag_conditions": tags(brand="not allowed")}),
+        ("filter_product", {"numeric_conditions": [{"field": "cost", "min_value": 3}]}),
+        ("list_product", {"sort_by": "cost"}),
+        ("search_product_by_v_semantic", {"query": "secret"}),
+        ("search_product_by_v_hybrid", {"query": "secret"}),
+        ("except_results", {"sets": [PRODUCTS, PRODUCTS | ZENITH]}),
+        ("union_results", {"sets": [PRODUCTS | {"expand_to": "sold_by"}] * 2}),
+        ("expand_results", {"set": PRODUCTS, "relationship": "sold_by"}),
+    ]:
+        assert is_refused(surface.call(tool, **arguments)), (tool, arguments)
+    by_kind = surface.ask("count_product", function="count", group_by="kind")
+    assert by_kind["groups"] == [{"group_value": "tent", "value": 2}]
+    assert "Zenith" not in json.dumps(surface.agent.tools())
+
+
+def test_text_search_passes_over_a_redacted_field(on_both, surface_on, shop):
+    surface = redact(surface_on(on_both, PRODUCT, SELLER).wait(), ["$..notes"])
+
+    def search(query, mode="any"):
+        page = surface.ask("search_product_by_text", query=query, match_mode=mode)
+        assert page["total_count"] == page["count"] and "left out" not in page.get("warning", "")
+        return [record["id"] for record in page["results"]]
+
+    assert (
+        search("secret") == search("tent secret", "all") == search("green secret", "phrase") == []
+    )
+    assert search("green") == search("green tent", "phrase") == ["product:1"]
+    assert search("green tent") == ["product:1", "product:2"]
+    redact(surface, ["$..notes", "$..title"])
+    assert is_refused(surface.call("search_product_by_text", query="tent"))
+
+
+def test_ids_that_are_made_of_a_redacted_field_are_redacted(on_sqlite, surface_on, shop):
+    surface = redact(surface_on(on_sqlite, PRODUCT, SELLER).wait(), ["$..email"])
+
+    assert surface.ids("list_seller") == ["[redacted]"]
+    assert surface.ask("union_results", sets=[{"entity": "Seller"}] * 2)["ids"] == ["[redacted]"]
+    expanded = surface.ask("expand_results", set=PRODUCTS, relationship="sold_by")
+    held = surface.hold("list_seller")
+    assert expanded["count"] == held["items"] == 1 and "zed" not in json.dumps([expanded, held])
+    assert surface.ids("list_product") == ["product:1", "product:2"]
+
+
+def test_a_path_on_one_tool_also_guards_the_tools_that_return_no_records(
+    on_sqlite, surface_on, shop
+):
+    surface = surface_on(on_sqlite, PRODUCT, SELLER).wait()
+    redact(surface, ["$.results[*].brand"], "list_product")
+
+    assert is_refused(surface.call("count_product", function="count", group_by="brand"))
+    assert is_refused(surface.call("union_results", sets=[PRODUCTS | ZENITH] * 2))
+    assert is_refused(surface.call("expand_results", set=PRODUCTS | ZENITH, relationship="sold_by"))
+    assert surface.ask("filter_product", **ZENITH)["results"][0]["brand"] == "Zenith"
+
+    redact(surface, ["$..brand"], "list_seller")
+    assert surface.ask("count_product", function="count", **ZENITH)["value"] == 2
+
+
+def test_an_absent_id_is_null_under_redaction(on_sqlite, surface_on, shop):
+    surface = redact(surface_on(on_sqlite, PRODUCT, SELLER).wait(), PATHS)
+
+    missing = surface.call("get_product_by_id", id="9")
+
+    assert text(missing) == "null" and not missing.get("isError")
+    assert surface.ask("get_product_by_id", id="1")["brand"] == "[redacted]"

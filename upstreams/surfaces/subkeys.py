@@ -1,0 +1,65 @@
+"""Telling records from sub-keys: both `user:1` and `user:1:prefs` match `user:{id}`."""
+
+from typing import Any
+
+from upstreams.surfaces.datamodel import Shape
+from upstreams.surfaces.records import (
+    Misfit,
+    NotARecord,
+    Record,
+    Stored,
+    id_text,
+    key_text,
+    members_of,
+    to_record,
+)
+
+
+class SubKey(NotARecord):
+    """With a `parent`, it looks like a record, and is surely none only while that one exists."""
+
+    def __init__(self, parent: bytes | None = None) -> None:
+        super().__init__("Its id would hold the separator, so it is taken for a sub-key.")
+        self.parent = parent
+
+
+def record_at(shape: Shape, key: bytes, stored: Stored) -> Record:
+    """The record at a key that matches the template. Raises Misfit if there is none."""
+    parent = shape.template.parent_of(key, shape.template.separators)
+    if parent and shape.ids_hold_separator is None:
+        refuse_sub_key(shape, key, parent, stored)
+    elif parent and not shape.ids_hold_separator:
+        raise SubKey
+    record = to_record(shape, stored)
+    key_text(key)
+    return record
+
+
+def refuse_sub_key(shape: Shape, key: bytes, parent: bytes, stored: Stored) -> None:
+    """Judges a key whose id would hold a separator by what is stored at it."""
+    try:
+        members = members_of(stored)
+    except NotARecord:
+        raise SubKey from None
+    except Misfit:
+        raise SubKey(parent) from None
+    named = keys_named_by(shape, members)
+    if key in named:
+        return
+    modelled = {field.name for field in shape.fields}
+    is_foreign = modelled.difference(shape.key_fields) and modelled.isdisjoint(members)
+    if is_foreign or parent in named:
+        raise SubKey
+    if level_above := shape.template.parent_of(key, shape.template.level_separators):
+        raise SubKey(level_above)
+
+
+def keys_named_by(shape: Shape, members: dict[str, Any]) -> set[bytes]:
+    """The keys that a record's own id and key fields spell."""
+    texts = {}
+    for name in members.keys() & {"id", *shape.key_fields}:
+        value = members[name]
+        if text := value.decode(errors="replace") if isinstance(value, bytes) else id_text(value):
+            texts[name] = text
+    keys = [key for text in texts.values() for key in shape.template.keys_for(text)]
+    return {key.encode() for key in [*keys, shape.template.filled_with(texts)]}
