@@ -37,12 +37,37 @@ def test_writes_renames_expiry_and_flushes_reach_the_index(
     eventually(lambda: count(surface) == 0)
 
 
+def test_an_expired_record_leaves_the_count_before_redis_announces_it(
+    on_sqlite, surface_on, records
+):
+    surface = surface_on(on_sqlite, TICKET).wait()
+    # Redis looks at some 200 keys with a lifetime each second.
+    records.eval("for n = 1, 100000 do redis.call('SET', 'other:' .. n, 1, 'EX', 9999) end", 0)
+    store(records, tickets("open", *"abcde"))
+    surface.wait(records=5)
+
+    for key in tickets("open", *"abcd"):
+        records.pexpire(key, 500)
+
+    eventually(lambda: count(surface) == 1, 10)
+
+
+def test_a_swapped_database_is_scanned_again(on_sqlite, surface_on, records, source):
+    store(records, tickets("open", "a"))
+    surface = surface_on(on_sqlite, TICKET).wait(records=1)
+    with Client("127.0.0.1", source.port, db=2) as staging:
+        store(staging, tickets("open", "x", "y"))
+
+    records.swapdb(0, 2)
+
+    eventually(lambda: count(surface) == 2)
+
+
 def test_a_changed_model_is_answered_from_the_old_index_until_the_new_is_built(
     on_both, surface_on, records, relay
 ):
     store(records, tickets("open", "a", "b", "slow"))
     surface = surface_on(on_both, TICKET, database="relayed").wait()
-    surface.upstream.change(toolPolicies={"count_ticket": {"cache": {"ttlSeconds": 600}}})
     wider = entity("Ticket", "ticket:{id}", field("owner", "str", "tag"), TICKET["fields"][1])
     by_owner = {"tag_conditions": tags(owner="ann")}
 

@@ -10,6 +10,7 @@ from upstreams.surfaces.source import Source
 
 CHANNEL = "__redis__:invalidate"
 MAX_BACKLOG = 200_000  # keys; past this a new scan is cheaper than the list
+SWAP_CHECK_SECONDS = 0.5
 
 
 class ChangeFeed:
@@ -17,6 +18,8 @@ class ChangeFeed:
 
     def __init__(self, source: Source, prefixes: Iterable[str]) -> None:
         self.backlog: dict[bytes, None] = {}
+        self._source = source
+        self._swaps, self._next_swap_check = source.swaps(), 0.0
         self._connection: Any = source.pool.make_connection()
         try:
             self._track(set(prefixes))
@@ -43,7 +46,7 @@ class ChangeFeed:
         """Take in every change made so far. False if only a new scan can tell what they were."""
         if not self.is_tracking:
             return True
-        is_whole = True
+        is_whole = not self._was_swapped()
         message = self._ask("PING")
         while message[0] == b"message":
             keys = message[2]
@@ -54,6 +57,13 @@ class ChangeFeed:
                 self.backlog.update(dict.fromkeys(keys))
             message = self._connection.read_response()
         return is_whole
+
+    def _was_swapped(self) -> bool:
+        if self._swaps is None or time.monotonic() < self._next_swap_check:
+            return False
+        self._next_swap_check = time.monotonic() + SWAP_CHECK_SECONDS
+        before, self._swaps = self._swaps, self._source.swaps()
+        return self._swaps != before
 
     def wait(self, seconds: float) -> None:
         """Return once there may be something to collect."""

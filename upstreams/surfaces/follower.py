@@ -17,6 +17,7 @@ from redis import RedisError
 from gateways.concurrency import release_connections
 from upstreams.surfaces.changes import ChangeFeed
 from upstreams.surfaces.datamodel import DataModel
+from upstreams.surfaces.expiry import ExpirySchedule
 from upstreams.surfaces.index.dialects import dialect
 from upstreams.surfaces.index.writer import Writer, create_index, drop_index, intact
 from upstreams.surfaces.models import EntityIndex, Follower
@@ -29,7 +30,7 @@ BEAT_SECONDS = 0.5
 RETRY_SECONDS = 1
 # Changes that come close together share a transaction.
 GATHER_SECONDS = 0.05
-# Tracking misses a few things, such as SWAPDB.
+# Tracking misses a few things, such as SWAPDB where INFO is refused.
 RESCAN_SECONDS = 900
 # Keys come in no order, so a transaction rewrites most pages of each index, however few it adds.
 KEYS_A_TURN = 10 * SCAN_COUNT
@@ -47,6 +48,7 @@ class Job:
         self._claim = Follower.objects.filter(pk=follower_id, token=token)
         self._model = model
         self._source = source
+        self._expiry = ExpirySchedule(source, horizon_seconds=2 * RESCAN_SECONDS)
         self._writers: list[Writer] = []
         self._scans: deque[tuple[Writer, Iterator[None]]] = deque()
         # When each index was last known to be whole. One that is catching up has no entry.
@@ -126,6 +128,7 @@ class Job:
         began = time.monotonic()
         if not feed.collect():
             self._start_over()
+        feed.backlog.update(dict.fromkeys(self._expiry.due()))
         changed = list(islice(feed.backlog, KEYS_A_TURN))
         for key in changed:
             del feed.backlog[key]
@@ -191,6 +194,7 @@ class Job:
         """In portions that are each worth a transaction."""
         shape = writer.layout.shape
         keys = [key for key in dict.fromkeys(keys) if shape.template.matches(key)]
+        self._expiry.watch(keys)
         found: dict[bytes, Stored | None] = {}
         size = 0
         for batch in self._source.read(keys, expect_hash=shape.is_hash):
