@@ -1,3 +1,5 @@
+import re
+
 from playwright.sync_api import expect
 
 from tests.support.browser import chromium, log_in
@@ -29,8 +31,10 @@ def test_an_operator_goes_from_a_key_prefix_to_working_tools(on_sqlite, records)
         total.get_by_label("Index").select_option("numeric")
         page.get_by_role("button", name="Add and start indexing").click()
 
-        expect(page.get_by_text("Up to date")).to_be_visible()  # without a reload of ours
-        expect(page.get_by_text("30 records indexed")).to_be_visible()
+        expect(
+            page.get_by_role("cell", name="Needs attention")
+        ).to_be_visible()  # without a reload of ours
+        expect(page.get_by_text("31 records indexed")).to_be_visible()
         expect(page.get_by_role("row", name="order:<b>")).to_contain_text("total is not of type")
 
     summed = gateway.agent().call("shop__summarize_order", field="total", function="sum")
@@ -75,3 +79,28 @@ def test_editing_one_entity_keeps_the_rest_of_the_model(on_sqlite, surface_on):
     console.submit(f"{path}/entities/Order/remove/")
     assert entities() == [buyer]
     assert console.get(f"{path}/entities/Order/").status_code == 404
+
+
+def test_a_proposal_leaves_secret_fields_out_unless_they_are_ticked(on_sqlite, surface_on, records):
+    store(records, {"user:1": {"id": "1", "name": "Ann", "password_hash": "h4sh", "pin": 1234}})
+    surface = surface_on(on_sqlite, entity("Other", "other:{id}"))
+    console, path = Console.of_operator(on_sqlite), f"upstreams/{surface.upstream.id}"
+    proposal = f"{path}/new-entity/?prefix=user:"
+
+    def served():
+        surface.upstream.reload()
+        return set(surface.ask("get_user_by_id", id="1")) - {"_retrieval"}
+
+    shown = console.get(proposal)
+    assert "password_hash" in shown.text and "h4sh" not in shown.text
+    console.submit(proposal)
+    assert served() == {"id", "name"}
+
+    console.submit(f"{path}/entities/User/remove/")
+    [pin] = re.findall(r'value="(pin[^"]*)"', shown.text)
+    console.submit(proposal, **{"entity-secret": pin})
+    assert served() == {"id", "name", "pin"}
+
+    store(records, {"session:abc": {"token": "abc", "user": "1"}})
+    refused = console.submit(f"{path}/new-entity/?prefix=session:")
+    assert "entity-template" in faults(refused)  # its keys would give the tokens away

@@ -1,9 +1,16 @@
+import json
 import struct
 
+import pytest
+from redis import Redis as Client
+from redis import RedisError
+
+from tests.support.processes import eventually, free_port
+from tests.support.services import Redis
 from tests.support.surfaces import store
 from upstreams.surfaces.proposal import propose_entity
 from upstreams.surfaces.records import to_record
-from upstreams.surfaces.source import Source
+from upstreams.surfaces.source import Source, explain
 from upstreams.surfaces.validation import parse_model
 
 
@@ -65,3 +72,57 @@ def test_the_hashes_that_were_sampled_fit_their_proposal(source, records):
     shape = parse_model({"entities": [proposed]})["User"].shape
     expected = {"age": 30, "code": "007", "team_id": "5", "vip": True, "face": vector}
     assert shape.is_hash and to_record(shape, records.hgetall("user:0")) == expected
+
+
+SECRET = {
+    **dict.fromkeys(["password_hash", "passwordHash", "PASSWD", "hashed_pw", "userpassword"], "x"),
+    **dict.fromkeys(["APIKey", "api_key_2", "refreshToken", "client_secret", "totp", "salt"], "x"),
+    "pin": 1234,
+    "recovery_codes": ["a", "b"],
+    "settings": {"mail": [{"smtp-password": "x"}]},
+    "extra": '{"oauth": {"access_token": "x"}}',
+    "stored": "$2b$12$" + "a" * 53,
+    "link": "postgres://app:hunter2@db/shop",
+    "note": "use sk_live_" + "a1" * 12,
+    "opaque": "aB3" * 14,
+}
+HARMLESS = {
+    **dict.fromkeys(["author", "passenger", "compass", "shipping", "secretary", "geohash"], "x"),
+    **dict.fromkeys(["max_tokens", "token_count", "password_changed_at"], 7),
+    "has_password": True,
+    "uuid": "0b9d6f0e-5c1a-4c57-9d43-6f2f5a1b7c11",
+    "page": "https://example.com/a?b=c",
+    "address": {"city": "Leeds"},
+}
+
+
+@pytest.mark.parametrize("as_hash", [False, True])
+def test_fields_that_look_secret_by_name_or_value_are_set_apart(source, records, as_hash):
+    record = SECRET | HARMLESS
+    if as_hash:
+        texts = {k: v if isinstance(v, str) else json.dumps(v) for k, v in record.items()}
+        records.hset("user:1", mapping=texts)
+    else:
+        store(records, {"user:1": record})
+
+    proposed = propose_entity(Source(source.url()), "user:")
+
+    assert set(summary(proposed)) == {"id", *HARMLESS}
+    assert {each["name"] for each in proposed["secret_fields"]} == set(SECRET)
+
+
+def test_sub_keys_add_nothing_to_a_proposal(source, records):
+    for n in range(20):
+        store(records, {f"user:{n}": {"name": "Ann"}, f"user:{n}:prefs": {"theme": "dark"}})
+
+    assert set(summary(propose_entity(Source(source.url()), "user"))) == {"id", "name"}
+
+
+def test_a_node_of_a_cluster_is_refused():
+    with Redis("--cluster-enabled", "yes", "--cluster-port", free_port()) as node:
+        with Client("127.0.0.1", node.port) as client:
+            client.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+            eventually(lambda: client.cluster("INFO")["cluster_state"] == "ok")
+        with pytest.raises(RedisError) as refusal:
+            Source(node.url()).check("user:")
+    assert "is a cluster" in explain(refusal.value)

@@ -9,11 +9,14 @@ from typing import Any
 
 import msgspec
 
+from upstreams.surfaces.datamodel import KeyTemplate
 from upstreams.surfaces.records import FITS, Misfit, key_text, members_of, size_of
+from upstreams.surfaces.secret_fields import looks_secret
 from upstreams.surfaces.source import Source
 from upstreams.surfaces.validation import MAX_INDEXED_FIELDS, NAME
 
 SAMPLE_SIZE = 200
+MAX_SUB_KEYS_PASSED = 100 * SAMPLE_SIZE
 SAMPLE_SECONDS = 5
 SAMPLE_BYTES = 16 << 20
 SHORTEST_VECTOR = 16
@@ -23,26 +26,32 @@ IDENTIFIER = re.compile(r"(?i:id|.*_id|.*zip.*|.*phone.*)|.*[a-z]Id")
 PROSE = re.compile(r"(?i)(.*_)?(name|title|subject|description|summary|body|text|notes?|comment)")
 
 
-def sample(source: Source, prefix: str) -> tuple[dict[str, dict[str, Any]], bool]:
-    """Records by key, and whether most are hashes."""
+def sample_keys(source: Source, prefix: str) -> list[bytes]:
+    """Keys one level below the prefix, or deeper ones if there are no others."""
+    template = KeyTemplate(f"{prefix}{{id}}")
     keys: list[bytes] = []
+    deeper: list[bytes] = []
     deadline = time.monotonic() + SAMPLE_SECONDS
     for batch in source.scan(prefix):
-        keys += batch
-        if len(keys) >= SAMPLE_SIZE or time.monotonic() > deadline:
+        for key in batch:
+            (deeper if template.parent_of(key, template.level_separators) else keys).append(key)
+        has_enough = len(keys) >= SAMPLE_SIZE or len(deeper) >= MAX_SUB_KEYS_PASSED
+        if has_enough or time.monotonic() > deadline:
             break
-    batches = source.read(keys[:SAMPLE_SIZE], expect_hash=False)
+    return (keys or deeper)[:SAMPLE_SIZE]
+
+
+def sample(source: Source, keys: list[bytes]) -> tuple[dict[str, dict[str, Any]], bool]:
+    """Records by key, and whether most are hashes."""
+    batches = source.read(keys, expect_hash=False)
     records, hashes, size = {}, 0, 0
     for key, stored in (one for batch in batches for one in batch.items()):
         if size > SAMPLE_BYTES:
             break
         size += size_of(stored)
         with suppress(Misfit):
-            members = members_of(stored or "none")
-            if isinstance(stored, dict):
-                hashes += 1
-                members = {name.decode(errors="replace"): raw for name, raw in members.items()}
-            records[key_text(key)] = members
+            records[key_text(key)] = members_of(stored or "none")
+            hashes += isinstance(stored, dict)
     return records, 2 * hashes > len(records)
 
 
@@ -56,6 +65,10 @@ def from_hash_text(raw: bytes) -> Any:
     return list(struct.unpack(f"<{len(raw) // 4}f", raw)) if len(raw) % 4 == 0 else raw
 
 
+def readable(value: Any) -> Any:
+    return from_hash_text(value) if isinstance(value, bytes) else value
+
+
 def common_type(values: list[Any]) -> str | None:
     """A type that fits nearly all values: a few odd records should not decide it."""
     fitting = {name: sum(map(FITS[name], values)) for name in TYPES}
@@ -67,7 +80,7 @@ def common_type(values: list[Any]) -> str | None:
 
 def propose_field(name: str, stored: list[Any]) -> dict[str, Any] | None:
     """None for binary data, which no record can carry."""
-    values = [from_hash_text(each) if isinstance(each, bytes) else each for each in stored]
+    values = list(map(readable, stored))
     kind = common_type(values)
     is_text = all(isinstance(each, bytes) for each in stored)
     if is_text and (kind is None or IDENTIFIER.fullmatch(name)):
@@ -103,11 +116,14 @@ def propose_index(name: str, kind: str, values: list[Any]) -> dict[str, Any] | N
 
 
 def propose_entity(source: Source, prefix: str) -> dict[str, Any] | None:
-    """None if no record lies under the prefix. `order`, `order:` and `order:*` mean the same."""
+    """None if no record lies under the prefix. `order`, `order:` and `order:*` mean the same.
+
+    Fields that look secret are not among `fields`. They are in `secret_fields`, unindexed.
+    """
     prefix = prefix.removesuffix("*")
-    records, is_hash = sample(source, prefix)
-    if not prefix.endswith(":") and any(key.startswith(f"{prefix}:") for key in records):
-        return propose_entity(source, f"{prefix}:")
+    if not prefix.endswith(":") and (below := propose_entity(source, f"{prefix}:")):
+        return below
+    records, is_hash = sample(source, sample_keys(source, prefix)) if prefix else ({}, False)
     if not records:
         return None
     values = defaultdict(list)
@@ -124,11 +140,16 @@ def propose_entity(source: Source, prefix: str) -> dict[str, Any] | None:
         field.pop("redis_indices", None)
     key_name = max(["id", *fields], key=lambda name: 2 * holds_id[name] > len(records))
     key_field = fields.pop(key_name, {"name": "id", "type": "str"}) | {"is_key_component": True}
+    fields = {key_name: key_field} | fields
+    secret = [name for name in fields if looks_secret(name, list(map(readable, values[name])))]
+    for name in secret:
+        fields[name].pop("redis_indices", None)
     words = re.findall(r"[A-Za-z][A-Za-z0-9]*", prefix) or ["record"]
     return {
         "name": "".join(word.capitalize() for word in words)[:100],
         "description": "",
         "redis_key_template": f"{prefix}{{{key_name}}}",
         "document_type": "hash" if is_hash else "json",
-        "fields": [key_field, *fields.values()],
+        "fields": [field for name, field in fields.items() if name not in secret],
+        "secret_fields": [fields[name] for name in secret],
     }

@@ -142,7 +142,12 @@ class NewEntity(EditEntity):
         except ToolFailure as failure:
             self.note = ui.notice("bad", "Nothing could be sampled", failure.message)
             return None
-        if proposed:
+        if proposed and any(each.get("is_key_component") for each in proposed["secret_fields"]):
+            detail = (
+                "Agents see a record's key. To add the entity anyway, tick its key field below."
+            )
+            self.note = ui.notice("warning", "These keys seem to be made of a secret", detail)
+        elif proposed:
             detail = "Check the types and indexes. Nothing is saved until you add it."
             self.note = ui.notice("info", "Proposed from a sample of your records", detail)
         else:
