@@ -1,11 +1,11 @@
 """Making a handle, and reading one back from its store."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from django.conf import settings
@@ -19,7 +19,6 @@ from handles.layout import WORD
 from handles.limits import PAGE_BYTES
 from handles.pool import WorkerPool
 from handles.stubs import Capture, Captured
-from upstreams.policies import Policies
 from upstreams.results import ToolResult
 
 # Enough for all but the longest descriptions.
@@ -35,6 +34,13 @@ QUOTA = Quota(
 )
 
 
+class Guard(NamedTuple):
+    """What a tool's handles are valid under."""
+
+    epoch: str
+    redacted_paths: list[str]
+
+
 @dataclass(frozen=True, slots=True)
 class Owner:
     """One caller on one Gateway. To anyone else, its handles do not exist."""
@@ -42,7 +48,8 @@ class Owner:
     database_id: str
     gateway_id: str
     caller_id: str
-    policies: Mapping[str, Policies]  # as they are now, by Upstream
+    # Of a handle's `source` as it is now, or None if this caller cannot call that tool.
+    guard_of: Callable[[dict[str, str]], Guard | None]
 
     @property
     def store(self) -> Store:
@@ -51,15 +58,13 @@ class Owner:
     def key(self, handle: str) -> str:
         return f"{self.gateway_id}:{handle}:{self.caller_id}"
 
-    def policy_of(self, source: dict[str, str]) -> dict[str, Any]:
-        return self.policies.get(source["upstreamId"], {}).get(source["originalName"], {})
-
 
 async def hold(
     owner: Owner,
     result: ToolResult,
     *,
     source: dict[str, str],
+    guard: Guard,
     arguments: Raw,
     ttl_seconds: int,
     min_bytes: int,
@@ -73,7 +78,8 @@ async def hold(
         inline_limit=settings.COMPRESSION_INLINE_MAX_BYTES,
         min_bytes=min_bytes,
         max_bytes=settings.COMPRESSION_MAX_CAPTURE_BYTES,
-        redacted_paths=owner.policy_of(source).get("redact", []),
+        redacted_paths=guard.redacted_paths,
+        epoch=guard.epoch,
         arguments=bytes(arguments).decode(),
         **(asdict(result.coverage) if result.coverage else {}),
     )
@@ -103,7 +109,7 @@ async def release(owner: Owner, handle: str) -> None:
 
 @dataclass(frozen=True, slots=True)
 class Held:
-    """A live handle. It ends early if its tool is switched off or gets a new redaction rule."""
+    """A live handle. It ends early if its caller loses the tool, or the tool gets a new path."""
 
     owner: Owner
     handle: str
@@ -117,8 +123,13 @@ class Held:
         if end > len(head):
             head = await _read(owner, handle, 0, end)
         description = msgspec.json.decode(head[WORD:end])
-        policy, applied = owner.policy_of(description["source"]), description.pop("redactedPaths")
-        if not (policy.get("enabled", True) and set(policy.get("redact", ())) <= set(applied)):
+        made_under = Guard(description.pop("epoch", ""), description.pop("redactedPaths"))
+        if (guard := owner.guard_of(description["source"])) is None:
+            await release(owner, handle)  # or it would come back with the tool
+            raise _unknown()
+        if guard.epoch != made_under.epoch or {*guard.redacted_paths} - {
+            *made_under.redacted_paths
+        }:
             raise _unknown()
         return cls(owner, handle, description, end)
 

@@ -27,6 +27,7 @@ class Capture(msgspec.Struct):
     min_bytes: int
     max_bytes: int
     redacted_paths: list[str]
+    epoch: str = ""
     arguments: str = "{}"  # those of the call, as JSON
     completeness: str | None = None
     warning: str = ""
@@ -63,7 +64,7 @@ def build(capture: Capture, content: bytes, structured: bytes) -> tuple[Captured
     }
     preview, next_offset = _preview(payload)
     captured = Captured(description, Raw(msgspec.json.encode(preview)), next_offset, payload.inline)
-    head = description | {"redactedPaths": capture.redacted_paths}
+    head = description | {"redactedPaths": capture.redacted_paths, "epoch": capture.epoch}
     return captured, layout.pack(head, _item_offsets(payload), payload.data)
 
 

@@ -64,15 +64,13 @@ class Worker:
         captured, record = stubs.build(capture, content, structured)
         return [msgspec.json.encode(captured), record]
 
-    def redact(self, job: Job, content: bytes, structured: bytes) -> list[bytes]:
-        from upstreams.redaction import NotRedactable, redact
+    def redact(self, job: Job, *bodies: bytes) -> list[bytes]:
+        from upstreams.redaction import NotRedactable, redact_bodies
 
-        matched: set[str] = set()
         try:
-            bodies = redact(job.arguments["paths"], content, structured, matched)
+            return redact_bodies(job.arguments["kind"], job.arguments["paths"], *bodies)
         except NotRedactable:
             raise HandleError("unsupported_content", "") from None
-        return [*bodies, msgspec.json.encode(matched)]
 
     def canonical(self, job: Job, arguments: bytes) -> list[bytes]:
         from gateways.jsontext import canonical

@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from gateways.errors import Completion, ToolFailure
 from handles.errors import HandleError
-from handles.holding import Owner, hold
+from handles.holding import Guard, Owner, hold
 from handles.stubs import Captured
 from mcp_endpoint.bridging import text_part
 from mcp_endpoint.context import Request
@@ -24,8 +24,18 @@ STORAGE_FULL = ("skipped_low_memory", "out_of_memory")
 
 
 def owner_of(request: Request) -> Owner:
-    route = request.route.whole or request.route
-    return Owner(route.gateway.database_id, route.gateway.id, request.caller.id, route.policies)
+    gateway, toolset = request.route.gateway, request.route.toolset
+
+    def current_guard(source: dict[str, str]) -> Guard | None:
+        assert toolset, "a call begins by looking up its tool"
+        tool = toolset.by_identity.get((source["upstreamId"], source["originalName"]))
+        return guard_of(tool) if tool else None
+
+    return Owner(gateway.database_id, gateway.id, request.caller.id, current_guard)
+
+
+def guard_of(tool: Tool) -> Guard:
+    return Guard(tool.upstream.handle_epoch_of(tool.definition.name), tool.policy.get("redact", []))
 
 
 async def capture_if_large(
@@ -89,6 +99,7 @@ async def store(
             owner_of(invocation.request),
             result,
             source={"upstreamId": tool.upstream.pk, "originalName": tool.definition.name},
+            guard=guard_of(tool),
             arguments=arguments,
             ttl_seconds=policy.get("ttlSeconds", settings.COMPRESSION_TTL_SECONDS),
             min_bytes=min_bytes,

@@ -13,6 +13,7 @@ from mcp_endpoint.invocation import Invocation
 from mcp_endpoint.limiting import enforce_limits
 from mcp_endpoint.links import Members, edit_each, edited, link_editor, with_uri
 from mcp_endpoint.protocol import members_of
+from mcp_endpoint.redacting import is_redacted_name, redacted_offering
 from mcp_endpoint.wire import UNCACHEABLE, Result, RpcFailure, failure_entry
 from upstreams import revisions
 from upstreams.definitions import printable
@@ -115,7 +116,9 @@ async def fetch(invocation: Invocation, method: str, target: Target, arguments: 
     try:
         if not (is_retry(request) and resumes_parked_call(request, call)):
             await enforce_limits(request, call.upstream)
-        result = await forward(request, call)
+        ask = partial(forward, request, call)
+        paths = call.upstream.redaction_paths
+        result = await (redacted_offering(paths, request.caller.id, ask) if paths else ask())
     except ToolFailure as failure:
         invocation.note(failure)
         code = failure.details.get("upstreamCode")
@@ -187,7 +190,8 @@ async def complete(invocation: Invocation) -> Result:
         key, target = "name", await require_prompt(request, reference)
     else:
         key, target = "uri", await require_resource(request, reference)
-    if not target[0].offers("completions"):
+    argument = member(members_of(request.params.get("argument"), "argument"), "name", str)
+    if not target[0].offers("completions") or is_redacted_name(target[0], argument):
         return dict(NO_COMPLETIONS)
     params: Members = {
         name: request.params[name] for name in ("argument", "context") if name in request.params

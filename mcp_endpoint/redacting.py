@@ -3,56 +3,101 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Literal
 
+import msgspec
 from msgspec import Raw
 
 from gateways.errors import ToolFailure
 from handles.channel import Job
 from handles.errors import HandleError
 from handles.holding import workers
-from upstreams.results import TRUE, Fetch, ToolResult
+from mcp_endpoint.toolset import Tool
+from upstreams.models import Upstream
+from upstreams.redaction import NotRedactable, redact_bodies
+from upstreams.redaction_matches import record_matches
+from upstreams.redaction_paths import compile_paths
+from upstreams.results import TRUE, Fetch, ToolResult, raw
 
 # Bytes times paths. More than this would hold up the event loop.
 MAX_INLINE_WORK = 32 * 1024
 QUESTION_MEMBERS = ("resultType", "inputRequests", "requestState")
+# Of the result of a prompt, a resource or a completion.
+CONTENT_MEMBERS = (*QUESTION_MEMBERS, "description", "messages", "contents", "completion")
+
+Members = dict[str, Raw]
 
 
-async def redacted(paths: Sequence[str], caller_id: str, fetch: Fetch) -> ToolResult:
-    from upstreams.redaction import NotRedactable, redact
+async def redacted(tool: Tool, caller_id: str, fetch: Fetch) -> ToolResult:
+    paths, result = tool.policy["redact"], await without_error_text(fetch)
+    if not result.is_final:
+        question = members_named(result, QUESTION_MEMBERS)
+        return ToolResult(await redacted_content(paths, caller_id, question))
+    bodies = (bytes(result.members.get(name, b"")) for name in ("content", "structuredContent"))
+    if not (answer := await run_job("result", paths, caller_id, *bodies)):
+        raise withheld("The tool reported an error" if result.is_error else "The tool ran")
+    content, structured, matched = answer
+    record_matches(tool.upstream, tool.definition.name, msgspec.json.decode(matched))
+    members = {"content": Raw(content)} | ({"isError": TRUE} if result.is_error else {})
+    if structured:
+        members["structuredContent"] = Raw(structured)
+    following = result.continuation and partial(redacted, tool, caller_id, result.continuation)
+    return replace(result, members=members, meta={}, continuation=following)
 
+
+async def redacted_offering(paths: Sequence[str], caller_id: str, fetch: Fetch) -> ToolResult:
+    """A prompt or a resource may hold the same data as the results of its Upstream's tools."""
+    members = members_named(await without_error_text(fetch), CONTENT_MEMBERS)
+    return ToolResult(await redacted_content(paths, caller_id, members))
+
+
+async def redacted_content(paths: Sequence[str], caller_id: str, members: Members) -> Members:
+    """For a prompt, a resource or a question. Raises ToolFailure."""
+    if not (answer := await run_job("content", paths, caller_id, bytes(raw(members)))):
+        raise withheld("The Upstream answered")
+    return msgspec.json.decode(answer[0], type=Members)
+
+
+def is_redacted_name(upstream: Upstream, name: str | None) -> bool:
+    """Whether a path ends with it, so that the values which complete it are hidden ones."""
+    if not (name and upstream.redaction_paths):
+        return False
+    paths = compile_paths(upstream.redaction_paths)
+    return name.lower() in paths.last_names(paths.root)
+
+
+async def without_error_text(fetch: Fetch) -> ToolResult:
     try:
-        result = await fetch()
+        return await fetch()
     except ToolFailure as failure:
         if (code := failure.details.get("upstreamCode")) is not None:  # its text may quote data
             failure.message = f"The Upstream answered with error {code}; its text is withheld."
         raise
-    if not result.is_final:
-        return ToolResult(members_named(result, QUESTION_MEMBERS))
-    content, structured = (
-        result.members.get(name, b"") for name in ("content", "structuredContent")
-    )
+
+
+async def run_job(
+    kind: Literal["result", "content"], paths: Sequence[str], caller_id: str, *bodies: bytes
+) -> list[bytes] | None:
+    """Here or in a worker process, by size. None if the paths cannot be applied."""
     try:
-        if result.size * len(paths) <= MAX_INLINE_WORK:
-            content, structured = redact(paths, bytes(content), bytes(structured))
-        else:
-            job = Job("redact", {"paths": paths})
-            content, structured, _ = await workers.run(caller_id, job, content, structured)
-    except (NotRedactable, HandleError, RecursionError, OSError):
-        outcome = "reported an error" if result.is_error else "ran"
-        raise ToolFailure(
-            "unsupported_upstream_result",
-            f"The tool {outcome}, but its result is withheld: redaction rules apply to it, and "
-            "it is not all JSON or is too large for them.",
-            completion="dispatched",
-            stage="result",
-        ) from None
-    members = {"content": Raw(content)} | ({"isError": TRUE} if result.is_error else {})
-    if structured:
-        members["structuredContent"] = Raw(structured)
-    following = result.continuation and partial(redacted, paths, caller_id, result.continuation)
-    return replace(result, members=members, meta={}, continuation=following)
+        if sum(map(len, bodies)) * len(paths) <= MAX_INLINE_WORK:
+            return redact_bodies(kind, paths, *bodies)
+        job = Job("redact", {"kind": kind, "paths": paths})
+        return await workers.run(caller_id, job, *bodies)
+    except (NotRedactable, HandleError, OSError):
+        return None
 
 
-def members_named(result: ToolResult, names: Sequence[str]) -> dict[str, Raw]:
+def withheld(outcome: str) -> ToolFailure:
+    return ToolFailure(
+        "unsupported_upstream_result",
+        f"{outcome}, but its result is withheld: redaction rules apply to it, and "
+        "it is not all JSON or is too large for them.",
+        completion="dispatched",
+        stage="result",
+    )
+
+
+def members_named(result: ToolResult, names: Sequence[str]) -> Members:
     """An Upstream may add any member to a result, and paths look into none of those."""
     return {name: result.members[name] for name in names if name in result.members}

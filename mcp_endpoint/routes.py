@@ -16,7 +16,6 @@ from mcp_endpoint.offerings import Offerings, compile_offerings
 from mcp_endpoint.toolset import Toolset, compile_toolset
 from upstreams.actions import briefly, revisions
 from upstreams.models import Upstream
-from upstreams.policies import Policies
 from upstreams.readability import is_readable
 
 T = TypeVar("T")
@@ -38,8 +37,6 @@ class Route:
     whole: "Route | None" = None  # of which it is a view
     # The Upstreams that offer resources, if several do: only then may a URI need rewriting.
     rivals: frozenset[str] = frozenset()
-    # Of disabled Upstreams too, whose handles may still be held. Not filled in a view.
-    policies: dict[str, Policies] = field(default_factory=dict)
     digests: dict[Hashable, int] = field(default_factory=dict)  # of its lists, for open streams
     _offerings: Offerings | None = None
 
@@ -99,12 +96,7 @@ def load_routes(gateway_ids: list[str]) -> dict[str, Route]:
 def route_of(gateway: Gateway, stored: list[Upstream]) -> Route:
     upstreams = [upstream for upstream in stored if upstream.enabled and is_readable(upstream)]
     sources = frozenset(upstream.pk for upstream in upstreams if upstream.offers("resources"))
-    return Route(
-        gateway,
-        upstreams,
-        rivals=sources if len(sources) > 1 else frozenset(),
-        policies={upstream.pk: upstream.tool_policies for upstream in stored},
-    )
+    return Route(gateway, upstreams, rivals=sources if len(sources) > 1 else frozenset())
 
 
 routes = Records(BatchedReads(load_routes), lambda: Gateway.objects.values_list("pk", flat=True))

@@ -184,8 +184,10 @@ def update_upstream(
         changed += upstream.assign({"tool_policies": tool_policies})
 
     with changing():
-        find_upstream(upstream.gateway, upstream.pk).require_revision(revision)
+        stored = find_upstream(upstream.gateway, upstream.pk)
+        stored.require_revision(revision)
         if changed or reconfigured:
+            upstream.renew_handle_epochs(stored)
             upstream.save_new_revision()
             record_change(upstream.tenant, actor, "changed", upstream, changed + reconfigured)
         if catalog and is_reviewed:

@@ -79,6 +79,22 @@ class Upstream(Revised):
     def redacted_tools(self) -> frozenset[str]:
         return frozenset(name for name, policy in self.tool_policies.items() if "redact" in policy)
 
+    @cached_property
+    def redaction_paths(self) -> tuple[str, ...]:
+        """Of all its tools."""
+        policies = self.tool_policies.values()
+        return tuple(sorted({path for policy in policies for path in policy.get("redact", ())}))
+
+    def renew_handle_epochs(self, before: "Upstream") -> None:
+        """End the handles that hold what agents may no longer get."""
+        if before.enabled and not self.enabled:
+            self.handle_epoch, self.tool_handle_epochs = random_hex(), {}
+        for tool, policy in self.tool_policies.items():
+            earlier = before.tool_policies.get(tool, {})
+            is_switched_off = earlier.get("enabled", True) and not policy.get("enabled", True)
+            if is_switched_off or set(policy.get("redact", ())) - set(earlier.get("redact", ())):
+                self.tool_handle_epochs[tool] = random_hex()
+
     def handle_epoch_of(self, tool: str) -> str:
         return self.handle_epoch + str(self.tool_handle_epochs.get(tool, ""))
 

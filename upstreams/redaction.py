@@ -27,7 +27,17 @@ from upstreams.redaction_values import (
 
 # Where a prompt, a resource or a question has its content. The rest is the protocol's structure.
 CONTENT_MEMBERS = frozenset(
-    ["text", "blob", "message", "systemPrompt", "input", "structuredContent", "metadata", "_meta"]
+    [
+        "text",
+        "blob",
+        "message",
+        "description",
+        "systemPrompt",
+        "input",
+        "structuredContent",
+        "metadata",
+        "_meta",
+    ]
 )
 SCHEMA_MEMBERS = frozenset(["requestedSchema", "tools"])
 REDACTED_BLOB = base64.b64encode(REDACTED.encode()).decode()
@@ -206,3 +216,12 @@ def redact_content(paths: Sequence[str], message: bytes) -> bytes:
             elif name not in SCHEMA_MEMBERS:
                 pending.append(value)
     return _encode(root)
+
+
+def redact_bodies(kind: str, paths: Sequence[str], *bodies: bytes) -> list[bytes]:
+    """Either kind of redaction as a worker process runs it. A result's matched paths come last."""
+    if kind == "content":
+        return [redact_content(paths, *bodies)]
+    matched: set[str] = set()
+    content, structured = bodies
+    return [*redact(paths, content, structured, matched), _encode(matched)]
