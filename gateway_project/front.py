@@ -1,6 +1,5 @@
 """The ASGI front: checks Host and Origin, and routes MCP ahead of Django's middleware."""
 
-import asyncio
 import re
 import time
 from collections.abc import Awaitable, Callable
@@ -8,6 +7,7 @@ from contextlib import AsyncExitStack
 from functools import lru_cache
 from urllib.parse import urlsplit
 
+from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.http.request import validate_host
 
@@ -23,26 +23,31 @@ from gateways.asgi import (
     read_body,
     send_problem,
 )
+from gateways.concurrency import release_connections
 from gateways.errors import Problem
+from gateways.fairness import FairSlots, Requester
 from gateways.freshness import lease
 from gateways.outbound.guard import is_loopback, literal_address
 from gateways.paths import MCP_PATH
+from gateways.unsent import budget, client_socket
 from mcp_endpoint.consumer import McpConsumer
 
 # Views that run at once. Writers get more, because they wait for Upstreams and for the lease.
 MAX_READERS, MAX_WRITERS = 12, 64
 MAX_HELD_BYTES = 128 * 2**20
+# Estimates: a streamed download holds one batch of rows, and any response its request and thread.
+DOWNLOAD_BYTES, VIEW_BYTES = 2 * 2**20, 256 * 1024
 NEEDS_NO_DATABASE = re.compile(r"/static/.*|/metrics|.*/health/live(ness)?")
 
 
 class Front:
     def __init__(self, django: Callable[..., Awaitable[None]]) -> None:
         self.django = django
-        self.readers = asyncio.Semaphore(MAX_READERS)
-        self.writers = asyncio.Semaphore(MAX_WRITERS)
+        self.readers = FairSlots(MAX_READERS, per_caller=MAX_READERS)
+        self.writers = FairSlots(MAX_WRITERS, per_caller=MAX_WRITERS)
         # Apart, since Django's bodies are read before anyone is authenticated.
         self.django_room = Room(max(MAX_HELD_BYTES, *settings.BODY_LIMITS.values()))
-        self.mcp_room = Room(MAX_HELD_BYTES, most_for_one=MAX_HELD_BYTES // 2)
+        self.mcp_room = Room(MAX_HELD_BYTES)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -53,34 +58,57 @@ class Front:
             if not (endpoint := MCP_PATH.fullmatch(scope["path"])):
                 with self.django_room.counting(receive) as counted:
                     replay = await within_limit(scope, headers, counted)
-                    await self.pass_to_django(scope, replay, send)
+                    await self.pass_to_django(scope, headers, replay, send)
             elif is_small(headers):  # as most calls are, which then pay for no counting
                 await McpConsumer(endpoint[1], headers)(scope, receive, send)
             else:
-                with self.mcp_room.counting(receive, owner=endpoint[1]) as counted:
-                    await McpConsumer(endpoint[1], headers)(scope, counted, send)
+                await self.pass_large_call(McpConsumer(endpoint[1], headers), scope, receive, send)
         except Problem as problem:
             await send_problem(send, problem)
         except ClientGone:
             pass
         return None
 
-    async def pass_to_django(self, scope: Message, receive: Receive, send: Send) -> None:
+    async def pass_large_call(
+        self, consumer: McpConsumer, scope: Message, receive: Receive, send: Send
+    ) -> None:
+        def payer() -> tuple[str, str]:
+            return consumer.requester.tenant_id, consumer.gateway_id
+
+        with self.mcp_room.counting(receive, payer) as counted:
+            await consumer(scope, counted, send)
+
+    async def pass_to_django(
+        self, scope: Message, headers: Headers, receive: Receive, send: Send
+    ) -> None:
         """Django gives each request a thread, so requests wait their turn here instead."""
         if NEEDS_NO_DATABASE.fullmatch(scope["path"]):
             await self.django(scope, receive, send)
             return
         await lease.confirm(time.monotonic())  # a frozen database would keep the thread
-        async with AsyncExitStack() as turn:
-            await turn.enter_async_context(
-                self.readers if scope["method"] == "GET" else self.writers
-            )
+        # Who is asking is not known yet, so each credential stands for a tenant.
+        credential = hex(hash(headers.get(b"authorization") or headers.get(b"cookie")))
+        requester, client = Requester(credential, credential), client_socket(scope)
+        async with AsyncExitStack() as turn, AsyncExitStack() as sending:
+            slots = self.readers if scope["method"] == "GET" else self.writers
+            await turn.enter_async_context(slots.slot(requester))
 
             async def end_turn_and_send(message: Message) -> None:
                 await turn.aclose()  # a client that reads slowly holds up nobody
-                await send(message)
+                if message["type"] == "http.response.start":
+                    sending.enter_context(budget.holding(client, requester, size_of(message)))
+                if client and client.buffered():  # nor does it keep a pooled connection
+                    await sync_to_async(release_connections)()
+                if not (client and client.closed):
+                    await send(message)
 
             await self.django(scope, receive, end_turn_and_send)
+
+
+def size_of(start: Message) -> int:
+    """The memory that a Django response takes until it is sent."""
+    lengths = (value for name, value in start["headers"] if name.lower() == b"content-length")
+    return int(next(lengths, DOWNLOAD_BYTES)) + VIEW_BYTES
 
 
 async def refuse_or_live(scope: Message, receive: Receive, send: Send) -> None:

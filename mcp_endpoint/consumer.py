@@ -3,6 +3,7 @@
 import asyncio
 import time
 from functools import lru_cache, partial
+from itertools import chain
 
 from channels.generic.http import AsyncHttpConsumer
 
@@ -10,7 +11,9 @@ from gateways.access import Caller, authenticate, authorize, no_such_gateway
 from gateways.asgi import Headers, Message, Receive, Send, read_body
 from gateways.concurrency import spawn
 from gateways.errors import Problem, RecordsUnavailable
+from gateways.fairness import Requester
 from gateways.freshness import LEASE_SECONDS, lease
+from gateways.unsent import SMALL_BYTES, body_messages, budget, client_socket
 from mcp_endpoint.changes import changes
 from mcp_endpoint.exchange import Answer, Exchange, cut_off
 from mcp_endpoint.routes import Route, routes
@@ -44,9 +47,9 @@ class McpConsumer(AsyncHttpConsumer):
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         """Raises a Problem for a request that is refused before any MCP message."""
-        self.base_send = send
+        self.scope, self.base_send = scope, send
         arrived = time.monotonic()
-        caller, route = await self.admit(arrived)
+        caller, route = self.admitted = await self.admit(arrived)
         headers = self.headers
         is_standing = scope["method"] == "GET" and bool(headers.get(b"mcp-session-id"))
         self.takes_json, self.takes_stream = (
@@ -79,6 +82,12 @@ class McpConsumer(AsyncHttpConsumer):
             if self.watcher:
                 self.watcher.cancel()
         await self.finish(answer)
+
+    @property
+    def requester(self) -> Requester:
+        """Known before any of the body is read."""
+        caller, route = self.admitted
+        return Requester(route.gateway.tenant_id, caller.id)
 
     async def admit(self, arrived: float) -> tuple[Caller, Route]:
         await lease.confirm(arrived)
@@ -139,23 +148,46 @@ class McpConsumer(AsyncHttpConsumer):
     async def stream(self, text: bytes, *, more: bool = True) -> None:
         if self.disconnected:
             return
+        start = None
         if not self.streaming:
             self.streaming = True
-            await self.send_headers(headers=STREAM_HEADERS + self.extra_headers)
+            headers = STREAM_HEADERS + self.extra_headers
+            start = {"type": "http.response.start", "status": 200, "headers": headers}
+        if len(text) > SMALL_BYTES:
+            await self.send_large(start, text, more=more)
+            return
+        if start:
+            await self.base_send(start)
         await self.send_body(text, more_body=more)
+
+    async def send_large(self, start: Message | None, body: bytes, *, more: bool = False) -> None:
+        """Returns once the client has taken nearly all of the body, or is gone."""
+        client = client_socket(self.scope)
+        with budget.holding(client, self.requester, len(body)):
+            for message in chain([start] if start else [], body_messages(body, more=more)):
+                if client and client.closed:
+                    return
+                await self.base_send(message)
 
     async def finish(self, answer: Answer) -> None:
         status, messages = answer.status, answer.messages
         # A cancelled request gets no response, which only an empty stream can express.
         if self.streaming or (status == 200 and not (self.takes_json and messages)):
-            await self.stream(b"".join(map(event, messages)), more=False)
+            events = b"".join(map(event, messages))
+            messages.clear()  # only one copy waits for the client
+            await self.stream(events, more=False)
             return
         body = b",".join(messages)
         if answer.is_batch and messages:
             body = b"[%s]" % body
+            messages.clear()
         headers = [JSON_TYPE] if body else []
         headers += [(b"content-length", b"%d" % len(body)), *self.extra_headers]
-        await self.base_send({"type": "http.response.start", "status": status, "headers": headers})
+        start = {"type": "http.response.start", "status": status, "headers": headers}
+        if len(body) > SMALL_BYTES:
+            await self.send_large(start, body)
+            return
+        await self.base_send(start)
         await self.base_send({"type": "http.response.body", "body": body})
 
 

@@ -26,6 +26,8 @@ from upstreams.mcp.messages import member
 
 logger = logging.getLogger(__name__)
 
+MAX_BATCH_BYTES = 64 * 2**20  # of all its answers together
+
 
 @dataclass(slots=True)
 class Answer:
@@ -91,7 +93,17 @@ class Exchange:
             raise protocol.invalid_request(f"Only revision {revisions.OLDEST} has batches.")
         if any(message.method == "initialize" for message in batch):
             raise protocol.invalid_request("initialize cannot be part of a batch.")
-        answers = await asyncio.gather(*map(self._answer_one, batch))
+        room = MAX_BATCH_BYTES
+
+        async def answer_if_room(message: Message) -> Answer:
+            nonlocal room
+            answer = await self._answer_one(message)
+            if (size := sum(map(len, answer.messages))) > room:
+                return Answer(200, [batch_too_large().encoded(message.request_id)])
+            room -= size
+            return answer
+
+        answers = await asyncio.gather(*map(answer_if_room, batch))
         status = 202 if all(answer.status == 202 for answer in answers) else 200
         return Answer(status, [sent for answer in answers for sent in answer.messages], True)
 
@@ -156,6 +168,16 @@ class Exchange:
             await cancellation.cancel((session.nonce, member(params, "requestId", int | str)))
         elif message.method == "notifications/roots/list_changed":
             await note_new_roots(self._request(session.version, params, {}))
+
+
+def batch_too_large() -> RpcFailure:
+    message = (
+        f"The request ran, but its batch's answers are over {MAX_BATCH_BYTES >> 20} MiB together. "
+        "Send such requests one by one."
+    )
+    failure = RpcFailure.of_gateway(revisions.INTERNAL_ERROR, "batch_too_large", message)
+    failure.data["completion"] = "dispatched"
+    return failure
 
 
 def cut_off(body: bytes, problem: Problem) -> Answer:

@@ -39,6 +39,7 @@ MAX_STREAMS = 1000  # of one caller in one worker
 MAX_URIS = 256
 MAX_URI_LENGTH = 2048
 MAX_UNSENT = 1000
+MAX_UNSENT_BYTES = 2**20
 # How long a client waits for its subscription to be in place at the Upstream.
 SETTLE_SECONDS = 2
 
@@ -62,6 +63,7 @@ class Stream:
         self._digests: dict[str, int | None] = dict.fromkeys(lists)
         self._tag = tag
         self._unsent: dict[bytes, None] = {}  # in order, and repeats are sent once
+        self._unsent_bytes = 0
         self._subscriptions = Subscriptions()
         self._addresses = Addresses()
         # By namespace and the Upstream's own URI, the URI that the client subscribed to.
@@ -84,8 +86,10 @@ class Stream:
         return encoded_notification(method, params | self._tag)
 
     def add(self, message: bytes) -> None:
-        if len(self._unsent) < MAX_UNSENT:
+        has_room = len(self._unsent) < MAX_UNSENT and self._unsent_bytes < MAX_UNSENT_BYTES
+        if has_room and message not in self._unsent:
             self._unsent[message] = None
+            self._unsent_bytes += len(message)
         self.wake.set()
 
     async def run(self, catch_up: Callable[[], Awaitable[None]]) -> None:
@@ -105,7 +109,7 @@ class Stream:
                 continue
             except Problem:
                 return
-            unsent, self._unsent = self._unsent, {}
+            unsent, self._unsent, self._unsent_bytes = self._unsent, {}, 0
             for message in unsent:
                 await request.reply.push(message)
 

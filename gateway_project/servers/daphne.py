@@ -1,4 +1,4 @@
-"""The other server. By itself it takes a body of any size, and drops its calls when stopped."""
+"""The other server. By itself it buffers bodies of any size, and drops its calls when stopped."""
 
 import asyncio
 import socket
@@ -14,8 +14,42 @@ from twisted.internet import tcp
 from gateway_project.servers import shared
 from gateways import lifecycle
 from gateways.concurrency import spawn
+from gateways.unsent import STATE_KEY, ClientSocket
 
 reactor: Any = installed_reactor
+
+
+class FlowControl(ClientSocket):
+    """A Twisted producer between a transport and its HTTP channel, which makes responses wait."""
+
+    def __init__(self, transport: Any) -> None:
+        super().__init__(transport.getHandle())
+        self._transport = transport
+        self._channel = transport.producer
+        self.writable = asyncio.Event()
+        self.writable.set()
+        transport.unregisterProducer()
+        transport.registerProducer(self, True)
+
+    def buffered(self) -> int:
+        return int(not self.writable.is_set())
+
+    def abort(self) -> None:
+        self._transport.abortConnection()
+
+    def pauseProducing(self) -> None:
+        self.writable.clear()
+        self._channel.pauseProducing()
+
+    def resumeProducing(self) -> None:
+        self.flushes += 1
+        self.writable.set()
+        self._channel.resumeProducing()
+
+    def stopProducing(self) -> None:
+        self.closed = True
+        self.writable.set()
+        self._channel.stopProducing()
 
 
 class Request(WebRequest):
@@ -49,6 +83,7 @@ class Server(daphne.Server):
         self.endpoints: list[str] = []  # its `fd:` endpoint knows IPv4 alone
         self.listener = listener
         self.signals: list[int] = []
+        self.flows: dict[Any, FlowControl] = {}  # by transport
 
     def adopt_listener(self) -> None:
         self.http_factory = Factory(self)
@@ -59,7 +94,21 @@ class Server(daphne.Server):
         for number in shared.STOP_SIGNALS:
             daphne.twisted_loop.add_signal_handler(number, self.signalled, number)
 
+    def create_application(self, protocol: Any, scope: dict[str, Any]) -> Any:
+        if scope["type"] == "http":
+            transport = protocol.channel.transport
+            if transport not in self.flows:
+                self.flows[transport] = FlowControl(transport)
+            scope["state"] = {STATE_KEY: self.flows[transport]}
+        return super().create_application(protocol, scope)
+
     def timeout_checker(self) -> None:
+        for transport, flow in list(self.flows.items()):
+            flow.drop_if_stalled(time.monotonic())
+            if transport.disconnected:
+                flow.stopProducing()  # a channel that is closing has unregistered it
+                transport.dataBuffer = b""  # which would else wait for the garbage collector
+                del self.flows[transport]
         began_by = time.time() - shared.REQUEST_SECONDS
         for request, details in list(self.connections.items()):
             is_arriving = not hasattr(request, "request_start") and "disconnected" not in details
@@ -69,6 +118,8 @@ class Server(daphne.Server):
         reactor.callLater(shared.SWEEP_SECONDS, self.timeout_checker)
 
     async def handle_reply(self, protocol: Any, message: dict[str, Any]) -> None:
+        if flow := protocol.channel and self.flows.get(protocol.channel.transport):
+            await flow.writable.wait()
         if self.signals and message["type"] == "http.response.start" and protocol.channel:
             protocol.channel.persistent = False
             protocol.setHeader(b"connection", b"close")

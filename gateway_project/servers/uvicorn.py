@@ -1,4 +1,4 @@
-"""The default server. By itself it bounds neither a request's head nor its time to arrive."""
+"""The default server. By itself it bounds neither a request's head nor a slow client's time."""
 
 import asyncio
 import signal
@@ -12,6 +12,7 @@ import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from gateway_project.servers import shared
+from gateways.unsent import STATE_KEY, ClientSocket
 
 MAX_HEAD_BYTES = 64 * 1024
 SHORT_BODY_BYTES = 64 * 1024
@@ -40,11 +41,36 @@ class OnePacket:
             self.transport.write(self.head + data)
 
 
+class TransportSocket(ClientSocket):
+    def __init__(self, transport: asyncio.Transport) -> None:
+        super().__init__(transport.get_extra_info("socket"))
+        self._transport = transport
+
+    def buffered(self) -> int:
+        return self._transport.get_write_buffer_size()
+
+    def abort(self) -> None:
+        self._transport.abort()
+
+
 class Connection(HttpToolsProtocol):
     head_bytes = 0
     is_idle = False  # nothing has arrived since the last response
     awaited: object = None  # what the last sweep saw it waiting for
     awaited_since = 0.0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.client_socket = TransportSocket(transport)
+        self.app_state = {**self.app_state, STATE_KEY: self.client_socket}
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.client_socket.closed = True
+        super().connection_lost(exc)
+
+    def resume_writing(self) -> None:
+        self.client_socket.flushes += 1
+        super().resume_writing()
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         if cycle.scope["method"] == "POST":  # the answer to a HEAD has a length, but no body
@@ -77,6 +103,7 @@ class Connection(HttpToolsProtocol):
 
     def close_if_stalled(self, now: float) -> None:
         """Called by a sweep, since a timer for each request would cost every call."""
+        self.client_socket.drop_if_stalled(now)
         cycle = self.cycle
         is_between = cycle is None or cycle.response_complete
         waits_for_client = is_between or (cycle.more_body and not cycle.response_started)

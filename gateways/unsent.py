@@ -1,0 +1,165 @@
+"""Bounds the memory that responses take while their clients have not read them."""
+
+import fcntl
+import logging
+import socket
+import struct
+import sys
+import termios
+import time
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from gateways.asgi import Message
+from gateways.fairness import Requester
+
+logger = logging.getLogger(__name__)
+
+STALL_SECONDS = 30
+MAX_CALLER_BYTES = 256 * 2**20
+MAX_TENANT_BYTES = 384 * 2**20
+MAX_WORKER_BYTES = 512 * 2**20
+# A server buffers this much for any connection, so a body up to this size is not counted.
+SMALL_BYTES = 64 * 1024
+# Servers may copy what they are given, so they get a long body in slices.
+SLICE_BYTES = 2 * 2**20
+STATE_KEY = "client_socket"  # in an ASGI scope's `state`
+
+
+class ClientSocket(ABC):
+    """The sending side of a client's connection, for which ASGI has no interface."""
+
+    def __init__(self, raw: socket.socket) -> None:
+        self._raw = raw
+        self._position: tuple[int, int, int] | None = None
+        self.closed = False
+        self.flushes = 0  # how often the server's buffer has filled and emptied
+        self.progressed_at = 0.0
+
+    @abstractmethod
+    def buffered(self) -> int:
+        """The bytes in the server's buffer. Any positive number will do if it cannot tell."""
+
+    @abstractmethod
+    def abort(self) -> None:
+        """Close without flushing."""
+
+    def has_progressed(self, now: float) -> bool:
+        """Whether the client has read anything since the last look, or has nothing to read."""
+        buffered = 0 if self.closed else self.buffered()
+        position = (self.flushes, buffered, self._in_kernel()) if buffered else None
+        if position and position == self._position:
+            return False
+        self._position, self.progressed_at = position, now
+        return True
+
+    def drop_if_stalled(self, now: float) -> None:
+        if not self.has_progressed(now) and now - self.progressed_at >= STALL_SECONDS:
+            self.drop()
+
+    def drop(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        with suppress(OSError):  # a reset frees the kernel's buffer too
+            self._raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.abort()
+
+    def _in_kernel(self) -> int:
+        """The kernel buffers megabytes, so a slow reader's progress shows only here. Linux only."""
+        try:
+            queued = fcntl.ioctl(self._raw.fileno(), termios.TIOCOUTQ, bytes(4))
+        except (OSError, ValueError):
+            return 0
+        return int.from_bytes(queued, sys.byteorder)
+
+
+def client_socket(scope: Message) -> ClientSocket | None:
+    """None under a server that is not ours, such as that of `runserver`."""
+    found: ClientSocket | None = scope.get("state", {}).get(STATE_KEY)
+    return found
+
+
+@dataclass(eq=False, slots=True)
+class Response:
+    client: ClientSocket
+    requester: Requester
+    size: int
+
+
+class UnsentBudget:
+    """Over a limit, whoever holds the most loses the connection that has stalled longest."""
+
+    def __init__(self) -> None:
+        self._responses: dict[Requester, set[Response]] = {}
+        self._by_caller: Counter[Requester] = Counter()
+        self._by_tenant: Counter[str] = Counter()
+        self._total = 0
+
+    @contextmanager
+    def holding(self, client: ClientSocket | None, owner: Requester, size: int) -> Iterator[None]:
+        if client is None or client.closed:
+            yield
+            return
+        response = Response(client, owner, min(size, MAX_CALLER_BYTES))
+        if not client.buffered():
+            client.progressed_at = time.monotonic()
+        self._responses.setdefault(owner, set()).add(response)
+        self._count(owner, response.size)
+        try:
+            while requester := self._over_limit(owner):
+                self._drop_slowest(requester)
+            yield
+        finally:
+            self._release(response)
+
+    def _over_limit(self, latest: Requester) -> Requester | None:
+        if self._by_caller[latest] > MAX_CALLER_BYTES:
+            return latest
+        if self._by_tenant[latest.tenant_id] > MAX_TENANT_BYTES:
+            tenant_id = latest.tenant_id
+        elif self._total > MAX_WORKER_BYTES:
+            tenant_id = max(self._by_tenant, key=self._by_tenant.__getitem__)
+        else:
+            return None
+        callers = (one for one in self._by_caller if one.tenant_id == tenant_id)
+        return max(callers, key=self._by_caller.__getitem__)
+
+    def _drop_slowest(self, requester: Requester) -> None:
+        now = time.monotonic()
+        responses = sorted(self._responses[requester], key=lambda one: one.client.progressed_at)
+        stalled = (one for one in responses if not one.client.has_progressed(now))
+        slowest = next(stalled, responses[0])
+        logger.warning("Closing a connection of %s: too many unread responses", requester.caller_id)
+        slowest.client.drop()
+        self._release(slowest)
+
+    def _release(self, response: Response) -> None:
+        owner = response.requester
+        if response in self._responses.get(owner, ()):
+            self._responses[owner].remove(response)
+            self._count(owner, -response.size)
+            if not self._responses[owner]:
+                del self._responses[owner], self._by_caller[owner]
+            if not self._by_tenant[owner.tenant_id]:
+                del self._by_tenant[owner.tenant_id]
+
+    def _count(self, owner: Requester, change: int) -> None:
+        self._total += change
+        self._by_caller[owner] += change
+        self._by_tenant[owner.tenant_id] += change
+
+
+budget = UnsentBudget()
+
+
+def body_messages(body: bytes, *, more: bool) -> Iterator[Message]:
+    """The last is empty: a server makes each send wait until the one before it has gone out."""
+    # An event amid a stream goes whole, since another might come between its slices.
+    step = len(body) if more else SLICE_BYTES
+    for start in range(0, len(body), step):
+        yield {"type": "http.response.body", "body": body[start : start + step], "more_body": True}
+    yield {"type": "http.response.body", "body": b"", "more_body": more}

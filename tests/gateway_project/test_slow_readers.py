@@ -1,0 +1,148 @@
+"""Clients that stop reading cannot use up a worker's memory, and slow ones get their answers."""
+
+import json
+import select
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from http.client import HTTPConnection
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+
+from gateways import unsent
+from gateways.fairness import Requester
+from tests import support
+from tests.support.agent import messages, text
+from tests.support.processes import eventually
+from tests.support.upstream import text_result
+
+MIB = 2**20
+JSON, EVENTS = "application/json", "text/event-stream"
+SMALL_LIMITS = {"PYTHONPATH": Path(support.__path__[0]) / "small_send_limits"}
+
+
+def add_big_tool(gateway, upstream):
+    upstream.add_tool("big", lambda request: text_result("x" * request.arguments["mib"] * MIB))
+    gateway.add(upstream, toolPolicies={"big": {"compression": {"capture": "NEVER"}}})
+
+
+def begin(stack, agent, accept):
+    """Ask for 12 MiB, of which a caller may leave two unread, and read only the head."""
+    url = urlsplit(agent.url)
+    message = agent.message("tools/call", {"name": "up__big", "arguments": {"mib": 12}})
+    connection = HTTPConnection(url.hostname, url.port, timeout=30)
+    stack.callback(connection.close)
+    connection.connect()
+    connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 128 * 1024)
+    headers = agent.headers(message, {"Accept": accept})
+    connection.request("POST", url.path, json.dumps(message), headers)
+    return connection.getresponse()
+
+
+def is_reset(response):
+    poll = select.poll()
+    poll.register(response, select.POLLERR | select.POLLHUP)
+    return bool(poll.poll(0))
+
+
+def read_slowly(response, until):
+    size = 0
+    while not until():
+        size += len(response.read(16 * 1024))
+        time.sleep(0.05)
+    return size + len(response.read())
+
+
+@pytest.mark.parametrize("name", ["uvicorn", "daphne"])
+def test_stalled_readers_are_cut_off_and_a_slow_one_is_not(name, start_server, upstream):
+    server = start_server("--server", name, env=SMALL_LIMITS)
+    gateway = server.admin.create_gateway()
+    add_big_tool(gateway, upstream)
+    greedy, patient = gateway.agent(), gateway.agent(token=gateway.create_key()["token"])
+    stalled, given_up_at = [], time.monotonic() + 30
+
+    def all_are_reset():
+        return (len(stalled) == 3 and all(map(is_reset, stalled))) or time.monotonic() > given_up_at
+
+    with ExitStack() as stack, ThreadPoolExecutor(1) as thread:
+        slow = thread.submit(read_slowly, begin(stack, patient, JSON), all_are_reset)
+        stalled += [begin(stack, greedy, accept) for accept in (JSON, EVENTS, JSON)]
+        eventually(lambda: "too many unread responses" in server.output, timeout=10)
+
+        assert slow.result() > 12 * MIB
+        assert all(map(is_reset, stalled))
+    assert len(text(greedy.call("up__big", mib=3))) == 3 * MIB
+    assert server.output.count("too many unread responses") == 1
+    assert "Traceback" not in server.output
+
+
+def test_a_batchs_answers_are_bounded_together(gateway, upstream):
+    add_big_tool(gateway, upstream)
+    agent = gateway.agent("2025-03-26")
+    params = {"name": "up__big", "arguments": {"mib": 22}}
+
+    answers = agent.post([agent.message("tools/call", params) for _ in range(3)]).json()
+
+    (refusal,) = [answer["error"]["data"] for answer in answers if "error" in answer]
+    assert (refusal["reason"], refusal["completion"]) == ("batch_too_large", "dispatched")
+    assert len(answers) == 3
+
+
+def test_a_long_event_stream_arrives_whole(gateway, upstream):
+    add_big_tool(gateway, upstream)
+    agent = gateway.agent()
+    message = agent.message("tools/call", {"name": "up__big", "arguments": {"mib": 3}})
+
+    (answer,) = messages(agent.post(message, {"Accept": EVENTS}))
+
+    assert text(answer["result"]) == "x" * 3 * MIB
+
+
+class Client(unsent.ClientSocket):
+    def __init__(self, raw):
+        super().__init__(raw)
+        self.unread = 0
+
+    def buffered(self):
+        return self.unread
+
+    def abort(self):
+        self.unread = 0
+
+
+@pytest.fixture
+def leave_unread():
+    budget = unsent.UnsentBudget()
+    with ExitStack() as stack:
+
+        def leave(tenant, caller, mib):
+            client = Client(stack.enter_context(socket.socket()))
+            stack.enter_context(budget.holding(client, Requester(tenant, caller), mib * MIB))
+            client.unread = mib * MIB
+            client.has_progressed(time.monotonic())
+            return client
+
+        yield leave
+
+
+def test_a_caller_over_its_limit_loses_a_stalled_connection_not_a_live_one(leave_unread):
+    live, stalled = leave_unread("a", "ann", 100), leave_unread("a", "ann", 100)
+    live.unread -= 1
+
+    latest = leave_unread("a", "ann", 100)
+
+    assert [one.closed for one in (live, stalled, latest)] == [False, True, False]
+
+
+def test_a_tenants_keys_share_its_limit_and_a_full_worker_takes_from_the_largest(leave_unread):
+    modest = leave_unread("b", "bob", 120)
+    crowd = [leave_unread("a", f"key {number}", 30) for number in range(20)]
+    assert sum(not one.closed for one in crowd) == 12
+
+    newcomer = leave_unread("c", "cy", 60)
+
+    assert sum(not one.closed for one in crowd) == 11
+    assert not (modest.closed or newcomer.closed)
