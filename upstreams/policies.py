@@ -10,7 +10,7 @@ from upstreams.models import Catalog, Listed, PendingCatalog, Upstream
 Policies = dict[str, dict[str, Any]]
 
 # These outlast their tool's absence: it may come back, and must not come back unguarded.
-GUARDS = frozenset(["enabled", "redact"])
+GUARDS = frozenset(["enabled", "redact", "allowAbsent"])
 
 
 def not_cacheable_reason(upstream: Upstream, tool: Definition) -> str | None:
@@ -59,23 +59,44 @@ def still_fitting(
     return prune(upstream, upstream.tool_policies, catalog, guarded=upstream.tool_policies)
 
 
+def guards_of_absent_tools(upstream: Upstream) -> Policies:
+    """In the form that another Upstream without those tools would accept."""
+    policies, catalog = upstream.tool_policies, upstream.active_catalog
+    if not (policies and catalog):
+        return {}
+    present = known_tools(upstream, policies, catalog)
+    guards = {
+        name: {part: value for part, value in policy.items() if part in GUARDS}
+        for name, policy in policies.items()
+        if name not in present
+    }
+    return {name: policy | {"allowAbsent": True} for name, policy in guards.items() if policy}
+
+
+def known_tools(
+    upstream: Upstream, policies: Policies, catalog: Catalog | None
+) -> dict[str, str | None]:
+    """A tool that waits for review may have its policy before agents have the tool."""
+    tools = cacheability(upstream, catalog)
+    if catalog and not catalog._state.adding and policies.keys() - tools:
+        pending = PendingCatalog.objects.filter(upstream_id=upstream.pk).first()
+        return cacheability(upstream, pending) | tools
+    return tools
+
+
 def prune(
     upstream: Upstream, policies: Policies, catalog: Catalog | None, *, guarded: Policies
 ) -> tuple[Policies, list[dict[str, Any]]]:
     """The policies that fit the catalog, and a record of each part that does not.
 
-    A tool that is absent keeps its guards if it has a policy in `guarded`.
+    A tool that is absent keeps its guards if it has a policy in `guarded`, or `allowAbsent`.
     """
-    tools = cacheability(upstream, catalog)
-    if catalog and not catalog._state.adding and policies.keys() - tools:
-        # A tool that waits for review may have its policy before agents have the tool.
-        pending = PendingCatalog.objects.filter(upstream_id=upstream.pk).first()
-        tools = cacheability(upstream, pending) | tools
+    tools = known_tools(upstream, policies, catalog)
     kept: Policies = {}
     dropped: list[dict[str, Any]] = []
     for name, policy in sorted(policies.items()):
         if name not in tools:
-            lasting = GUARDS if name in guarded else ()
+            lasting = GUARDS if name in guarded or policy.get("allowAbsent") else ()
             if idle := {part: value for part, value in policy.items() if part not in lasting}:
                 dropped.append({"tool": name, "reason": "NOT_IN_CATALOG", "policy": idle})
             policy = {part: value for part, value in policy.items() if part in lasting}

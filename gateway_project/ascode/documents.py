@@ -62,6 +62,7 @@ def policies_in_effect(upstream: Upstream) -> policies.Policies:
     kept: policies.Policies = upstream.tool_policies
     if kept and upstream.active_catalog:
         kept = policies.prune(upstream, kept, upstream.active_catalog, guarded={})[0]
+        kept |= policies.guards_of_absent_tools(upstream)
     idle = () if upstream.gateway.cache else ("cache",)
     trimmed = {
         name: {part: value for part, value in kept[name].items() if part not in idle}

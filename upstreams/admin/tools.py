@@ -1,6 +1,7 @@
 """An Upstream's tools, and the policy of each."""
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -9,20 +10,21 @@ from django.http import Http404
 from django.http.response import HttpResponseBase
 from django.utils.text import Truncator
 
-from gateways.api.base import validated
 from gateways.console import fields, ui
 from gateways.console.editing import FormPage
 from gateways.console.forms import DocumentForm
 from gateways.console.pages import ListPage
 from gateways.console.site import page, url, url_of
-from gateways.errors import InvalidData, pointer
-from upstreams.actions import Outcome, read_pending, update_upstream
+from gateways.errors import Problem
+from upstreams.actions import Outcome
 from upstreams.admin.base import UpstreamPage, form_of
 from upstreams.admin.editing import warn_of_dropped_policies
-from upstreams.api.documents import UpstreamUpdate
+from upstreams.api.policies import ToolPolicyUpdate
 from upstreams.definitions import Definition, read_definitions
 from upstreams.models import Upstream
-from upstreams.policies import not_cacheable_reason, still_fitting
+from upstreams.policies import guards_of_absent_tools, not_cacheable_reason
+from upstreams.policy_actions import find_tool, policy_revision, update_tool_policy
+from upstreams.redaction_matches import first_matches
 
 NOT_CACHEABLE = {
     "DESTRUCTIVE": "it is marked as destructive",
@@ -30,6 +32,7 @@ NOT_CACHEABLE = {
     "INVALID_ANNOTATION": "its annotations are not valid",
     "ALWAYS_FRESH": "its answers must always be fresh",
 }
+KEPT_GUARDS = "The switch and the redaction paths apply again if it comes back."
 
 
 def tools_of(upstream: Upstream) -> list[Definition]:
@@ -44,7 +47,7 @@ def hint_badges(tool: Definition) -> str:
     return ui.badge("Read-only", "info") if hints.get("readOnlyHint") is True else ""
 
 
-def policy_badges(policy: dict[str, Any]) -> str:
+def policy_badges(policy: dict[str, Any], unmatched_paths: int = 0) -> str:
     words = {} if policy.get("enabled", True) else {"enabled": "Off"}
     if "redact" in policy:
         words["redact"] = "Redacted"
@@ -53,7 +56,10 @@ def policy_badges(policy: dict[str, Any]) -> str:
     if handles := policy.get("compression"):
         seconds = handles.get("ttlSeconds")
         words["compression"] = f"Handles last {seconds:,} s" if seconds else "Never a handle"
-    return ui.group(*map(ui.badge, words.values())) or ui.muted("Default")
+    badges = list(map(ui.badge, words.values()))
+    if unmatched_paths:
+        badges.append(ui.badge(f"{ui.count(unmatched_paths, 'path')} never matched", "warning"))
+    return ui.group(*badges) or ui.muted("Default")
 
 
 @page("upstreams/<str:pk>/", "upstream", tab="Tools", order=0)
@@ -68,12 +74,23 @@ class UpstreamTools(UpstreamPage, ListPage):
         return [tool for tool in rows if words.lower() in f"{tool.name} {tool.description}".lower()]
 
     def cells(self, row: Definition) -> Sequence[Any]:
-        name = ui.link(ui.code(row.name), url("tool", self.object, name=row.name))
+        description = Truncator((row.description or "")[:400]).chars(200)
         return [
-            ui.stacked(name, Truncator((row.description or "")[:400]).chars(200)),
+            ui.stacked(self.link(row.name), description),
             hint_badges(row),
-            policy_badges(self.object.tool_policies.get(row.name, {})),
+            self.policy(row.name),
         ]
+
+    def link(self, tool: str) -> str:
+        return ui.link(ui.code(tool), url("tool", self.object, name=tool))
+
+    @cached_property
+    def matches(self) -> dict[str, dict[str, datetime | None]]:
+        return first_matches(self.object)
+
+    def policy(self, tool: str) -> str:
+        unmatched = list(self.matches.get(tool, {}).values()).count(None)
+        return policy_badges(self.object.tool_policies.get(tool, {}), unmatched)
 
     def buttons(self) -> Iterable[str]:
         connect = ui.button(
@@ -98,6 +115,9 @@ class UpstreamTools(UpstreamPage, ListPage):
         }
         yield ui.card("", ui.facts(facts))
         yield from super().content()
+        if absent := guards_of_absent_tools(upstream):
+            guards = ui.table(["Tool", "Policy"], ([self.link(n), self.policy(n)] for n in absent))
+            yield ui.card("Guarded tools that the catalog lacks", guards, note=KEPT_GUARDS)
         if catalog and catalog.withheld_tools:
             rows = ([ui.code(tool["name"]), tool["reason"]] for tool in catalog.withheld_tools)
             note = "Agents do not see these: one bad definition makes clients refuse every tool."
@@ -117,7 +137,8 @@ class PolicyForm(DocumentForm):
     redact = fields.Lines(
         "/redact",
         "Values to redact",
-        "One JSONPath a line. A result that is not all JSON is then withheld.",
+        "One JSONPath a line; $..email finds that name at any depth. A result that is not all JSON "
+        "is then withheld.",
         placeholder="$.users[*].email",
     )
     cache = fields.Number(
@@ -141,58 +162,61 @@ class PolicyForm(DocumentForm):
     )
 
     def document(self) -> dict[str, Any]:
-        return {
-            part: value for part, value in super().document().items() if value not in (None, {})
-        }
+        """With `null` for each stored member that the form has emptied."""
+        given = {part: value for part, value in super().document().items() if value != {}}
+        return dict.fromkeys(self.stored) | given
 
 
 @page("upstreams/<str:pk>/tool/", "tool")
 class ToolPage(UpstreamPage, FormPage):
+    request_document = ToolPolicyUpdate
     submit = "Save policy"
 
+    @property
+    def name(self) -> str:
+        return self.request.GET.get("name", "")
+
     @cached_property
-    def tool(self) -> Definition:
-        pending = read_pending(self.object)
-        for tool in tools_of(self.object) + (read_definitions(pending.tools) if pending else []):
-            if tool.name == self.request.GET.get("name"):
-                return tool
-        raise Http404
+    def tool(self) -> Definition | None:
+        try:
+            return find_tool(self.object, self.name)
+        except Problem:
+            raise Http404 from None
 
     def heading(self) -> str:
-        return self.tool.name
+        return self.name
 
     def badges(self) -> Iterable[str]:
-        return [hint_badges(self.tool)]
+        return [hint_badges(self.tool)] if self.tool else []
 
     def content(self) -> Iterable[str]:
-        schema = ui.as_json(self.tool.input_schema)
-        description = ui.text(self.tool.description)
-        yield ui.card("", description, ui.folded("Input schema", ui.code_block(schema)))
-        if reason := not_cacheable_reason(self.object, self.tool):
-            yield ui.notice("info", f"It cannot be cached: {NOT_CACHEABLE[reason]}.")
+        if tool := self.tool:
+            schema = ui.code_block(ui.as_json(tool.input_schema))
+            yield ui.card("", ui.text(tool.description), ui.folded("Input schema", schema))
+            if reason := not_cacheable_reason(self.object, tool):
+                yield ui.notice("info", f"It cannot be cached: {NOT_CACHEABLE[reason]}.")
+        else:
+            yield ui.notice("info", "The catalog lacks this tool.", KEPT_GUARDS)
+        if matches := first_matches(self.object).get(self.name):
+            rows = ([ui.code(path), match_state(at)] for path, at in matches.items())
+            note = "A path that has never matched hides nothing. Call the tool to check a new one."
+            yield ui.card("Redaction paths", ui.table(["Path", "In results"], rows), note=note)
 
     def stored(self) -> dict[str, Any]:
-        return {"revision": self.object.revision}
+        return {"revision": policy_revision(self.object, self.name)}
 
     def make_form(self, data: Any, stored: dict[str, Any]) -> DocumentForm:
-        policy = self.object.tool_policies.get(self.tool.name, {})
+        policy = self.object.tool_policies.get(self.name, {})
         return PolicyForm(data, page=self, stored=policy, prefix="policy")
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
-        # The whole map is written, and no page could mend the policy of a tool that is gone.
-        fitting, misfits = still_fitting(self.object, self.object.active_catalog)
-        policies = fitting | {self.tool.name: values}
-        request = {
-            "expectedRevision": self.seen,
-            "toolPolicies": {name: policy for name, policy in policies.items() if policy},
-        }
-        try:
-            changes = validated(UpstreamUpdate, request, self.tenant)
-            update_upstream(self.object, actor=self.actor, **changes)
-        except InvalidData as invalid:
-            own = pointer("toolPolicies", self.tool.name)
-            faults = {place.removeprefix(own): fault for place, fault in invalid.faults.items()}
-            raise InvalidData(faults) from None
-        others = [misfit for misfit in misfits if misfit["tool"] != self.tool.name]
+        outcome = update_tool_policy(self.object, self.name, actor=self.actor, **values)
+        others = [misfit for misfit in outcome.dropped_policies if misfit["tool"] != self.name]
         warn_of_dropped_policies(self.request, Outcome(self.object, dropped_policies=others))
-        return self.done(f"Saved the policy of {self.tool.name}.", url_of(self.object))
+        return self.done(f"Saved the policy of {self.name}.", url_of(self.object))
+
+
+def match_state(first_matched_at: datetime | None) -> str:
+    if first_matched_at is None:
+        return ui.badge("Never matched", "warning")
+    return ui.group(ui.badge("Matched", "good"), ui.when(first_matched_at))

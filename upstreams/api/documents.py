@@ -11,6 +11,7 @@ from gateways.errors import Faults, pointer
 from upstreams.kinds import KINDS
 from upstreams.models import CatalogUpdates, Upstream
 from upstreams.naming import MAX_NAMESPACE_LENGTH, NAMESPACE_PATTERN
+from upstreams.redaction_paths import parse_path
 
 MAX_PATH_LENGTH = 256
 NOT_CACHEABLE = ["DESTRUCTIVE", "NOT_READ_ONLY", "INVALID_ANNOTATION", "ALWAYS_FRESH"]
@@ -32,8 +33,6 @@ class CompressionPolicy(Document):
 
 class RedactionPath(Text):
     def to_internal_value(self, data: Any) -> str:
-        from upstreams.redaction_paths import parse_path
-
         path = super().to_internal_value(data)
         try:
             parse_path(path[:MAX_PATH_LENGTH])
@@ -52,6 +51,9 @@ class ToolPolicy(Document):
     )
     cache = CachePolicy(required=False)
     compression = CompressionPolicy(required=False)
+    allowAbsent = Flag(
+        required=False, help_text="Accept `enabled` and `redact` though the catalog lacks the tool."
+    )
 
     def validate(self, values: dict[str, Any]) -> dict[str, Any]:
         if not values:
