@@ -13,9 +13,9 @@ from gateways.freshness import Records
 from gateways.models import AgentKey, Gateway, Grant, Person
 from gateways.paths import GATEWAY_ID, RESOURCE_METADATA, mcp_path
 from gateways.rules import Rules, add_up
-from gateways.signin.actions import note_token_holder
 from gateways.signin.bearers import holder_of
 from gateways.signin.claims import BadToken, Identity
+from gateways.signin.identities import note_token_holder
 from gateways.signin.standing import Standing, groups_of, standing_of
 
 KEY_TOKEN = re.compile(r"iris_([0-9a-f]{32})\.")
@@ -77,6 +77,8 @@ async def authenticate(headers: Headers, gateway_id: str) -> Caller:
         if key_id := KEY_TOKEN.match(token):
             caller = await key_callers.get(key_id[1])
             if caller and caller.key and caller.key.accepts(token):
+                if caller.person and caller.person.refused:
+                    raise BadToken("The key is suspended until its owner signs in again at /me/.")
                 return caller
         elif not token:
             raise BadToken("Send an agent key as `Authorization: Bearer <key>`.")

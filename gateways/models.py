@@ -59,6 +59,8 @@ class AdminToken(models.Model):
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="admin_tokens")
     name = models.CharField(max_length=64)
     digest = models.CharField(max_length=64, unique=True)
+    # Who made it after a single sign-on. It works while they are an administrator.
+    owner = models.ForeignKey("Person", models.CASCADE, null=True, related_name="admin_tokens")
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
@@ -169,6 +171,9 @@ class Person(models.Model):
     subject = models.CharField("user id", max_length=255)
     name = models.CharField(max_length=255, blank=True)
     email = models.CharField(max_length=255, blank=True)
+    email_verified = models.BooleanField(default=False)
+    # From the identity provider's refusal until their next sign-in.
+    refused = models.BooleanField(default=False)
     # Their account for browser sessions, from their first sign-in with one.
     user = models.OneToOneField(
         settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="person"
@@ -181,6 +186,11 @@ class Person(models.Model):
 
     def __str__(self) -> str:
         return self.name or self.email or self.subject
+
+    @property
+    def identifier(self) -> str:
+        """What an administrator enters to grant to them."""
+        return self.email if self.email_verified else self.subject
 
 
 class AgentKey(Editable):

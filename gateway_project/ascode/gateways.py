@@ -16,6 +16,7 @@ from gateways.databases import place_of
 from gateways.errors import InvalidData
 from gateways.models import Gateway, Person
 from gateways.signin.actions import apply_grants
+from gateways.signin.emails import resolve_subject
 from gateways.signin.models import SubjectGrant
 from upstreams.surfaces import configuration as surfaces
 
@@ -68,6 +69,8 @@ class GatewayPlanner:
         for entry in grants:
             with entry.checking():
                 draft = self.draft_grant(entry)
+                if draft.person and not is_unchanged(unmatched.get(holder_of(draft)), draft):
+                    draft.person.subject = resolve_subject(draft.issuer, draft.person.subject)
                 if (earlier := seen.setdefault(holder_of(draft), entry)) is not entry:
                     raise InvalidData({"": f"Line {earlier.node.line} is for the same holder."})
                 stored = unmatched.pop(holder_of(draft), None)
@@ -107,6 +110,10 @@ class GatewayPlanner:
         for entry, draft, *_ in self.upstreams.to_discover:
             if draft.kind == surfaces.KIND and place_of(draft.settings["databaseId"]) in places:
                 entry.refuse(surfaces.DATABASE_POINTER, "A Gateway in this file uses it too.")
+
+
+def is_unchanged(stored: SubjectGrant | None, draft: SubjectGrant) -> bool:
+    return stored is not None and (stored.actions, stored.tools) == (draft.actions, draft.tools)
 
 
 def holder_of(grant: SubjectGrant) -> Holder:

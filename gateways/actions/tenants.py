@@ -7,7 +7,7 @@ from django.contrib.auth.models import User
 from gateways.audit import record_change
 from gateways.errors import InvalidData
 from gateways.freshness import changing
-from gateways.models import AdminToken, AuditEntry, Tenant, token_digest
+from gateways.models import AdminToken, AuditEntry, Person, Tenant, token_digest
 
 OPERATOR = "admin"
 
@@ -38,12 +38,14 @@ def set_tenant_suspended(tenant: Tenant, suspended: bool, *, actor: str) -> None
 
 
 @changing()
-def create_admin_token(tenant: Tenant, name: str, *, actor: str) -> str:
+def create_admin_token(
+    tenant: Tenant, name: str, *, actor: str, owner: Person | None = None
+) -> str:
     rule = "Use 1-64 letters, digits, dots, hyphens and underscores."
     taken = tenant.admin_tokens.filter(name=name).exists()
     check_name(name, r"[A-Za-z0-9._-]{1,64}", rule, taken=taken)
     token = f"cgwadmin_{secrets.token_hex(24)}"
-    record = AdminToken.objects.create(tenant=tenant, name=name, digest=token_digest(token))
+    record = tenant.admin_tokens.create(name=name, owner=owner, digest=token_digest(token))
     record_change(tenant, actor, "created", record)
     return token
 

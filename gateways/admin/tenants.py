@@ -14,7 +14,7 @@ from gateways.console.forms import DocumentForm
 from gateways.console.pages import ListPage, Page
 from gateways.console.roles import Role, choose_tenant
 from gateways.console.site import page, url
-from gateways.models import AdminToken, Tenant
+from gateways.models import AdminToken, Person, Tenant
 from gateways.paths import CONTROL_PLANE
 
 
@@ -109,14 +109,19 @@ class ResumeTenant(TenantPage, ConfirmPage):
 class TokenList(ListPage):
     role = Role.ADMINISTRATOR
     intro = "For the REST API, which does for scripts what this console does for people."
-    columns = ["Name", ">Created", ">"]
+    columns = ["Name", "Owner", ">Created", ">"]
 
     def rows(self) -> QuerySet[AdminToken]:
-        return self.tenant.admin_tokens.order_by("name")
+        return self.tenant.admin_tokens.select_related("owner").order_by("name")
 
     def cells(self, row: AdminToken) -> Sequence[Any]:
         revoke = self.action("Revoke", "token-revoke", row, style="small danger")
-        return [row.name, ui.when(row.created_at), revoke]
+        return [
+            row.name,
+            ui.record(row.owner) if row.owner else "",
+            ui.when(row.created_at),
+            revoke,
+        ]
 
     def buttons(self) -> Iterable[str]:
         reference = ui.button("API reference", f"{CONTROL_PLANE}/docs", icon="menu_book")
@@ -140,8 +145,19 @@ class NewToken(FormPage):
     form_class = NameForm
     submit = "Create token"
 
+    @property
+    def owner(self) -> Person | None:
+        return getattr(self.request.user, "person", None)
+
+    def content(self) -> Iterable[str]:
+        if self.owner:
+            detail = "For one that outlasts your account, ask the operator."
+            yield ui.notice("info", "It works while you are an administrator here", detail)
+
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
-        token = tenants.create_admin_token(self.tenant, values["name"], actor=self.actor)
+        token = tenants.create_admin_token(
+            self.tenant, values["name"], actor=self.actor, owner=self.owner
+        )
         return self.reveal(f"Token {values['name']} is ready", token, url("tokens"))
 
 

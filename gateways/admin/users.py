@@ -119,6 +119,8 @@ class ResetPassword(UserPage, ConfirmPage):
 @page("users/<int:pk>/delete/", "user-delete", icon="delete")
 class DeleteUser(UserPage, RemovalPage):
     def question(self) -> str:
+        if hasattr(self.object.user, "person"):
+            return "They lose this role at once, and the admin tokens that rest on it stop working."
         return "They lose the console at once. The keys and tokens that they made keep working."
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:

@@ -14,7 +14,8 @@ from rest_framework.views import APIView
 from gateways.api.fields import Revision
 from gateways.api.problems import invalid_data
 from gateways.errors import Faults, InvalidData, Problem, pointer
-from gateways.models import AdminToken, Tenant, token_digest
+from gateways.models import AdminToken, Person, Tenant, token_digest
+from gateways.signin.standing import is_administrator
 
 SerializerClass = Callable[..., serializers.Serializer[Any]]
 # An action's own checks, for the well-formed members of a request that will be refused anyway.
@@ -30,10 +31,24 @@ class AdminTokenAuthentication(BaseAuthentication):
             if configured and hmac.compare_digest(digest, token_digest(configured)):
                 return None, AdminToken(tenant=Tenant.operators(), name="CONTEXTGW_ADMIN_TOKEN")
             if found := AdminToken.objects.select_related("tenant").filter(digest=digest).first():
+                if found.owner:
+                    require_administrator(found.owner, found.tenant)
                 return None, found
         raise Problem(
             401, "authentication-failed", "Send an admin token as `Authorization: Bearer <token>`."
         )
+
+
+def require_administrator(owner: Person, tenant: Tenant) -> None:
+    # Only here, so that a deployment without sign-in does not load its libraries.
+    from gateways.signin.vouching import confirmed_until
+
+    if not confirmed_until(owner):
+        detail = "This token is suspended until its owner signs in to the console again."
+        raise Problem(401, "authentication-failed", detail)
+    if not is_administrator(owner, tenant):
+        detail = "This token's owner is no longer an administrator."
+        raise Problem(401, "authentication-failed", detail)
 
 
 def validated(

@@ -1,53 +1,20 @@
 from collections.abc import Mapping
-from datetime import timedelta
 from typing import Any
 
-from django.conf import settings
 from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import QuerySet
-from django.utils import timezone
 
 from gateways.actions.keys import revoke_key
+from gateways.actions.tenants import revoke_admin_token
 from gateways.actions.users import delete_user, set_role
 from gateways.audit import record_change, record_changes
 from gateways.errors import InvalidData, Problem, pointer
 from gateways.freshness import changing
 from gateways.models import ConsoleUser, Person, Tenant
-from gateways.signin.claims import Identity
-from gateways.signin.models import Affiliation, Authorization, Block, Confirmation, SubjectGrant
+from gateways.signin.emails import claimants_of, resolve_subject
+from gateways.signin.models import Authorization, Block, SubjectGrant
 from gateways.signin.signals import person_blocked
-from gateways.signin.standing import groups_of
-
-SEEN_PRECISION = timedelta(minutes=10)
-
-
-def note_token_holder(identity: Identity) -> Person:
-    """Keep the People page current. The token itself says what its holder may use."""
-    person, _ = Person.objects.get_or_create(issuer=settings.OIDC_ISSUER, subject=identity.subject)
-    # What a browser sign-in said stands: access tokens often carry fewer claims.
-    if not Confirmation.objects.filter(person=person).exists():
-        if identity.groups != groups_of(person):
-            replace_groups(person, identity.groups)
-        note_seen(person, name=identity.name, email=identity.email)
-    else:
-        note_seen(person)
-    return person
-
-
-def note_seen(person: Person, **values: Any) -> None:
-    values = {name: value for name, value in values.items() if value != getattr(person, name)}
-    now = timezone.now()
-    if values or person.seen_at is None or now - person.seen_at > SEEN_PRECISION:
-        Person.objects.filter(pk=person.pk).update(seen_at=now, **values)
-        person.refresh_from_db()
-
-
-@transaction.atomic
-def replace_groups(person: Person, groups: frozenset[str]) -> None:
-    person.affiliations.exclude(group__in=groups).delete()
-    rows = [Affiliation(person=person, group=group) for group in sorted(groups)]
-    Affiliation.objects.bulk_create(rows, ignore_conflicts=True)
 
 
 @transaction.atomic
@@ -89,10 +56,11 @@ def apply_grants(
     grants: Mapping[str, Mapping[str, Any] | None],
     subject: str = "",
     group: str = "",
-) -> QuerySet[SubjectGrant]:
+) -> tuple[Person | None, QuerySet[SubjectGrant]]:
     """Set a person's or a group's grant on each named Gateway; None removes it.
 
-    Returns all that they now hold in the tenant.
+    `subject` is a user id or an email address. Returns the person whom it names, and all that
+    they or the group now hold in the tenant.
     """
     owned = tenant.gateways.only("name", "tenant").in_bulk(grants)
     if faults := {
@@ -101,7 +69,13 @@ def apply_grants(
         if values is not None and gateway_id not in owned
     }:
         raise InvalidData(faults)
-    person = Person.objects.get_or_create(issuer=issuer, subject=subject)[0] if subject else None
+    person = None
+    if subject:
+        removing = all(values is None for values in grants.values())
+        subject = resolve_subject(issuer, subject, removing=removing)
+        if removing and not Person.objects.filter(issuer=issuer, subject=subject).exists():
+            return None, SubjectGrant.objects.none()
+        person, _ = Person.objects.get_or_create(issuer=issuer, subject=subject)
     holder: dict[str, Any] = {"issuer": issuer, "person": person, "group": group}
     held = SubjectGrant.objects.filter(gateway__tenant=tenant, **holder)
     stored = dict(held.filter(gateway__in=owned).values_list("gateway", "pk"))
@@ -121,19 +95,26 @@ def apply_grants(
     record_changes(tenant, actor, changes)
     if removed := [grant.pk for action, grant in changes if action == "deleted"]:
         SubjectGrant.objects.filter(pk__in=removed).delete()
-    return held.order_by("pk")
+    return person, held.order_by("pk")
 
 
 @changing()
 def block_person(tenant: Tenant, person: Person, *, actor: str) -> None:
-    """Grants stay, so that unblocking restores access. Keys and sign-ins do not come back."""
+    """Grants stay, so that unblocking restores access. Keys and sign-ins do not come back.
+
+    A placeholder's block also reaches everyone who gives its email address, verified or not.
+    """
     if Block.objects.get_or_create(tenant=tenant, person=person)[1]:
         record_change(tenant, actor, "blocked", person)
     person_blocked.send(Person, person=person, tenant=tenant, actor=actor)
     for key in tenant.keys.filter(owner=person):
         revoke_key(key, actor=actor)
+    for token in tenant.admin_tokens.filter(owner=person):
+        revoke_admin_token(token, actor=actor)
     person.authorizations.filter(gateway__tenant=tenant).delete()
     set_console_role(tenant, person, None, actor=actor)
+    for claimant in claimants_of(person):
+        block_person(tenant, claimant, actor=actor)
 
 
 @changing()

@@ -1,5 +1,6 @@
 from typing import Any
 
+from django.conf import settings
 from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet
 from django.urls import path
 from drf_spectacular.utils import extend_schema
@@ -13,6 +14,7 @@ from gateways.api.fields import Choice, Document, Flag, Name, Text
 from gateways.api.keys import GRANTS, PRODUCT, KeySerializer
 from gateways.api.paging import PageQuery, page_of, paged
 from gateways.api.rules import GrantTerms
+from gateways.errors import InvalidData
 from gateways.models import Person, Tenant
 from gateways.signin.actions import apply_grants, block_person, unblock_person
 from gateways.signin.models import Affiliation, SubjectGrant
@@ -30,7 +32,11 @@ MAX_GRANTS = 2000
 
 class Holder(Document):
     issuer = Name(max_length=512)
-    subject = Name(max_length=255, required=False, help_text="A person's user id claim.")
+    subject = Name(
+        max_length=255,
+        required=False,
+        help_text="A person's user id claim, or their verified email address.",
+    )
     group = Name(max_length=255, required=False, help_text="In place of `subject`.")
 
 
@@ -62,7 +68,7 @@ class SubjectGrantSerializer(Holder, GrantTerms):
 
 
 class GrantFilter(serializers.Serializer[Any]):
-    subject = Text(source="person__subject", required=False)
+    subject = Text(required=False, help_text="A user id, or a verified email address.")
     group = Text(required=False)
     gatewayId = Text(source="gateway", required=False)
 
@@ -80,6 +86,7 @@ class PersonSerializer(Document):
     subject = Text()
     name = Text(required=False)
     email = Text(required=False)
+    emailVerified = Flag(source="email_verified")
     groups = serializers.ListField(child=Text(), source="shown_groups")
     blocked = Flag()
     lastSeenAt = serializers.DateTimeField(source="seen_at", required=False)
@@ -94,6 +101,13 @@ class PersonRecord(PersonSerializer):
 
 class PeopleFilter(serializers.Serializer[Any]):
     search = Text(required=False, help_text="Part of a name, an email address or a user id.")
+
+
+def refuse_mistyped_issuer(issuer: str) -> None:
+    """Another provider's grants may be stored ahead of a move to it, but these never count."""
+    ours = settings.OIDC_ISSUER
+    if issuer != ours and issuer.lower().rstrip("/") == ours.lower().rstrip("/"):
+        raise InvalidData({"/issuer": f"Write it exactly as {ours}"})
 
 
 def as_seen_by(tenant: Tenant, people: QuerySet[Person]) -> QuerySet[Any]:
@@ -125,7 +139,12 @@ class GrantList(AdminView):
         "listSubjectGrants", [GrantFilter, PageQuery], responses=page_of(SubjectGrantSerializer)
     )
     def get(self, request: Request) -> Response:
-        grants = SubjectGrant.objects.filter(gateway__tenant=self.tenant, **self.query(GrantFilter))
+        wanted = self.query(GrantFilter)
+        subject = wanted.pop("subject", None)
+        grants = SubjectGrant.objects.filter(gateway__tenant=self.tenant, **wanted)
+        if subject is not None:
+            by_email = Q(person__email__iexact=subject, person__email_verified=True)
+            grants = grants.filter(Q(person__subject=subject) | by_email)
         return paged(self, grants.select_related("person"), SubjectGrantSerializer)
 
 
@@ -136,7 +155,11 @@ class GrantApplication(AdminView):
         """Set or remove the named grants, and keep the others. Answers with all now held."""
         holder = self.body(SubjectGrants)
         product, grants = holder.pop("product"), holder.pop("grants")["gateway"]
-        held = apply_grants(self.tenant, actor=self.actor, grants=grants, **holder)
+        if any(grants.values()):
+            refuse_mistyped_issuer(holder["issuer"])
+        person, held = apply_grants(self.tenant, actor=self.actor, grants=grants, **holder)
+        if person:
+            holder["subject"] = person.subject
         by_gateway = {"gateway": {grant.gateway_id: grant for grant in held}}
         return Response(SubjectGrants({**holder, "product": product, "grants": by_gateway}).data)
 
@@ -169,7 +192,7 @@ class PersonDetail(PersonView):
 class PersonBlock(PersonView):
     @extend_schema("blockPerson", request=None, responses=PersonRecord)
     def post(self, request: Request, personId: str) -> Response:
-        """Refuse the person's tokens, and end their keys, sign-ins, streams and connections."""
+        """Refuse the person's tokens, and end all else that they hold in the tenant."""
         person = find_person(self.tenant, personId)
         block_person(self.tenant, person, actor=self.actor)
         return self.record(person)

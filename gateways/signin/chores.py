@@ -2,8 +2,10 @@ from django.db.models import Q
 from django.utils import timezone
 
 from gateways.background import every
-from gateways.signin.models import Authorization
+from gateways.models import AgentKey, Person
+from gateways.signin.models import Authorization, TokenGroup
 from gateways.signin.tokens import CODE_LIFETIME, IDLE_LIFETIME
+from gateways.signin.vouching import due_confirmations, reconfirm
 
 
 @every(3600)
@@ -11,3 +13,17 @@ def forget_lapsed_authorizations() -> None:
     now = timezone.now()
     never_used = Q(turn=0, created_at__lt=now - CODE_LIFETIME)
     Authorization.objects.filter(never_used | Q(renewed_at__lt=now - IDLE_LIFETIME)).delete()
+
+
+@every(3600)
+def forget_old_token_groups() -> None:
+    TokenGroup.objects.filter(seen_at__lt=timezone.now() - IDLE_LIFETIME).delete()
+
+
+@every(300)
+def confirm_owners() -> None:
+    """Keys and Upstream connections are used while their owner is away, and a call asks nobody."""
+    connected = Person.objects.exclude(connections=None)
+    owners = Q(person__in=AgentKey.objects.values("owner")) | Q(person__in=connected)
+    for confirmation in due_confirmations().filter(owners).select_related("person"):
+        reconfirm(confirmation.person)

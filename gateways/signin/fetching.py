@@ -11,14 +11,19 @@ from gateways.models import Tenant
 from gateways.outbound.http import HttpClient, ResponseTooLarge, read_limited
 
 TIMEOUT_SECONDS = 8
+TRANSIENT_ERRORS = ("server_error", "temporarily_unavailable")
 
 
 class FetchFailed(Exception):
-    """`error` is the OAuth error code, if the host answered with one."""
+    """`error` is the OAuth error code, and `status` the HTTP status, if the host gave them."""
 
-    def __init__(self, message: str, error: str = "") -> None:
+    def __init__(self, message: str, error: str = "", status: int = 0) -> None:
         super().__init__(message)
-        self.error = error
+        self.error, self.status = error, status
+
+
+class HostUnavailable(FetchFailed):
+    """The host gave no answer, or said to try again later."""
 
 
 async def fetch_json(
@@ -43,13 +48,16 @@ async def fetch_json(
         raise FetchFailed(f"{url} sent more than {limit:,} bytes") from None
     except (aiohttp.ClientError, OSError, ValueError) as error:
         cause = getattr(error, "os_error", error)  # aiohttp's own text omits the guard's reason
-        raise FetchFailed(f"{url} cannot be reached: {str(cause) or 'timed out'}") from None
+        raise HostUnavailable(f"{url} cannot be reached: {str(cause) or 'timed out'}") from None
+    is_down = response.status >= 500 or response.status in (408, 429)
+    failure = HostUnavailable if is_down else FetchFailed
     try:
         document = msgspec.json.decode(body, type=dict[str, Any])
     except (msgspec.DecodeError, ValueError, RecursionError):
-        raise FetchFailed(f"{url} answered {response.status} without a JSON object") from None
+        raise failure(f"{url} answered {response.status} without a JSON object") from None
     if response.status not in (200, 201):
         code, description = (str(document.get(name, "")) for name in ("error", "error_description"))
         message = f"{url} answered {response.status} {code} {description[:300]}".strip()
-        raise FetchFailed(message, code)
+        failure = HostUnavailable if code in TRANSIENT_ERRORS else failure
+        raise failure(message, code, response.status)
     return document

@@ -31,6 +31,7 @@ ATTEMPT_LIFETIME = timedelta(minutes=15)
 SESSION_LIFETIME = timedelta(hours=8)
 MAX_COOKIE_BYTES = 4000
 FAILED = "Signing in failed"
+PROMPT_ERRORS = ("invalid_request", "consent_required")  # from one that cannot ask for consent
 
 
 def cookie_name(state: str) -> str:
@@ -45,11 +46,13 @@ def start(request: HttpRequest) -> HttpResponse:
     path = onward.partition("?")[0]  # Django's check fails any URL over 2,048 characters
     if not (path.startswith("/") and url_has_allowed_host_and_scheme(path, None)):
         onward = HOME
+    return redirect_to_provider(request, onward, prompt=True)
+
+
+def redirect_to_provider(request: HttpRequest, onward: str, *, prompt: bool) -> HttpResponse:
     state, nonce, verifier = (secrets.token_hex(size) for size in (16, 16, 32))
-    attempt = signing.dumps([nonce, verifier, onward], salt=cookie_name(state), compress=True)
-    if len(attempt) > MAX_COOKIE_BYTES:
-        return refuse(request, 400, FAILED, "The address that you came from is too long.")
     try:
+        offline = async_to_sync(provider.offline_parameters)() if prompt else {}
         address = prepare_grant_uri(
             async_to_sync(provider.endpoint)("authorization_endpoint"),
             settings.OIDC_CLIENT_ID,
@@ -60,9 +63,14 @@ def start(request: HttpRequest) -> HttpResponse:
             nonce=nonce,
             code_challenge=create_s256_code_challenge(verifier),
             code_challenge_method="S256",
+            **offline,
         )
     except FetchFailed as error:
         return provider_failed(request, error, onward)
+    remembered = [nonce, verifier, onward, bool(offline)]
+    attempt = signing.dumps(remembered, salt=cookie_name(state), compress=True)
+    if len(attempt) > MAX_COOKIE_BYTES:
+        return refuse(request, 400, FAILED, "The address that you came from is too long.")
     response = HttpResponseRedirect(address)
     response.set_cookie(
         cookie_name(state),
@@ -90,7 +98,11 @@ def callback(request: HttpRequest) -> HttpResponse:
     return response
 
 
-def finish(request: HttpRequest, nonce: str, verifier: str, onward: str) -> HttpResponse:
+def finish(
+    request: HttpRequest, nonce: str, verifier: str, onward: str, prompted: bool = False
+) -> HttpResponse:
+    if prompted and request.GET.get("error") in PROMPT_ERRORS:
+        return redirect_to_provider(request, onward, prompt=False)
     if "code" not in request.GET:
         said = request.GET.get("error_description") or request.GET.get("error", "nothing")
         detail = f"The identity provider said: {said[:500]}"
@@ -101,6 +113,7 @@ def finish(request: HttpRequest, nonce: str, verifier: str, onward: str) -> Http
             code=request.GET["code"],
             redirect_uri=settings.PUBLIC_URL + CALLBACK,
             code_verifier=verifier,
+            scope=async_to_sync(provider.scope)(),
         )
         identity = identity_from(answer, nonce)
     except FetchFailed as error:

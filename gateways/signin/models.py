@@ -19,12 +19,29 @@ class Affiliation(models.Model):
         return self.group
 
 
+class TokenGroup(models.Model):
+    """A group named by one of a person's access tokens. It lists them, and gives them nothing."""
+
+    person = models.ForeignKey(Person, models.CASCADE, related_name="token_groups")
+    group = models.CharField(max_length=255, db_index=True)
+    seen_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["person", "group"], name="one_token_group")]
+
+    def __str__(self) -> str:
+        return self.group
+
+
 class Confirmation(models.Model):
     """When the identity provider last vouched for a person, and the means to ask it again."""
 
     person = models.OneToOneField(Person, models.CASCADE, primary_key=True)
     at = models.DateTimeField()
     asked_at = models.DateTimeField()
+    outage = models.BooleanField(default=False)  # whether it was down when last asked
+    # Until then, one worker alone may spend the refresh token.
+    claimed_until = models.DateTimeField(null=True)
     sealed_secrets = models.TextField(blank=True)  # its refresh token, encrypted
 
     def __str__(self) -> str:

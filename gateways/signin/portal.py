@@ -30,7 +30,8 @@ def home(request: HttpRequest) -> HttpResponse:
     grants = standing_of(person, groups_of(person)).grants
     gateways = list(usable_gateways(grants))
     intro = "Paste an address into your MCP client. It sends you here to sign in; you need no key."
-    none = ui.empty("hub", "No Gateways yet", f"Ask an administrator to grant one to {person}.")
+    advice = f"Ask an administrator to grant one to {person.identifier}."
+    none = ui.empty("hub", "No Gateways yet", advice)
     content = [
         ui.tag("div", "", ui.tag("h1", "", "My Gateways"), ui.tag("p", "muted", intro)),
         *([gateway_card(one, grants[one.pk]) for one in gateways] or [ui.card("", none)]),

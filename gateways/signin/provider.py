@@ -17,7 +17,7 @@ from gateways.concurrency import SharedWork
 from gateways.errors import RecordsUnavailable
 from gateways.models import DEFAULT_TENANT, Tenant
 from gateways.signin.claims import BadToken
-from gateways.signin.fetching import FetchFailed, fetch_json
+from gateways.signin.fetching import FetchFailed, HostUnavailable, fetch_json
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +28,10 @@ KEEP_SECONDS = 300
 CLOCK_SKEW_SECONDS = 60
 # Strangers choose a token's key id, so unknown ones may cause only this many fetches.
 FETCHES, FETCH_WINDOW_SECONDS = 3, 30
+GOOGLE = "https://accounts.google.com"
+MICROSOFT_METADATA = {"cloud_instance_name", "microsoft_multi_refresh_token"}
+# These fault the gateway's own credentials, and say nothing of the person.
+CLIENT_ERRORS = ("invalid_client", "unauthorized_client")
 
 REASONS: dict[type[Exception], str] = {
     jwt.ExpiredSignatureError: "The token has expired.",
@@ -37,6 +41,10 @@ REASONS: dict[type[Exception], str] = {
     jwt.InvalidSignatureError: "The token's signature is wrong.",
     jwt.MissingRequiredClaimError: "The token needs the claims iss, aud and exp.",
 }
+
+
+class RefreshRefused(Exception):
+    """The identity provider no longer honours a person's refresh token."""
 
 
 class Provider:
@@ -69,11 +77,37 @@ class Provider:
         offline = {"offline_access"} & set((await self.metadata()).get("scopes_supported") or [])
         return " ".join(dict.fromkeys(["openid", *settings.OIDC_SCOPES, *offline]))
 
+    async def offline_parameters(self) -> dict[str, str]:
+        """What an authorization request needs, besides its scope, to yield a refresh token."""
+        if settings.OIDC_ISSUER == GOOGLE:
+            return {"access_type": "offline", "prompt": "consent"}
+        # Entra ID needs no prompt, and with one it turns away users who may not give consent.
+        if MICROSOFT_METADATA & (await self.metadata()).keys():
+            return {}
+        # OpenID Connect Core, section 11: without the prompt, `offline_access` may be ignored.
+        return {"prompt": "consent"} if "offline_access" in (await self.scope()).split() else {}
+
+    async def refresh(self, refresh_token: str) -> dict[str, Any]:
+        """Raises RefreshRefused, or FetchFailed if the failure says nothing of the person."""
+        form = {"grant_type": "refresh_token", "refresh_token": refresh_token}
+        scope = await self.scope()
+        try:
+            try:
+                return await self.request_tokens(**form, scope=scope)
+            except FetchFailed as error:
+                if error.error != "invalid_scope":
+                    raise
+                # Less was granted than we ask for. No scope means the one that was granted.
+                return await self.request_tokens(**form)
+        except FetchFailed as error:
+            if is_refusal(error):
+                raise RefreshRefused(str(error)) from None
+            raise
+
     async def request_tokens(self, **form: str) -> dict[str, Any]:
         """Call the token endpoint as the gateway's own application."""
         client_id, secret = settings.OIDC_CLIENT_ID, settings.OIDC_CLIENT_SECRET
         methods = (await self.metadata()).get("token_endpoint_auth_methods_supported")
-        form["scope"] = await self.scope()
         headers = {"Accept": "application/json"}
         if secret and (not methods or "client_secret_basic" in methods):
             basic = aiohttp.BasicAuth(quote(client_id, safe=""), quote(secret, safe=""))
@@ -81,7 +115,11 @@ class Provider:
         else:
             form |= {"client_id": client_id} | ({"client_secret": secret} if secret else {})
         url = await self.endpoint("token_endpoint")
-        return await fetch_json(url, OPERATOR, data=form, headers=headers)
+        answer = await fetch_json(url, OPERATOR, data=form, headers=headers)
+        if not (answer.get("access_token") or answer.get("id_token")):
+            code = str(answer.get("error", ""))
+            raise FetchFailed(f"{url} answered without a token {code}".strip(), code, 200)
+        return answer
 
     async def user_info(self, access_token: str) -> dict[str, Any]:
         if "userinfo_endpoint" not in await self.metadata():
@@ -132,6 +170,12 @@ class Provider:
             self._keys_due = time.monotonic() + FETCH_WINDOW_SECONDS
         finally:
             self._is_fetching = False
+
+
+def is_refusal(failure: FetchFailed) -> bool:
+    if isinstance(failure, HostUnavailable) or failure.error in ("", *CLIENT_ERRORS):
+        return False
+    return failure.status in (200, 400, 401, 403)
 
 
 def signing_keys(document: dict[str, Any]) -> dict[str | None, jwt.PyJWK]:

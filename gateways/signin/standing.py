@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 from django.conf import settings
 from django.db.models import Q, QuerySet
@@ -10,7 +12,7 @@ from django.utils import timezone
 from gateways.errors import Problem
 from gateways.models import ConsoleUser, Gateway, Person, Tenant
 from gateways.rules import Grants, add_up
-from gateways.signin.models import Affiliation, Authorization, SubjectGrant
+from gateways.signin.models import Affiliation, Authorization, SubjectGrant, TokenGroup
 from gateways.signin.tokens import IDLE_LIFETIME
 
 USER_ROLE = "gateway_user"
@@ -67,6 +69,11 @@ def console_membership(person: Person, given: ConsoleUser | None) -> ConsoleUser
     return next((one for one in [*mapped, given] if one and one.tenant_id not in blocked_in), None)
 
 
+def is_administrator(person: Person, tenant: Tenant) -> bool:
+    member = console_membership(person, ConsoleUser.objects.filter(user__person=person).first())
+    return bool(member and (member.tenant, member.role) == (tenant, ConsoleUser.Role.ADMINISTRATOR))
+
+
 def usable_gateways(grants: Grants) -> QuerySet[Gateway]:
     """Those of the granted Gateways that a person can sign in to now."""
     return Gateway.objects.filter(
@@ -81,16 +88,23 @@ def clients_of(person: Person) -> QuerySet[Authorization]:
 
 
 def people_of(tenant: Tenant) -> QuerySet[Person]:
-    """The identity provider is the operator's. Other tenants see the people they deal with."""
+    """The identity provider is the operator's. Others see whoever holds anything of theirs."""
     if tenant.is_operators:
         return Person.objects.all()
     grants = SubjectGrant.objects.filter(gateway__tenant=tenant)
-    return Person.objects.filter(
-        Q(pk__in=grants.values("person"))
-        | Q(pk__in=Affiliation.objects.filter(group__in=grants.values("group")).values("person"))
-        | Q(pk__in=tenant.blocks.values("person"))
-        | Q(pk__in=tenant.keys.values("owner"))
-    )
+    groups = grants.values("group")
+    holders = [
+        grants.values("person"),
+        Affiliation.objects.filter(group__in=groups).values("person"),
+        TokenGroup.objects.filter(group__in=groups).values("person"),
+        Authorization.objects.filter(gateway__tenant=tenant).values("person"),
+        Person.objects.filter(connections__upstream__gateway__tenant=tenant).values("pk"),
+        tenant.console_users.values("user__person"),
+        tenant.admin_tokens.values("owner"),
+        tenant.keys.values("owner"),
+        tenant.blocks.values("person"),
+    ]
+    return Person.objects.filter(reduce(or_, (Q(pk__in=ids) for ids in holders)))
 
 
 def find_person(tenant: Tenant, person_id: str) -> Person:

@@ -30,8 +30,8 @@ def unseal(prefix: str, token: str) -> list[Any] | None:
         return None
 
 
-def access_token(authorization: Authorization) -> str:
-    expires = int(time.time() + ACCESS_LIFETIME.total_seconds())
+def access_token(authorization: Authorization, seconds: int) -> str:
+    expires = int(time.time()) + seconds
     nonce = secrets.token_hex(4)
     return seal(ACCESS_PREFIX, authorization.pk, authorization.gateway_id, expires, nonce)
 

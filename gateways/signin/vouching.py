@@ -4,125 +4,188 @@ import hmac
 import logging
 import time
 from contextlib import nullcontext
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from asgiref.sync import async_to_sync
 from django.conf import settings
+from django.contrib.auth.hashers import make_password
+from django.contrib.auth.models import User
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from gateways.encryption import UnreadableSecrets, decrypt, encrypt
 from gateways.errors import RecordsUnavailable
 from gateways.freshness import changing
 from gateways.models import Person
-from gateways.signin.actions import end_authorization, note_seen, replace_groups
-from gateways.signin.claims import BadToken, Identity, identity_in, texts
-from gateways.signin.fetching import FetchFailed
+from gateways.signin.actions import end_authorization
+from gateways.signin.claims import BadToken, Identity, groups_in, has_verified_email, identity_in
+from gateways.signin.fetching import FetchFailed, HostUnavailable
+from gateways.signin.identities import PROVIDER, note_profile, person_for, replace_groups
 from gateways.signin.models import Confirmation
-from gateways.signin.provider import provider
+from gateways.signin.provider import RefreshRefused, provider
 from gateways.signin.standing import groups_of
 
 logger = logging.getLogger(__name__)
 
 ASK_AFTER = timedelta(minutes=30)
-ASKING_TAKES = timedelta(seconds=30)
-TRUSTED_FOR = timedelta(hours=24)  # when the identity provider cannot be asked
-REFUSALS = ("invalid_grant", "interaction_required")
+RETRY_AFTER = timedelta(seconds=30)
+CLAIM = timedelta(minutes=1)  # outlasts the requests that asking takes
+POLL_SECONDS = 0.1
+CONFIRMATION_LIFETIME = timedelta(minutes=90)
+OUTAGE_LIFETIME = timedelta(hours=24)
+EMAIL_CLAIMS = ("email", "email_verified")
 
 
-def identity_from(answer: dict[str, Any], nonce: str | None = None) -> Identity:
-    """From the ID token in an answer of the token endpoint."""
+def identity_from(
+    answer: dict[str, Any], nonce: str | None = None, *, expect_groups: bool = False
+) -> Identity:
+    """From the ID token in an answer of the token endpoint, and userinfo for what it lacks.
+
+    With `expect_groups`, failing to read the groups is an error and not a lack of groups.
+    """
+    claims = id_token_claims(answer, nonce)
+    has_groups = bool(groups_in(claims))
+    if has_groups and ("email_verified" in claims or has_verified_email(claims)):
+        return identity_in(claims)
+    more = user_info(answer, required=expect_groups and not has_groups)
+    if more.get("sub") != claims.get("sub"):
+        more = {}
+    if has_groups:
+        more = {name: more[name] for name in EMAIL_CLAIMS if name in more}
+    if claims.get("email", more.get("email")) != more.get("email"):
+        more.pop("email_verified", None)  # it speaks of another address
+    return identity_in(more | {name: value for name, value in claims.items() if value != []})
+
+
+def id_token_claims(answer: dict[str, Any], nonce: str | None) -> dict[str, Any]:
     token = str(answer.get("id_token"))
     try:
         claims = async_to_sync(provider.verified_claims)(token, [settings.OIDC_CLIENT_ID])
     except RecordsUnavailable:
-        raise FetchFailed("the identity provider's signing keys cannot be read") from None
+        raise HostUnavailable("the identity provider's signing keys cannot be read") from None
     if nonce and not hmac.compare_digest(str(claims.get("nonce")).encode(), nonce.encode()):
         raise BadToken("The ID token belongs to another sign-in.")
     if claims.get("azp", settings.OIDC_CLIENT_ID) != settings.OIDC_CLIENT_ID:
         raise BadToken("The ID token was issued to another application.")
-    if not any(next(texts(claims, name), None) for name in settings.OIDC_GROUP_CLAIMS):
-        stated = {name: value for name, value in claims.items() if value != []}
-        claims = user_info(answer, claims.get("sub")) | stated
-    return identity_in(claims)
+    return claims
 
 
-def user_info(answer: dict[str, Any], subject: object) -> dict[str, Any]:
-    """Okta, for one, may leave the groups out of an ID token that comes with an access token."""
+def user_info(answer: dict[str, Any], *, required: bool) -> dict[str, Any]:
+    """Okta, for one, leaves claims out of an ID token that comes with an access token."""
     try:
-        found = async_to_sync(provider.user_info)(str(answer.get("access_token")))
+        return async_to_sync(provider.user_info)(str(answer.get("access_token")))
     except FetchFailed as error:
-        logger.warning("Signing a person in without their groups: %s", error)
+        if required:  # never as an outage, which would extend groups that may have ended
+            raise FetchFailed(f"their groups cannot be read: {error}") from None
+        logger.warning("Going by the ID token alone: %s", error)
         return {}
-    return found if found.get("sub") == subject else {}
 
 
-def record_sign_in(identity: Identity, refresh_token: str | None) -> Person:
-    person, _ = Person.objects.get_or_create(issuer=settings.OIDC_ISSUER, subject=identity.subject)
+def record_sign_in(identity: Identity, refresh_token: str | None = None) -> Person:
+    person = person_for(identity)
     if identity.groups != groups_of(person):
         # Workers drop their records only if a token of this person depends on the old groups.
         with changing() if person.authorizations.exists() else nullcontext():
             replace_groups(person, identity.groups)
-    note_seen(person, name=identity.name, email=identity.email)
-    record_confirmation(person, refresh_token)
+    note_profile(person, identity)
+    now = timezone.now()
+    values = {"at": now, "asked_at": now, "outage": False, **sealed(refresh_token)}
+    Confirmation.objects.update_or_create(values, person=person)
+    if person.refused:
+        with changing():
+            Person.objects.filter(pk=person.pk).update(refused=False)
     return person
 
 
-def record_confirmation(person: Person, refresh_token: str | None) -> None:
-    now = timezone.now()
-    sealed = (
-        {"sealed_secrets": encrypt({"refresh_token": str(refresh_token)})} if refresh_token else {}
-    )
-    Confirmation.objects.update_or_create({"at": now, "asked_at": now, **sealed}, person=person)
+def sealed(refresh_token: str | None) -> dict[str, str]:
+    """The column that keeps a new refresh token. With none, the last one stays."""
+    if not refresh_token:
+        return {}
+    return {"sealed_secrets": encrypt({"refresh_token": str(refresh_token)})}
 
 
-def is_vouched_for(person: Person) -> bool:
-    """Whether the person still has their account. Asking also brings their groups up to date."""
-    if person.issuer != settings.OIDC_ISSUER:
-        return False
-    confirmations = Confirmation.objects.filter(person=person)
-    known, now = confirmations.first(), timezone.now()
-    if known and known.sealed_secrets and now - known.at > ASK_AFTER:
-        # One replica asks, since a refresh token may be good for one use only.
-        if confirmations.filter(asked_at__lt=now - ASKING_TAKES).update(asked_at=now):
-            try:
-                ask_again(person, decrypt(known.sealed_secrets)["refresh_token"])
-            except UnreadableSecrets:
-                confirmations.update(sealed_secrets="")
-        elif now - known.at > TRUSTED_FOR:
-            asking = confirmations.filter(at=known.at)
-            while asking.filter(asked_at__gt=timezone.now() - ASKING_TAKES).exists():
-                time.sleep(0.1)
-    return confirmations.filter(at__gt=now - TRUSTED_FOR).exists()
+def confirmed_until(person: Person) -> datetime | None:
+    """When the identity provider's word that the person has their account runs out.
+
+    None if it has. Asks again when that is due, which also brings their groups up to date.
+    """
+    reconfirm(person)
+    known = confirmations().filter(person=person).first()
+    if known is None:
+        return None
+    deadline = known.at + (OUTAGE_LIFETIME if known.outage else CONFIRMATION_LIFETIME)
+    return deadline if deadline > timezone.now() else None
 
 
 def can_be_asked_about(person: Person) -> bool:
     """Whether the identity provider, which has not refused the person, may yet vouch for them."""
-    known = Confirmation.objects.filter(person=person, person__issuer=settings.OIDC_ISSUER)
-    return known.exclude(sealed_secrets="").exists()
+    return confirmations().filter(person=person).exclude(sealed_secrets="").exists()
 
 
-def ask_again(person: Person, refresh_token: str) -> None:
+def confirmations() -> QuerySet[Confirmation]:
+    return Confirmation.objects.filter(person__issuer=settings.OIDC_ISSUER)
+
+
+def due_confirmations() -> QuerySet[Confirmation]:
+    now = timezone.now()
+    due = confirmations().filter(at__lt=now - ASK_AFTER, asked_at__lt=now - RETRY_AFTER)
+    return due.exclude(sealed_secrets="") if settings.OIDC_CLIENT_ID else due.none()
+
+
+def reconfirm(person: Person) -> None:
+    """If it is due, one worker asks, since a refresh token may work only once. Others wait."""
+    row = Confirmation.objects.filter(person=person)
+    while due_confirmations().filter(person=person).exists():
+        now = timezone.now()
+        free = row.filter(asked_at__lt=now - RETRY_AFTER).exclude(claimed_until__gt=now)
+        if not free.update(claimed_until=now + CLAIM):
+            time.sleep(POLL_SECONDS)
+            continue
+        try:
+            ask_again(person, row.get())
+        finally:
+            row.update(claimed_until=None, asked_at=timezone.now())
+
+
+def ask_again(person: Person, known: Confirmation) -> None:
+    # A sign-in in the meantime is newer than whatever becomes of this refresh token.
+    unchanged = Confirmation.objects.filter(person=person, at__lt=timezone.now() - ASK_AFTER)
     try:
-        answer = async_to_sync(provider.request_tokens)(
-            grant_type="refresh_token", refresh_token=refresh_token
-        )
-        if "id_token" not in answer:
-            record_confirmation(person, answer.get("refresh_token"))
-        elif (identity := identity_from(answer)).subject == person.subject:
-            record_sign_in(identity, answer.get("refresh_token"))
-        else:
+        answer = async_to_sync(provider.refresh)(decrypt(known.sealed_secrets)["refresh_token"])
+        unchanged.update(outage=False, **sealed(answer.get("refresh_token")))
+        record_sign_in(refreshed_identity(person, answer))
+    except FetchFailed as error:
+        logger.warning("Cannot ask the identity provider about %s: %s", person.subject, error)
+        unchanged.update(outage=isinstance(error, HostUnavailable))
+    except (BadToken, UnreadableSecrets) as error:
+        logger.warning("%s will have to sign in again: %r", person.subject, error)
+        unchanged.update(outage=False, sealed_secrets="")
+    except RefreshRefused as error:
+        logger.warning("The identity provider refused %s: %s", person.subject, error)
+        with changing():
+            if unchanged.delete()[0]:
+                withdraw(person)
+
+
+def refreshed_identity(person: Person, answer: dict[str, Any]) -> Identity:
+    had_groups = person.affiliations.exists()
+    if answer.get("id_token"):
+        identity = identity_from(answer, expect_groups=had_groups)
+        if identity.subject != person.subject:
             raise BadToken("The new ID token names someone else.")
-    except (FetchFailed, BadToken) as error:
-        logger.warning("The identity provider did not confirm %s: %s", person.subject, error)
-        if isinstance(error, FetchFailed) and error.error in REFUSALS:
-            withdraw(person)
+        return identity
+    groups = groups_in(user_info(answer, required=had_groups))
+    if had_groups and not groups:  # only ID tokens may carry them, so this settles nothing
+        raise BadToken("The refresh gave no ID token, and userinfo names no groups.")
+    return Identity(person.subject, person.name, person.email, person.email_verified, groups)
 
 
-@changing()
 def withdraw(person: Person) -> None:
-    long_ago = timezone.now() - TRUSTED_FOR * 2
-    Confirmation.objects.filter(person=person).update(at=long_ago, sealed_secrets="")
+    """End the person's sign-ins, and suspend what else rests on them. Call inside `changing`."""
+    Person.objects.filter(pk=person.pk).update(refused=True, email_verified=False)
     replace_groups(person, frozenset())
+    # Django ends every session of a user whose password changes, even to another unusable one.
+    User.objects.filter(person=person).update(password=make_password(None))
     for authorization in person.authorizations.all():
-        end_authorization(authorization, actor="the identity provider")
+        end_authorization(authorization, actor=PROVIDER)

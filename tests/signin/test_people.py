@@ -158,7 +158,7 @@ def test_an_administrator_lets_a_person_into_their_own_tenants_console(
 
 
 def test_an_administrator_grants_narrows_and_blocks_in_the_console(operator, company, office, idp):
-    login = idp.add_user("Designers")
+    login = idp.add_user("Designers", tid="directory")
     agent, form = office.agent(token=idp.token(login)), f"gateways/{office.id}/people/new/"
     assert agent.status() == 403
 

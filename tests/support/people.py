@@ -40,12 +40,15 @@ class Visitor(Console):
             method = "GET" if data is None else "POST"
             response = self.http.request(method, address, data=data, follow_redirects=False)
             if address.startswith(self.idp.origin) and response.status_code == 200:
-                data = {"login": self.login}
+                data = self.answer_provider(response)
                 continue
             address, data = urljoin(address, response.headers.get("location", "")), None
             leaves = not address.startswith((f"{self.url}/", f"{self.idp.origin}/"))
             if not response.is_redirect or leaves or (until and until in address):
                 return response
+
+    def answer_provider(self, page):
+        return {"login": self.login}
 
     def decide(self, address, decision="allow", **values):
         """Answer a consent page, and return the parameters that go back to the client."""

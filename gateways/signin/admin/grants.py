@@ -18,8 +18,9 @@ from gateways.freshness import changing
 from gateways.rules import Rule
 from gateways.signin.actions import apply_grants
 from gateways.signin.admin.people import sign_in_off
+from gateways.signin.emails import resolve_subject
 from gateways.signin.models import SubjectGrant
-from gateways.signin.standing import USER_ROLE, people_of
+from gateways.signin.standing import USER_ROLE
 
 
 @page("gateways/<str:pk>/people/", "gateway-people", tab="People", order=60)
@@ -32,10 +33,13 @@ class GatewayGrants(GatewayPage, ListPage):
 
     def cells(self, row: SubjectGrant) -> Sequence[Any]:
         unseen = row.person is not None and row.person.seen_at is None
+        note = (
+            "Another issuer"
+            if row.issuer != settings.OIDC_ISSUER
+            else unseen and "Not signed in yet"
+        )
         return [
-            ui.stacked(
-                ui.link(row.person or row.group, url_of(row)), unseen and "Not signed in yet"
-            ),
+            ui.stacked(ui.link(row.person or row.group, url_of(row)), note),
             ui.badge("Person" if row.person else "Group"),
             describe_rule(Rule.of(row.tools)),
         ]
@@ -79,7 +83,7 @@ class NewGrantForm(TermsForm):
     subject = fields.Line(
         "/subject",
         "Person",
-        "Their user id, or their email address if they are already under People.",
+        "Their user id, or an email address that your identity provider has verified.",
         when=("kind", "person"),
         required=True,
     )
@@ -103,7 +107,7 @@ class NewGrant(GatewayPage, FormPage):
         issuer, group = settings.OIDC_ISSUER, values.pop("group", "")
         if not issuer:
             raise Problem(409, "not-allowed", "Sign-in is off.")
-        subject = self.subject_named(values.pop("subject", ""))
+        subject = resolve_subject(issuer, values.pop("subject", ""))
         holder = {"group": group} if group else {"person__subject": subject}
         if not (group or subject):
             raise InvalidData({"": "Choose a group or a person."})
@@ -111,25 +115,24 @@ class NewGrant(GatewayPage, FormPage):
             raise InvalidData(
                 {"/group" if group else "/subject": "They already have a grant here."}
             )
-        grants = {self.object.pk: values}
-        apply_grants(
+        person, _ = apply_grants(
             self.tenant,
             actor=self.actor,
             issuer=issuer,
-            grants=grants,
+            grants={self.object.pk: values},
             subject=subject,
             group=group,
         )
-        return self.done("Granted. It applies to the next request.", self.back())
-
-    def subject_named(self, text: str) -> str:
-        known = people_of(self.tenant).filter(issuer=settings.OIDC_ISSUER)
-        if "@" not in text or known.filter(subject=text).exists():
-            return text
-        subjects = list(known.filter(email__iexact=text).values_list("subject", flat=True))
-        if len(subjects) > 1:
-            raise InvalidData({"/subject": "Several people have this address. Give a user id."})
-        return subjects[0] if subjects else text
+        if person and person.seen_at is None:
+            message = (
+                f"Nobody has signed in as {subject} yet. The grant waits for someone with that "
+                "user id or verified email address."
+            )
+        else:
+            message = (
+                f"Granted to {person or f'the group {group}'}. It applies to the next request."
+            )
+        return self.done(message, self.back())
 
     def back(self) -> str:
         return url("gateway-people", self.object)

@@ -17,6 +17,7 @@ from gateways.models import ConsoleUser, Person
 from gateways.rules import Rule
 from gateways.signin.actions import block_person, set_console_role, unblock_person
 from gateways.signin.api import as_seen_by, person_record
+from gateways.signin.emails import claimants_of
 from gateways.signin.standing import CONSOLE_ROLES, USER_ROLE, find_person, people_of
 
 GROUPS_SHOWN = 4
@@ -27,6 +28,8 @@ def person_state(person: Any) -> str:
         return ui.badge("Blocked", "bad")
     if person.issuer != settings.OIDC_ISSUER:
         return ui.badge("Another issuer", "warning")
+    if person.refused:
+        return ui.badge("Refused by the identity provider", "warning")
     return ui.badge("Active", "good") if person.seen_at else ui.badge("Not signed in yet")
 
 
@@ -90,8 +93,15 @@ class PersonPage(Page):
 class PersonOverview(PersonPage):
     def content(self) -> Iterable[str]:
         person = self.record
+        if claimants_of(person):
+            detail = (
+                "The identity provider has not verified it, so what is granted here does not "
+                "reach them. Grant to their user id."
+            )
+            yield ui.notice("warning", "Someone has signed in with this email address", detail)
+        unverified = not person.email_verified and ui.badge("Not verified", "warning")
         facts = {
-            "Email": person.email,
+            "Email": person.email and ui.group(person.email, unverified),
             "User id": ui.copyable(person.subject),
             "Issuer": ui.code(person.issuer),
             "Groups": ui.group(*map(ui.badge, person.shown_groups)) or ui.muted("None"),
@@ -162,8 +172,8 @@ class BlockPerson(PersonPage, RemovalPage):
 
     def question(self) -> str:
         return (
-            "They are refused from their next request, whatever their grants. Their keys, "
-            "signed-in clients, Upstream connections and console access end for good."
+            "They are refused from their next request, whatever their grants. Their keys, admin "
+            "tokens, signed-in clients, Upstream connections and console access end for good."
         )
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:

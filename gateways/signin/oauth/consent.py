@@ -21,7 +21,6 @@ from gateways.signin.oauth.clients import DOCUMENT_URL, BadClient, published_cli
 from gateways.signin.oauth.grants import CodeGrant, InvalidTargetError, requested_gateway_id
 from gateways.signin.oauth.server import Server
 from gateways.signin.standing import groups_of, standing_of, usable_gateways
-from gateways.signin.vouching import is_vouched_for
 
 logger = logging.getLogger(__name__)
 
@@ -35,8 +34,6 @@ def authorize(request: HttpRequest) -> HttpResponse:
     if len(request.get_full_path()) > MAX_ADDRESS:
         return refuse(request, 400, REFUSED, "The address that it sent you to is too long.")
     person = person_of(request)
-    if person and not is_vouched_for(person):
-        person = None
     sign_in = HttpResponseRedirect(sign_in_url(request.get_full_path()))
     server = Server()
     if DOCUMENT_URL.fullmatch(client_id := request.GET.get("client_id", "")):

@@ -17,7 +17,7 @@ from gateways.signin import tokens
 from gateways.signin.actions import end_authorization
 from gateways.signin.models import Authorization
 from gateways.signin.oauth.clients import AUTH_METHODS, Client
-from gateways.signin.vouching import can_be_asked_about, is_vouched_for
+from gateways.signin.vouching import can_be_asked_about, confirmed_until
 
 Request = OAuth2Request[Client, Person]
 
@@ -54,6 +54,7 @@ class Ticket(AuthorizationCodeMixin, TokenMixin):
 
     authorization: Authorization
     scope: str | None = None  # whatever was asked for: scopes give and limit nothing
+    access_lifetime: timedelta = tokens.ACCESS_LIFETIME
 
     def get_redirect_uri(self) -> str:
         return self.authorization.redirect_uri
@@ -68,7 +69,7 @@ class Ticket(AuthorizationCodeMixin, TokenMixin):
         row = self.authorization
         if requested_gateway_id(request) not in (None, row.gateway_id):
             raise InvalidTargetError
-        if not is_vouched_for(row.person):
+        if (deadline := confirmed_until(row.person)) is None:
             if can_be_asked_about(row.person):
                 raise ProviderAwayError
             raise InvalidGrantError("Sign in again.")
@@ -76,6 +77,7 @@ class Ticket(AuthorizationCodeMixin, TokenMixin):
         if not unused.update(turn=row.turn + 1, renewed_at=timezone.now()):
             raise InvalidGrantError("It was used meanwhile.")
         row.turn += 1
+        self.access_lifetime = min(self.access_lifetime, deadline - timezone.now())
         return row.person
 
 
@@ -159,11 +161,15 @@ class Revocation(RevocationEndpoint[Client, Person, Ticket]):
 
 
 def issue_tokens(request: Request, **_: Any) -> dict[str, Any]:
-    authorization = (request.authorization_code or request.refresh_token).authorization
+    ticket = request.authorization_code or request.refresh_token
+    authorization, seconds = (
+        ticket.authorization,
+        max(int(ticket.access_lifetime.total_seconds()), 1),
+    )
     return {
         "token_type": "Bearer",
-        "access_token": tokens.access_token(authorization),
-        "expires_in": int(tokens.ACCESS_LIFETIME.total_seconds()),
+        "access_token": tokens.access_token(authorization, seconds),
+        "expires_in": seconds,
         "refresh_token": tokens.refresh_token(authorization),
         "scope": request.client.get_allowed_scope(None),
     }

@@ -1,0 +1,55 @@
+"""Finds people by email address.
+
+A placeholder is a Person made by a grant to an address that nobody has signed in with yet.
+"""
+
+from django.db.models import QuerySet
+
+from gateways.errors import InvalidData
+from gateways.models import Person
+
+ENTER_USER_ID = "Enter the person's user id, which they find at /me/."
+
+
+def matching(people: QuerySet[Person], column: str, address: str) -> list[Person]:
+    if "@" not in address:
+        return []
+    # PostgreSQL alone would also take look-alikes, such as a dotless i for an i.
+    found = people.filter(**{f"{column}__iexact": address}).order_by("pk")
+    return [one for one in found if getattr(one, column).lower() == address.lower()]
+
+
+def people_with(issuer: str, address: str) -> list[Person]:
+    """Those who have signed in with this address, verified or not."""
+    return matching(Person.objects.filter(issuer=issuer).exclude(seen_at=None), "email", address)
+
+
+def placeholders_for(issuer: str, address: str) -> list[Person]:
+    return matching(Person.objects.filter(issuer=issuer, seen_at=None), "subject", address)
+
+
+def claimants_of(person: Person) -> list[Person]:
+    """If this is a placeholder, those who have signed in with its address."""
+    return [] if person.seen_at else people_with(person.issuer, person.subject)
+
+
+def resolve_subject(issuer: str, name: str, *, removing: bool = False) -> str:
+    """The user id of the person whom a user id or an email address names.
+
+    A name that nobody has signed in with stands for itself. Raises InvalidData rather than guess.
+    """
+    if "@" not in name:
+        return name
+    exact = Person.objects.filter(issuer=issuer, subject=name).first()
+    if exact and (exact.seen_at or removing):
+        return name
+    if removing and (placeholders := placeholders_for(issuer, name)):
+        return placeholders[0].subject
+    claimants = people_with(issuer, name)
+    verified = [one.subject for one in claimants if one.email_verified]
+    if len(verified) > 1:
+        raise InvalidData({"/subject": f"Several people have this address. {ENTER_USER_ID}"})
+    if claimants and not verified:
+        fault = f"The identity provider has not verified this address. {ENTER_USER_ID}"
+        raise InvalidData({"/subject": fault})
+    return verified[0] if verified else name
