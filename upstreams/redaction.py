@@ -25,6 +25,8 @@ from upstreams.redaction_values import (
     is_wrapper,
 )
 
+__all__ = ["REDACTED", "NotRedactable", "redact", "redact_bodies", "selects"]
+
 # Where a prompt, a resource or a question has its content. The rest is the protocol's structure.
 CONTENT_MEMBERS = frozenset(
     [

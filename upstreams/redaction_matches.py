@@ -28,7 +28,12 @@ def record_matches(upstream: Upstream, tool: str, paths: Iterable[str]) -> None:
 
 async def _write(upstream_id: str, new: set[tuple[str, str, str]]) -> None:
     matches = [
-        RedactionMatch(token_digest(json.dumps([upstream_id, tool, path])), upstream_id, tool, path)
+        RedactionMatch(
+            digest=token_digest(json.dumps([upstream_id, tool, path])),
+            upstream_id=upstream_id,
+            tool=tool,
+            path=path,
+        )
         for _, tool, path in sorted(new)
     ]
     try:

@@ -6,7 +6,7 @@ Where a shape can be read in two ways, its values get the names of both readings
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from upstreams.redaction_paths import Paths, State
@@ -21,7 +21,7 @@ MAX_LABELS_IN_COLUMN = 8
 # What members are commonly called.
 HEADER = re.compile(r"col(umn|s)|field|head|schema|meta|manifest|rowtype|^(keys|names|vars)$", re.I)
 HEADER_IN_TEXT = re.compile(r"columns|cols|fields|headers?", re.I)
-ROWS = re.compile(r"(rows?|values?|data|cells|records?|results?|items|tuples?|f|c)", re.I)
+ROWS = re.compile(r"\w*(rows?|values?|data)|cells|records?|results?|items|tuples?|f|c", re.I)
 LABEL = re.compile(r"name$|^(key|field|col|column|label|title|header|text|id)$", re.I)
 VALUE = re.compile(r"value|^(v|val|data|cells|answers?|old|new|before|after)$", re.I)
 # These hold a value only beside a member that is sure to hold a name.
@@ -46,18 +46,28 @@ class Table:
     headers: dict[int, Any] = field(default_factory=dict)  # by identity
 
     def add_header(self, header: Any, cells: list[Any]) -> None:
-        self.headers[id(header)] = header
         self.width = max(self.width, len(cells))
         for index, cell in enumerate(cells):
             labels = labels_of(cell)
             if any(map(VALUE.search, labels)):
                 self.value_columns.add(index)
+            if any(map(KEY.fullmatch, labels)):
+                self.value_columns.add(index + 1)
             for label in labels:
                 if names := self.paths.names_for(label):
                     self.names.update(names)
+                    self.headers[id(header)] = header
                     for key in (index, str(index), *(one for one in labels if one != label)):
                         column = self.columns[key]
                         column.update(names, [label] if len(column) < MAX_LABELS_IN_COLUMN else [])
+
+    def for_member(self, name: str) -> "Table":
+        """A member that is not called rows may hold them, or else a table of its own."""
+        return (
+            replace(self, is_declared=False)
+            if self.is_declared and not ROWS.fullmatch(name)
+            else self
+        )
 
     def is_flat_row(self, items: list[Any], name: str) -> bool:
         """Whether a member holds cells, where it might hold rows."""
@@ -132,6 +142,9 @@ def leading_table(items: list[Any], paths: Paths, outer: Table | None) -> Table 
             continue
         if names_among([cell for cell in item if not isinstance(cell, list)], paths):
             table = Table(paths)
+            if outer:
+                table.state, table.width, table.names = outer.state, outer.width, set(outer.names)
+                table.columns.update({i: set(outer.columns.get(i, ())) for i in range(len(item))})
             table.add_header(item, item)
             first_column = (row[0] for row in items if isinstance(row, list) and row)
             if paths.names_for(item[0]) and all(map(could_be_name, first_column)):
@@ -145,7 +158,7 @@ def could_be_name(value: Any) -> bool:
 
 
 def member_aliases(members: dict[str, Any], paths: Paths, table: Table | None) -> Aliases:
-    aliases = defaultdict(set)
+    aliases: dict[Any, set[str]] = defaultdict(set)
     if found := {key: names for key in members if (names := paths.names_for(members[key]))}:
         every_name = {name for names in found.values() for name in names}
         sure_names = {name for key in found if KEY.fullmatch(key) for name in found[key]}
@@ -168,7 +181,7 @@ def is_delimited(value: Any) -> bool:
 
 def cell_aliases(row: list[Any], paths: Paths, table: Table | None) -> Aliases:
     """For a list within a list, or a table's only row."""
-    aliases = defaultdict(set)
+    aliases: dict[Any, set[str]] = defaultdict(set)
     if table and table.names:
         # Nothing says which cell is which in a longer row, or in lines of text.
         if len(row) > table.width or all(map(is_delimited, row)):
@@ -195,7 +208,7 @@ def item_aliases(items: list[Any], paths: Paths, table: Table | None) -> Aliases
         if names := names_among([cell.strip('" ') for cell in cells], paths):
             return dict.fromkeys(range(index + 1, len(items)), names)
     return {
-        index: names
+        index: named
         for index in range(1, 0 if table else len(items), 2)
-        if (names := paths.names_for(items[index - 1])) and not could_be_name(items[index])
+        if (named := paths.names_for(items[index - 1])) and not could_be_name(items[index])
     }

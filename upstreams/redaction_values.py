@@ -138,8 +138,13 @@ class Redactor:
             inner = paths.member(state, key)
             if aliases and (names := aliases.get(key)):
                 members[key] = self._cell(value, inner, state, names, table)
+            elif table:
+                is_row = are_rows and not tables.is_rows(value)
+                members[key] = self.value(
+                    value, inner, None if is_row else key, table.for_member(key)
+                )
             else:
-                members[key] = self.value(value, inner, None if are_rows else key, table)
+                members[key] = self.value(value, inner, key, None)
 
     def _list(self, items: list[Any], state: State, name: str | None, table: Table | None) -> None:
         paths, inner_table = self.paths, None

@@ -119,6 +119,17 @@ def test_every_shape_of_table_hides_the_column_in_every_encoding(shape):
         assert redacted(document)["count"] == 2
 
 
+@pytest.mark.parametrize(
+    "shape", ["schema apart", "wrapped cells", "rows by key", "header row", "named pairs"]
+)
+def test_the_rest_of_a_table_is_kept(shape):
+    rows = [[number, SECRET, "Lyon"] for number in range(5)]
+
+    shown = json.dumps(redacted({"found": TABLES[shape](["id", "email", "city"], rows)}))
+
+    assert (shown.count(HIDDEN), shown.count("Lyon")) == (5, 5)
+
+
 @pytest.mark.parametrize("path", ["$.customers.email", "$..customers.email"])
 def test_a_name_applies_to_each_item_of_a_list(path):
     def customers(email):

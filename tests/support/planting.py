@@ -80,6 +80,13 @@ TABLES = {
     "rows with an index": lambda h, rows: {"columns": h, "rows": numbered(rows)},
     "rows in a string": lambda h, rows: {"columns": h, "rows": json.dumps(rows)},
     "one flat row": lambda h, rows: {"columns": h, "values": rows[0]},
+    "parallel lists": lambda h, rows: {"fieldNames": h, "fieldValues": rows[0]},
+    "rows named as a header": lambda h, rows: {"columns": h, "column_cells": rows},
+    "beside another table": lambda h, rows: {
+        "columns": [f"other {name}" for name in h],
+        "rows": [[0] * len(h)],
+        "sheet": [h, *rows],
+    },
     "header row": lambda h, rows: [h, *rows],
     "title and header row": lambda h, rows: [["Report"], h, *rows],
     "wrapped header row": lambda h, rows: [
@@ -94,6 +101,7 @@ TABLES = {
     "pairs": pairs,
     "named pairs": lambda h, rows: [{"Key": k, "Value": v} for k, v in pairs(h, rows)],
     "table of pairs": lambda h, rows: {"columns": ["key", "value"], "rows": pairs(h, rows)},
+    "table of attributes": lambda h, rows: {"cols": ["attribute", "is"], "rows": pairs(h, rows)},
     "dotted names": lambda h, rows: records([f"user.{name}" for name in h], rows),
     "CSV": lambda h, rows: delimited(h, rows, ","),
     "TSV": lambda h, rows: delimited(h, rows, "\t"),
