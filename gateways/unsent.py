@@ -24,13 +24,14 @@ MAX_TENANT_BYTES = 384 * 2**20
 MAX_WORKER_BYTES = 512 * 2**20
 # A server buffers this much for any connection, so a body up to this size is not counted.
 SMALL_BYTES = 64 * 1024
-# Servers may copy what they are given, so they get a long body in slices.
-SLICE_BYTES = 2 * 2**20
 STATE_KEY = "client_socket"  # in an ASGI scope's `state`
 
 
 class ClientSocket(ABC):
     """The sending side of a client's connection, for which ASGI has no interface."""
+
+    # Servers may copy what they are given, so they get a long body in slices.
+    slice_bytes = 2 * 2**20
 
     def __init__(self, raw: socket.socket) -> None:
         self._raw = raw
@@ -156,10 +157,10 @@ class UnsentBudget:
 budget = UnsentBudget()
 
 
-def body_messages(body: bytes, *, more: bool) -> Iterator[Message]:
+def body_messages(client: ClientSocket | None, body: bytes, *, more: bool) -> Iterator[Message]:
     """The last is empty: a server makes each send wait until the one before it has gone out."""
     # An event amid a stream goes whole, since another might come between its slices.
-    step = len(body) if more else SLICE_BYTES
+    step = client.slice_bytes if client and not more else len(body)
     for start in range(0, len(body), step):
         yield {"type": "http.response.body", "body": body[start : start + step], "more_body": True}
     yield {"type": "http.response.body", "body": b"", "more_body": more}

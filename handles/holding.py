@@ -2,7 +2,8 @@
 
 import secrets
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,6 +12,10 @@ import msgspec
 from django.conf import settings
 from msgspec import Raw
 
+from gateways.errors import RecordsUnavailable
+from gateways.fairness import Requester
+from gateways.freshness import Records
+from gateways.models import Gateway
 from gateways.stores import Quota, Store, StoreError, StoreRefusal, get_store
 from handles import layout
 from handles.channel import Job
@@ -31,7 +36,18 @@ QUOTA = Quota(
     max_bytes=settings.COMPRESSION_MAX_BYTES,
     max_owner_bytes=settings.COMPRESSION_MAX_CALLER_BYTES,
     memory_share=settings.COMPRESSION_MAX_MEMORY_SHARE,
+    tenant_ratio=1,
 )
+# No handle is ever evicted, so even a store's only tenant leaves a little for the next to come.
+SOLE_TENANT_QUOTA = replace(QUOTA, tenant_ratio=19)
+
+
+def has_several_tenants(database_id: str) -> bool:
+    gateways = Gateway.objects.filter(database_id=database_id).order_by()
+    return len(gateways.values("tenant").distinct()[:2]) > 1
+
+
+shared_stores = Records(has_several_tenants)
 
 
 class Guard(NamedTuple):
@@ -47,7 +63,7 @@ class Owner:
 
     database_id: str
     gateway_id: str
-    caller_id: str
+    requester: Requester
     # Of a handle's `source` as it is now, or None if this caller cannot call that tool.
     guard_of: Callable[[dict[str, str]], Guard | None]
 
@@ -56,7 +72,7 @@ class Owner:
         return get_store(self.database_id)
 
     def key(self, handle: str) -> str:
-        return f"{self.gateway_id}:{handle}:{self.caller_id}"
+        return f"{self.gateway_id}:{handle}:{self.requester.caller_id}"
 
 
 async def hold(
@@ -86,9 +102,8 @@ async def hold(
     bodies = [result.members.get(name, b"") for name in ("content", "structuredContent")]
     try:
         job = Job("capture", msgspec.structs.asdict(capture))
-        captured, record = await workers.run(owner.caller_id, job, *bodies)
-        key = owner.key(capture.handle)
-        await owner.store.put(QUOTA, key, record, owner=owner.caller_id, ttl_seconds=ttl_seconds)
+        captured, record = await workers.run(owner.requester, job, *bodies)
+        await _put(owner, capture.handle, record, ttl_seconds)
     except StoreRefusal as refusal:
         raise HandleError(refusal.outcome, str(refusal)) from refusal
     except StoreError as error:
@@ -100,6 +115,15 @@ async def hold(
             raise HandleError("failed", "it takes too much time or memory to read") from error
         raise
     return msgspec.json.decode(captured, type=Captured)
+
+
+async def _put(owner: Owner, handle: str, record: bytes, ttl_seconds: int) -> None:
+    quota, (tenant, caller) = QUOTA, owner.requester
+    with suppress(RecordsUnavailable):
+        if not await shared_stores.get(owner.database_id):
+            quota = SOLE_TENANT_QUOTA
+    key = owner.key(handle)
+    await owner.store.put(quota, key, record, owner=caller, tenant=tenant, ttl_seconds=ttl_seconds)
 
 
 async def release(owner: Owner, handle: str) -> None:
@@ -160,7 +184,7 @@ class Held:
             operation, {"items_path": self.description.get("itemsPath"), **arguments}, self.handle
         )
         load = partial(self._payload, 0, self.description["bytes"])
-        (answer,) = await workers.run(self.owner.caller_id, job, load=load)
+        (answer,) = await workers.run(self.owner.requester, job, load=load)
         return msgspec.json.decode(answer, type=dict[str, Raw])
 
     async def _payload(self, start: int, length: int) -> bytes:

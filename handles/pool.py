@@ -9,22 +9,23 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from weakref import WeakValueDictionary
 
 import msgspec
 
+from gateways.fairness import FairSlots, Requester
 from handles import channel
 from handles.channel import Job, Outcome
 from handles.errors import HandleError
 
-MAX_WORKERS = 6
+MAX_WORKERS = 6  # and a spare one, for a tenant that has none
 # Fewer than all, so that one caller's slow queries never make the rest wait.
 MAX_WORKERS_PER_CALLER = 4
+MAX_WAITING_QUERIES = 1000  # of one caller
 IDLE_SECONDS = 300
 # Only a worker that has been stopped from outside takes this long.
 REPLY_SECONDS = 60
 
-_threads = ThreadPoolExecutor(2 * MAX_WORKERS, thread_name_prefix="handles")
+_threads = ThreadPoolExecutor(2 * (MAX_WORKERS + 1), thread_name_prefix="handles")
 
 
 class WorkerLost(HandleError):
@@ -80,22 +81,24 @@ class WorkerProcess:
 
 class WorkerPool:
     def __init__(self) -> None:
-        self._slots = asyncio.Semaphore(MAX_WORKERS)
-        self._caller_slots = WeakValueDictionary[str, asyncio.Semaphore]()
+        self._slots = FairSlots(MAX_WORKERS, per_caller=MAX_WORKERS_PER_CALLER)
         # Most recently used last, each with the timer that will end it.
         self._idle: dict[WorkerProcess, asyncio.TimerHandle] = {}
 
     async def run(
         self,
-        caller: str,
+        requester: Requester,
         job: Job,
         *bodies: bytes | msgspec.Raw,
         load: Callable[[], Awaitable[bytes]] | None = None,
     ) -> list[bytes]:
         """`load` gives the payload of the job's handle, for a worker that has not parsed it."""
+        if job.handle and self._slots.waiting(requester) >= MAX_WAITING_QUERIES:
+            message = f"This caller has {MAX_WAITING_QUERIES:,} queries waiting. Try again shortly."
+            raise HandleError("gateway_unavailable", message)
 
         async def attempt(*, fresh: bool) -> list[bytes]:
-            async with self._worker(caller, job.handle, fresh=fresh) as worker:
+            async with self._worker(requester, job.handle, fresh=fresh) as worker:
                 if load and job.handle not in worker.parsed_handles:
                     return await worker.run(job, await load())
                 return await worker.run(job, *bodies)
@@ -107,12 +110,11 @@ class WorkerPool:
 
     @asynccontextmanager
     async def _worker(
-        self, caller: str, handle: str, *, fresh: bool
+        self, requester: Requester, handle: str, *, fresh: bool
     ) -> AsyncIterator[WorkerProcess]:
         """A free worker; one that has `handle` parsed, if there is one."""
         loop = asyncio.get_running_loop()
-        own = self._caller_slots.setdefault(caller, asyncio.Semaphore(MAX_WORKERS_PER_CALLER))
-        async with own, self._slots:
+        async with self._slots.slot(requester):
             idle = self._take_idle(handle)
             if idle and fresh:  # it may be dying of the same cause
                 idle.end()

@@ -139,7 +139,7 @@ async def canonical_json(request: Request, text: bytes) -> bytes:
     if len(text) <= MAX_SORTED_BYTES:
         return canonical(text)
     try:
-        return (await workers.run(request.caller.id, Job("canonical", {}), text))[0]
+        return (await workers.run(request.requester, Job("canonical", {}), text))[0]
     except (HandleError, OSError):
         return b""
 
@@ -190,7 +190,8 @@ async def write(invocation: Invocation, store: Store, key: str, entry: Entry, tt
     try:
         async with asyncio.timeout(WRITE_SECONDS):
             value = msgspec.json.encode(entry)
-            await store.put(QUOTA, key, value, owner=gateway_id, ttl_seconds=ttl)
+            tenant = invocation.request.route.gateway.tenant_id
+            await store.put(QUOTA, key, value, tenant=tenant, ttl_seconds=ttl)
     except StoreRefusal as refusal:
         outcome = refusal.outcome
     except (StoreError, TimeoutError):

@@ -31,7 +31,7 @@ def owner_of(request: Request) -> Owner:
         tool = toolset.by_identity.get((source["upstreamId"], source["originalName"]))
         return guard_of(tool) if tool else None
 
-    return Owner(gateway.database_id, gateway.id, request.caller.id, current_guard)
+    return Owner(gateway.database_id, gateway.id, request.requester, current_guard)
 
 
 def guard_of(tool: Tool) -> Guard:

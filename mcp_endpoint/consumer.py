@@ -164,7 +164,7 @@ class McpConsumer(AsyncHttpConsumer):
         """Returns once the client has taken nearly all of the body, or is gone."""
         client = client_socket(self.scope)
         with budget.holding(client, self.requester, len(body)):
-            for message in chain([start] if start else [], body_messages(body, more=more)):
+            for message in chain([start] if start else [], body_messages(client, body, more=more)):
                 if client and client.closed:
                     return
                 await self.base_send(message)

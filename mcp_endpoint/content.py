@@ -118,7 +118,7 @@ async def fetch(invocation: Invocation, method: str, target: Target, arguments: 
             await enforce_limits(request, call.upstream)
         ask = partial(forward, request, call)
         paths = call.upstream.redaction_paths
-        result = await (redacted_offering(paths, request.caller.id, ask) if paths else ask())
+        result = await (redacted_offering(paths, request.requester, ask) if paths else ask())
     except ToolFailure as failure:
         invocation.note(failure)
         code = failure.details.get("upstreamCode")

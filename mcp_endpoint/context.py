@@ -5,6 +5,7 @@ from msgspec import Raw
 
 from gateways.access import Caller
 from gateways.asgi import Headers
+from gateways.fairness import Requester
 from mcp_endpoint.routes import Route
 from mcp_endpoint.sessions import Session
 
@@ -41,3 +42,7 @@ class Request:
     headers: Headers
     session: Session | None = None
     id: Any = None
+
+    @property
+    def requester(self) -> Requester:
+        return Requester(self.route.gateway.tenant_id, self.caller.id)

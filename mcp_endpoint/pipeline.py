@@ -138,7 +138,7 @@ async def run(
 
     fetch = partial(dispatch, invocation, tool, arguments)
     if "redact" in tool.policy:
-        fetch = partial(redacted, tool, request.caller.id, fetch)
+        fetch = partial(redacted, tool, request.requester, fetch)
     if "cache" in tool.policy and not retry:
         result = await through_cache(invocation, tool, arguments, fetch)
     else:

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Raw
 
 from gateways.errors import ToolFailure
+from gateways.fairness import Requester
 from handles.channel import Job
 from handles.errors import HandleError
 from handles.holding import workers
@@ -28,32 +29,32 @@ CONTENT_MEMBERS = (*QUESTION_MEMBERS, "description", "messages", "contents", "co
 Members = dict[str, Raw]
 
 
-async def redacted(tool: Tool, caller_id: str, fetch: Fetch) -> ToolResult:
+async def redacted(tool: Tool, requester: Requester, fetch: Fetch) -> ToolResult:
     paths, result = tool.policy["redact"], await without_error_text(fetch)
     if not result.is_final:
         question = members_named(result, QUESTION_MEMBERS)
-        return ToolResult(await redacted_content(paths, caller_id, question))
+        return ToolResult(await redacted_content(paths, requester, question))
     bodies = (bytes(result.members.get(name, b"")) for name in ("content", "structuredContent"))
-    if not (answer := await run_job("result", paths, caller_id, *bodies)):
+    if not (answer := await run_job("result", paths, requester, *bodies)):
         raise withheld("The tool reported an error" if result.is_error else "The tool ran")
     content, structured, matched = answer
     record_matches(tool.upstream, tool.definition.name, msgspec.json.decode(matched))
     members = {"content": Raw(content)} | ({"isError": TRUE} if result.is_error else {})
     if structured:
         members["structuredContent"] = Raw(structured)
-    following = result.continuation and partial(redacted, tool, caller_id, result.continuation)
+    following = result.continuation and partial(redacted, tool, requester, result.continuation)
     return replace(result, members=members, meta={}, continuation=following)
 
 
-async def redacted_offering(paths: Sequence[str], caller_id: str, fetch: Fetch) -> ToolResult:
+async def redacted_offering(paths: Sequence[str], requester: Requester, fetch: Fetch) -> ToolResult:
     """A prompt or a resource may hold the same data as the results of its Upstream's tools."""
     members = members_named(await without_error_text(fetch), CONTENT_MEMBERS)
-    return ToolResult(await redacted_content(paths, caller_id, members))
+    return ToolResult(await redacted_content(paths, requester, members))
 
 
-async def redacted_content(paths: Sequence[str], caller_id: str, members: Members) -> Members:
+async def redacted_content(paths: Sequence[str], requester: Requester, members: Members) -> Members:
     """For a prompt, a resource or a question. Raises ToolFailure."""
-    if not (answer := await run_job("content", paths, caller_id, bytes(raw(members)))):
+    if not (answer := await run_job("content", paths, requester, bytes(raw(members)))):
         raise withheld("The Upstream answered")
     return msgspec.json.decode(answer[0], type=Members)
 
@@ -76,14 +77,14 @@ async def without_error_text(fetch: Fetch) -> ToolResult:
 
 
 async def run_job(
-    kind: Literal["result", "content"], paths: Sequence[str], caller_id: str, *bodies: bytes
+    kind: Literal["result", "content"], paths: Sequence[str], requester: Requester, *bodies: bytes
 ) -> list[bytes] | None:
     """Here or in a worker process, by size. None if the paths cannot be applied."""
     try:
         if sum(map(len, bodies)) * len(paths) <= MAX_INLINE_WORK:
             return redact_bodies(kind, paths, *bodies)
         job = Job("redact", {"kind": kind, "paths": paths})
-        return await workers.run(caller_id, job, *bodies)
+        return await workers.run(requester, job, *bodies)
     except (NotRedactable, HandleError, OSError):
         return None
 

@@ -22,6 +22,8 @@ reactor: Any = installed_reactor
 class FlowControl(ClientSocket):
     """A Twisted producer between a transport and its HTTP channel, which makes responses wait."""
 
+    slice_bytes = 256 * 1024  # Twisted copies each more than once
+
     def __init__(self, transport: Any) -> None:
         super().__init__(transport.getHandle())
         self._transport = transport
@@ -107,7 +109,6 @@ class Server(daphne.Server):
             flow.drop_if_stalled(time.monotonic())
             if transport.disconnected:
                 flow.stopProducing()  # a channel that is closing has unregistered it
-                transport.dataBuffer = b""  # which would else wait for the garbage collector
                 del self.flows[transport]
         began_by = time.time() - shared.REQUEST_SECONDS
         for request, details in list(self.connections.items()):

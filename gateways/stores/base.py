@@ -43,7 +43,9 @@ class Quota:
     # The most the pool may take of a Redis server's `maxmemory`, where that is set.
     memory_share: float
     max_owner_bytes: int | None = None
-    # Whether a full pool makes room by dropping the entries nearest to expiry.
+    # A tenant may hold this many times what it leaves free.
+    tenant_ratio: int | None = None
+    # Whether a full pool makes room. The tenant with the most loses its entries nearest to expiry.
     evicts: bool = False
 
 
@@ -64,10 +66,17 @@ class Store(ABC):
         return await self._run(lambda: self._get(quota, key, start, length))
 
     async def put(
-        self, quota: Quota, key: str, value: bytes, *, owner: str, ttl_seconds: float
+        self,
+        quota: Quota,
+        key: str,
+        value: bytes,
+        *,
+        owner: str = "",
+        tenant: str = "",
+        ttl_seconds: float,
     ) -> None:
         """Add or replace an entry, or raise `StoreRefusal`."""
-        await self._run(lambda: self._put(quota, key, value, owner, ttl_seconds))
+        await self._run(lambda: self._put(quota, key, value, f"{tenant}/{owner}", ttl_seconds))
 
     async def delete(self, quota: Quota, key: str) -> bool:
         """Whether there was a live entry to delete."""
@@ -87,9 +96,8 @@ class Store(ABC):
     def _get(self, quota: Quota, key: str, start: int, length: int | None) -> bytes | None: ...
 
     @abstractmethod
-    def _put(
-        self, quota: Quota, key: str, value: bytes, owner: str, ttl_seconds: float
-    ) -> None: ...
+    def _put(self, quota: Quota, key: str, value: bytes, owner: str, ttl_seconds: float) -> None:
+        """`owner` begins with the tenant's id and a slash."""
 
     @abstractmethod
     def _delete(self, quota: Quota, key: str) -> bool: ...
@@ -97,6 +105,10 @@ class Store(ABC):
 
 def pool_full() -> StoreRefusal:
     return StoreRefusal("skipped_low_memory", "the store is full")
+
+
+def tenant_full() -> StoreRefusal:
+    return StoreRefusal("skipped_low_memory", "this tenant's share of the store is full")
 
 
 def owner_full(limit: int) -> StoreRefusal:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from gateways.fairness import within_share
 from gateways.stores.base import (
     ENTRY_OVERHEAD_BYTES,
     Quota,
@@ -15,6 +16,7 @@ from gateways.stores.base import (
     T,
     owner_full,
     pool_full,
+    tenant_full,
 )
 from gateways.stores.sqlite_file import SQLiteFile
 
@@ -32,6 +34,7 @@ CREATE TABLE IF NOT EXISTS entries (
     UNIQUE (pool, key)
 );
 CREATE INDEX IF NOT EXISTS entries_by_expiry ON entries (expires_at);
+CREATE INDEX IF NOT EXISTS entries_by_owner ON entries (pool, owner, expires_at);
 CREATE TABLE IF NOT EXISTS chunks (
     entry INTEGER, number INTEGER, data BLOB, UNIQUE (entry, number)
 );
@@ -55,9 +58,17 @@ READ_RANGE = """
 SELECT data FROM entries LEFT JOIN chunks ON entry = id AND number BETWEEN ? AND ?
 WHERE pool = ? AND key = ? AND expires_at > ? ORDER BY number
 """
+# "0" is the character after the slash.
+USED_BY_TENANT = """
+SELECT total(size) FROM usage WHERE pool = ?1 AND owner >= ?2 || '/' AND owner < ?2 || '0'
+"""
+# An evicting pool has one owner for each tenant. An entry of no tenant goes first.
 EVICT_ONE = """
 DELETE FROM entries WHERE id = (
-    SELECT id FROM entries INDEXED BY entries_by_expiry WHERE pool = ? ORDER BY expires_at LIMIT 1
+    SELECT id FROM entries WHERE pool = ?1 AND owner = (
+        SELECT owner FROM usage WHERE pool = ?1 AND owner != ''
+        ORDER BY instr(owner, '/') > 0, size DESC LIMIT 1
+    ) ORDER BY expires_at LIMIT 1
 )
 """
 
@@ -136,6 +147,10 @@ def _make_room(db: sqlite3.Connection, quota: Quota, owner: str, size: int) -> N
     if quota.max_owner_bytes and used(owner) + size > quota.max_owner_bytes:
         raise owner_full(quota.max_owner_bytes)
     while used("") + size > quota.max_bytes:
-        if not quota.evicts:
+        if not (quota.evicts and db.execute(EVICT_ONE, (quota.pool,)).rowcount):
             raise pool_full()
-        db.execute(EVICT_ONE, (quota.pool,))
+    if quota.tenant_ratio:
+        (held,) = db.execute(USED_BY_TENANT, (quota.pool, owner.partition("/")[0])).fetchone()
+        free = quota.max_bytes - used("")
+        if not within_share(size, held=held, free=free, ratio=quota.tenant_ratio):
+            raise tenant_full()

@@ -13,29 +13,45 @@ from gateways.stores.base import (
     StoreRefusal,
     owner_full,
     pool_full,
+    tenant_full,
 )
 
 # Leaves the server room for whatever else it holds.
 MAX_MEMORY_USE = 0.9
 
-# KEYS: entry keys by expiry; a hash of "size owner" per entry, with the totals of the pool
-# ("total") and of each owner ("@owner"); the entry in question.
+# KEYS: entry keys by expiry; a hash of "size @owner" per entry, with the totals of the pool
+# ("total") and of each owner ("@owner"); tenants by their totals; the entry in question.
+# Each tenant also has its own entry keys by expiry.
 LEDGER = """
-local expiries, sizes, key = KEYS[1], KEYS[2], KEYS[3]
+local expiries, sizes, tenants, key = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 
 local function used(field)
   return tonumber(redis.call('HGET', sizes, field) or 0)
 end
 
+local function expiries_of(tenant)
+  return expiries .. ':' .. tenant
+end
+
+local function record_of(entry)
+  local size, owner = string.match(redis.call('HGET', sizes, entry) or '', '(%d+) (.*)')
+  return size, owner, string.match(owner or '', '^@[^/]*/')
+end
+
 local function drop(entry)
   local existed = redis.call('UNLINK', entry)
-  local size, owner = string.match(redis.call('HGET', sizes, entry) or '', '(%d+) (.*)')
+  local size, owner, tenant = record_of(entry)
   if size then
     redis.call('HDEL', sizes, entry)
     for _, field in ipairs({'total', owner}) do
       if redis.call('HINCRBY', sizes, field, '-' .. size) <= 0 then
         redis.call('HDEL', sizes, field)
       end
+    end
+  end
+  if tenant and redis.call('ZREM', expiries_of(tenant), entry) == 1 then
+    if tonumber(redis.call('ZINCRBY', tenants, '-' .. size, tenant)) <= 0 then
+      redis.call('ZREM', tenants, tenant)
     end
   end
   redis.call('ZREM', expiries, entry)
@@ -51,31 +67,51 @@ RESERVE = (
     + """
 local owner, size, ttl = '@' .. ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
 local pool_limit, owner_limit, evicts = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[6] == '1'
+local tenant, ratio = string.match(owner, '^@[^/]*/'), tonumber(ARGV[7])
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
 local function fault()
   if owner_limit > 0 and used(owner) + size > owner_limit then return 'owner' end
-  if used('total') + size > pool_limit then return 'pool' end
+  local left = pool_limit - used('total') - size
+  if left < 0 then return 'pool' end
+  local held = tonumber(redis.call('ZSCORE', tenants, tenant) or 0)
+  if ratio > 0 and held > 0 and held + size > ratio * left then return 'tenant' end
 end
 
--- A server that evicts keys may have taken one half of the ledger.
-if redis.call('EXISTS', expiries) == 0 then redis.call('DEL', sizes) end
+-- The largest tenant's entry nearest to expiry, unless the first of all is no tenant's.
+local function evict(first)
+  local largest = redis.call('ZREVRANGE', tenants, 0, 0)[1]
+  if not (largest and select(3, record_of(first))) then return drop(first) end
+  local entry = redis.call('ZRANGE', expiries_of(largest), 0, 0)[1]
+  if not entry then return redis.call('ZREM', tenants, largest) end
+  drop(entry)
+  redis.call('ZREM', expiries_of(largest), entry)
+end
+
+-- A server that evicts keys may have taken a part of the ledger.
+if redis.call('EXISTS', expiries) == 0 then redis.call('DEL', sizes, tenants) end
+-- A tenant's own ledger ends with its last entry.
+if redis.call('EXISTS', expiries_of(tenant)) == 0 then redis.call('ZREM', tenants, tenant) end
 drop(key)
 local swept = 0
 while swept < 100 or fault() do
   local first = redis.call('ZRANGE', expiries, 0, 0, 'WITHSCORES')
-  if not first[1] or not (tonumber(first[2]) < now or (evicts and fault())) then break end
-  drop(first[1])
+  if not first[1] then break end
+  if tonumber(first[2]) < now then drop(first[1])
+  elseif evicts and fault() then evict(first[1])
+  else break end
   swept = swept + 1
 end
 if fault() then return fault() end
 
 redis.call('ZADD', expiries, now + ttl, key)
+redis.call('ZADD', expiries_of(tenant), now + ttl, key)
 redis.call('HSET', sizes, key, ARGV[2] .. ' ' .. owner)
 redis.call('HINCRBY', sizes, 'total', ARGV[2])
 redis.call('HINCRBY', sizes, owner, ARGV[2])
-for _, ledger in ipairs({expiries, sizes}) do
+redis.call('ZINCRBY', tenants, ARGV[2], tenant)
+for _, ledger in ipairs({expiries, sizes, tenants, expiries_of(tenant)}) do
   if redis.call('PTTL', ledger) < ttl then redis.call('PEXPIRE', ledger, ARGV[3]) end
 end
 return 'reserved'
@@ -113,11 +149,14 @@ class RedisStore(Store):
         if size > pool_limit:
             raise pool_full()
         try:
-            verdict = self._reserve(
-                keys, [owner, size, ttl_ms, pool_limit, owner_limit, int(quota.evicts)]
-            )
-            if verdict != b"reserved":
-                raise owner_full(owner_limit) if verdict == b"owner" else pool_full()
+            limits = [pool_limit, owner_limit, int(quota.evicts), quota.tenant_ratio or 0]
+            match self._reserve(keys, [owner, size, ttl_ms, *limits]):
+                case b"owner":
+                    raise owner_full(owner_limit)
+                case b"tenant":
+                    raise tenant_full()
+                case b"pool":
+                    raise pool_full()
             self._client.set(keys[-1], value, px=ttl_ms)
         except OutOfMemoryError as error:
             with suppress(RedisError):
@@ -142,4 +181,4 @@ class RedisStore(Store):
 
 def _keys(quota: Quota, key: str) -> list[str]:
     prefix = f"contextgw:{quota.pool}"
-    return [f"{prefix}:expiries", f"{prefix}:sizes", f"{prefix}:entry:{key}"]
+    return [f"{prefix}:expiries", f"{prefix}:sizes", f"{prefix}:tenants", f"{prefix}:entry:{key}"]

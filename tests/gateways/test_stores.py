@@ -33,8 +33,8 @@ def store(open_store):
     return open_store()
 
 
-async def put(store, key, quota=SMALL, value=VALUE, owner="ann", ttl=60):
-    await store.put(quota, key, value, owner=owner, ttl_seconds=ttl)
+async def put(store, key, quota=SMALL, value=VALUE, owner="ann", ttl=60, tenant="acme"):
+    await store.put(quota, key, value, owner=owner, tenant=tenant, ttl_seconds=ttl)
 
 
 async def wait_until_gone(store, key):
@@ -117,6 +117,47 @@ async def test_an_evicting_pool_drops_its_own_entries_nearest_to_expiry(store):
 
     assert [key for key in "abcd" if await store.get(cache, key)] == ["a", "c", "d"]
     assert await store.get(SMALL, "handle") == VALUE
+
+
+async def fill(store, quota, tenant):
+    """How many entries the tenant's many callers can add."""
+    for number in range(100):
+        try:
+            await put(store, f"{tenant}{number}", quota, owner=str(number), tenant=tenant)
+        except StoreRefusal:
+            return number
+    pytest.fail("The store never refused.")
+
+
+async def test_a_tenant_holds_no_more_than_it_leaves_free(store):
+    quota = replace(ROOMY, max_bytes=40_000, tenant_ratio=1)
+
+    assert [await fill(store, quota, tenant) for tenant in ("a", "ab", "c")] == [20, 10, 5]
+    for number in range(20):
+        assert await store.delete(quota, f"a{number}")
+    assert await fill(store, quota, "a") == 12
+
+
+async def test_a_tenants_expired_entries_do_not_count_against_it(store):
+    quota = replace(ROOMY, max_bytes=9000, tenant_ratio=1)
+    await put(store, "lasting", quota, tenant="b")
+    for key in "xyz":
+        await put(store, key, quota, tenant="a", ttl=0.05)
+    await wait_until_gone(store, "z")
+
+    assert await fill(store, quota, "a") == 4
+
+
+async def test_an_evicting_pool_takes_from_the_tenant_with_the_most(store):
+    cache = replace(ROOMY, max_bytes=6000, evicts=True)
+    await put(store, "brief", cache, tenant="b", ttl=30)
+
+    for number in range(20):
+        await put(store, f"a{number}", cache, tenant="a", ttl=100 + number)
+    await put(store, "later", cache, tenant="b")
+
+    assert await store.get(cache, "brief") == await store.get(cache, "later") == VALUE
+    assert [n for n in range(20) if await store.get(cache, f"a{n}")] == [16, 17, 18, 19]
 
 
 async def test_racing_processes_cannot_exceed_the_cap(open_store):

@@ -142,3 +142,24 @@ def test_a_query_whose_worker_is_killed_under_it_is_run_again(small_server, upst
     counted = agent.call("count_results", handle=handle, jsonpath="$.rows[*]")
 
     assert counted["structuredContent"]["count"] == 1
+
+
+def test_one_tenants_keys_leave_room_for_another_tenants_handles(start_server, upstream):
+    env = {"CONTEXTGW_COMPRESSION_MAX_BYTES": 350_000, "CONTEXTGW_OUTBOUND_ALLOW": "127.0.0.1/32"}
+    server = start_server(env=env)
+    other = server.create_tenant("neighbour").create_gateway()
+    gateway = set_up(server, upstream, "default")
+    other.add(upstream)
+    crowd = [gateway.agent(token=gateway.create_key()["token"]) for _ in range(4)]
+    first, *_, last = map(as_handle, crowd)
+
+    held = as_handle(other.agent())
+
+    assert "handle" in held["structuredContent"]
+    assert refusal(last) == ("handle_storage_full", "dispatched", "skipped_low_memory")
+    assert "tenant" in last["content"][0]["text"]
+    assert (
+        not crowd[0]
+        .call("page_results", handle=first["structuredContent"]["handle"])
+        .get("isError")
+    )
