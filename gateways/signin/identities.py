@@ -42,6 +42,8 @@ def note_token_holder(identity: Identity) -> Person:
     # What a browser sign-in said stands: access tokens often carry fewer claims.
     if Confirmation.objects.filter(person=person).exists():
         note_seen(person)
+        if identity.email_verified and identity.email == person.email:
+            note_profile(person, identity._replace(name=person.name))
     else:
         if identity.groups != groups_of(person):
             replace_groups(person, identity.groups)

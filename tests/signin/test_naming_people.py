@@ -75,6 +75,23 @@ def test_an_unverified_email_gets_no_grant(claims, email, idp, branch, status, a
     assert apply(branch, idp, None, subject=email)["grants"] == {"gateway": {}}
 
 
+@pytest.mark.parametrize("same_address", [True, False])
+def test_userinfo_verifies_only_the_address_that_it_names(
+    same_address, email, idp, attempt, signin_replicas, monkeypatch
+):
+    stated = {"sub": "s", "email": email if same_address else f"x{email}", "email_verified": True}
+    monkeypatch.setattr(idp, "user_info", stated)
+    Visitor(signin_replicas[0], idp, idp.add_user("Staff", sub="s", email=email)).go("/me/")
+
+    assert attempt(email).status_code == (200 if same_address else 400)
+
+
+def test_a_look_alike_address_names_nobody(email, idp, branch, status):
+    apply(branch, idp, subject=f"admin{email}")
+    dotless = f"adm\N{LATIN SMALL LETTER DOTLESS I}n{email}"
+    assert status(idp.add_user(email=dotless, email_verified=True)) == 404
+
+
 def test_pages_name_a_person_without_a_verified_email_by_user_id(visit, branch):
     visitor = visit()
     assert f"grant it to {visitor.login}." in words(visitor.go(OAuthClient(branch).address()))

@@ -292,6 +292,27 @@ def test_a_refresh_follows_the_identity_providers_groups_and_ends_with_the_accou
     assert agent.status() == 401
 
 
+def test_a_refresh_without_an_id_token_confirms_only_the_groups_in_userinfo(
+    client, visitor, office, idp, pass_time, monkeypatch
+):
+    tokens = client.sign_in(visitor)
+    monkeypatch.setattr(idp, "refreshes_without_id_token", True)
+    monkeypatch.setattr(idp, "user_info", {"groups": ["Others"]})
+    pass_time(visitor, "3 hours")
+    tokens = expect(client.refresh(tokens), 200)
+    assert status(office, tokens) == 403
+
+    idp.user_info = {}
+    pass_time(visitor, "3 hours")
+    assert error(client.refresh(tokens)) == "invalid_grant"
+
+
+def test_a_provider_that_rejects_the_consent_prompt_is_asked_without(visitor, idp, monkeypatch):
+    monkeypatch.setattr(idp, "rejects_prompt", True)
+    assert "My Gateways" in visitor.go("/me/").text
+    assert "prompt" not in idp.received("authorize")[-1].path
+
+
 def test_an_outage_of_the_identity_provider_signs_nobody_out(client, visitor, idp, pass_time):
     tokens = client.sign_in(visitor)
     idp.stop()

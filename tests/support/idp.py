@@ -36,6 +36,7 @@ class IdentityProvider(LoopbackServer):
         self.redirect_uris = set()
         self.id_token_changes = {}
         self.user_info = {}
+        self.rejects_prompt = self.refreshes_without_id_token = False
         self.keys = {}
         self._codes, self._refresh_tokens = {}, {}
         self.rotate_key()
@@ -136,7 +137,9 @@ class IdentityProvider(LoopbackServer):
                 '<label>Account <input name="login"></label><button>Next</button></form>'
             )
             return request.send(200, page.encode(), {"Content-Type": "text/html"})
-        if form.get("login") in self.users:
+        if self.rejects_prompt and "prompt" in form:
+            answer = {"error": "invalid_request"}
+        elif form.get("login") in self.users:
             answer = {"code": secrets.token_urlsafe(24)}
             self._codes[answer["code"]] = form
         else:
@@ -165,6 +168,8 @@ class IdentityProvider(LoopbackServer):
             "access_token": "for-another-service",
             "id_token": self.token(login, **claims),
         }
+        if self.refreshes_without_id_token and form["grant_type"] == "refresh_token":
+            del answer["id_token"]
         if "offline_access" in form["scope"].split():
             answer["refresh_token"] = f"idp-refresh-{secrets.token_urlsafe(24)}"
             self._refresh_tokens[answer["refresh_token"]] = {"login": login}

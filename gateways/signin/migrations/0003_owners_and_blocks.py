@@ -1,11 +1,12 @@
 from datetime import timedelta
 
 from django.db import migrations
+from django.db.migrations.state import StateApps
 from django.db.models import F, Q
 from django.utils import timezone
 
 
-def assign_token_owners(apps, schema_editor):
+def assign_token_owners(apps: StateApps, schema_editor: object) -> None:
     """The audit trail says who made each admin token."""
     people = apps.get_model("gateways", "Person").objects
     creations = apps.get_model("gateways", "AuditEntry").objects.filter(
@@ -20,7 +21,7 @@ def assign_token_owners(apps, schema_editor):
         tokens.filter(tenant=entry.tenant_id, pk=entry.target_id).update(owner=owner)
 
 
-def mark_refused_people(apps, schema_editor):
+def mark_refused_people(apps: StateApps, schema_editor: object) -> None:
     """A refusal was stored as a confirmation with no refresh token, set back by two days."""
     refusals = apps.get_model("signin", "Confirmation").objects.filter(
         sealed_secrets="", at__lt=F("asked_at") - timedelta(hours=47)
@@ -30,7 +31,7 @@ def mark_refused_people(apps, schema_editor):
     refusals.delete()
 
 
-def extend_blocks_by_email(apps, schema_editor):
+def extend_blocks_by_email(apps: StateApps, schema_editor: object) -> None:
     """A block on an email address did not reach the people who sign in with it."""
     blocks, now = apps.get_model("signin", "Block").objects, timezone.now()
     people = apps.get_model("gateways", "Person").objects.exclude(seen_at=None)
