@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from gateways.concurrency import release_connections
-from upstreams.redaction import REDACTED
+from upstreams.redaction_values import REDACTED
 from upstreams.surfaces import gaps
 from upstreams.surfaces.datamodel import Entity
 from upstreams.surfaces.index.dialects import dialect
@@ -31,7 +31,6 @@ MAX_SET_SIZE = 10_000
 MAX_ANSWER_BYTES = 32 << 20
 SMALL_INDEX = 5000
 HYBRID_DEPTH = 100
-RANK_FUSION_K = 60
 SPARE_CANDIDATES = 20  # stand in for best matches that have just changed
 JUST_CHANGED = "Indexing is behind: records that have just changed or gone were left out."
 
@@ -166,7 +165,9 @@ class Answerer:
             if not plan.words:
                 return scores
             worded = Match(match.entity, match.conditions, plan.words)
-            return fused(list(scores), index.keys(worded, None, offset=0, limit=depth, total=0))
+            return vectors.fused(
+                list(scores), index.keys(worded, None, offset=0, limit=depth, total=0)
+            )
 
         scores: dict[str, float] = self._ask(match, rank, {}, [field.name, *searched])
         keys = list(scores)
@@ -291,12 +292,3 @@ def shown(entity: Entity, key: str, record: Record, retrieval: Json) -> Json:
     if faults := [type_fault(each) for each in fields if each.name in record.mistyped]:
         retrieval = retrieval | {"warning": " ".join(faults)}
     return public | {"_retrieval": retrieval}
-
-
-def fused(*rankings: list[str]) -> dict[str, float]:
-    """Reciprocal rank fusion: it needs no common scale for meaning and words."""
-    scores: dict[str, float] = {}
-    for ranking in rankings:
-        for rank, key in enumerate(ranking, 1):
-            scores[key] = scores.get(key, 0) + 1 / (RANK_FUSION_K + rank)
-    return dict(sorted(scores.items(), key=lambda item: (-item[1], item[0])))

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from django.template.defaultfilters import pluralize
+
 from upstreams.surfaces.models import EntityIndex
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+    return f"{number} {noun}{pluralize(number)}"
 
 
 def missing_records(index: EntityIndex) -> Iterator[str]:

@@ -1,10 +1,12 @@
-"""Exact nearest neighbours. Imported on first use, since NumPy costs a web worker 15 MiB."""
+"""Ranking by vectors. Imported on first use, since NumPy costs a web worker 15 MiB."""
 
 import heapq
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+
+RANK_FUSION_K = 60
 
 
 def scores(matrix: Any, query: Any, metric: str) -> Any:
@@ -32,3 +34,12 @@ def nearest(
             contenders = [(float(costs[n]), batch[n][0]) for n in np.flatnonzero(costs <= bar)]
             best = heapq.nsmallest(count, best + contenders)
     return {key: -cost for cost, key in best}
+
+
+def fused(*rankings: list[str]) -> dict[str, float]:
+    """Reciprocal rank fusion: it needs no common scale for meaning and words."""
+    scores: dict[str, float] = {}
+    for ranking in rankings:
+        for rank, key in enumerate(ranking, 1):
+            scores[key] = scores.get(key, 0) + 1 / (RANK_FUSION_K + rank)
+    return dict(sorted(scores.items(), key=lambda item: (-item[1], item[0])))
