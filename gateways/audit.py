@@ -12,8 +12,10 @@ def record_change(
     entry_for(tenant, actor, action, target, changed).save()
 
 
-def record_changes(tenant: Tenant, actor: str, changes: Iterable[tuple[str, Model]]) -> None:
-    """The same for many, each an action and its target."""
+def record_changes(
+    tenant: Tenant, actor: str, changes: Iterable[tuple[str, Model, list[str]]]
+) -> None:
+    """The same for many, each an action, its target and what changed."""
     AuditEntry.objects.bulk_create(entry_for(tenant, actor, *change) for change in changes)
 
 

@@ -10,7 +10,7 @@ import msgspec
 from django.db import transaction
 
 from gateways.audit import record_change
-from gateways.encryption import encrypt
+from gateways.encryption import encrypt, holds
 from gateways.errors import InvalidData, Problem, RecordsUnavailable
 from gateways.freshness import changing
 from gateways.models import Tenant
@@ -76,7 +76,7 @@ def revise_repo(
         values["resolved_ref"] = ""
     if "interval_seconds" in changed:
         values["next_gather_at"] = next_scheduled(draft)
-    if webhook_secret:
+    if webhook_secret and not holds(draft.sealed_secrets, {"webhook": webhook_secret}):
         values["sealed_secrets"] = encrypt({"webhook": webhook_secret})
         changed.append("webhook_secret")
     return values, changed

@@ -12,6 +12,7 @@ from gateways.audit import record_change, record_changes
 from gateways.errors import InvalidData, Problem, pointer
 from gateways.freshness import changing
 from gateways.models import ConsoleUser, Person, Tenant
+from gateways.rules import Rule
 from gateways.signin.emails import claimants_of, resolve_subject
 from gateways.signin.models import Authorization, Block, SubjectGrant
 from gateways.signin.signals import person_blocked
@@ -78,24 +79,39 @@ def apply_grants(
         person, _ = Person.objects.get_or_create(issuer=issuer, subject=subject)
     holder: dict[str, Any] = {"issuer": issuer, "person": person, "group": group}
     held = SubjectGrant.objects.filter(gateway__tenant=tenant, **holder)
-    stored = dict(held.filter(gateway__in=owned).values_list("gateway", "pk"))
-    changes = []
+    stored = {grant.gateway_id: grant for grant in held.filter(gateway__in=owned)}
+    saved, removed = [], []
+    changes: list[tuple[str, SubjectGrant, list[str]]] = []
     for gateway_id, values in grants.items():
-        pk = stored.get(gateway_id)
-        if pk or values is not None:
-            action = "deleted" if values is None else "changed" if pk else "created"
-            grant = SubjectGrant(pk=pk, gateway=owned[gateway_id], **holder, **values or {})
-            changes.append((action, grant))
+        before = stored.get(gateway_id)
+        if before is None and values is None:
+            continue
+        pk = before.pk if before else None
+        grant = SubjectGrant(pk=pk, gateway=owned[gateway_id], **holder, **values or {})
+        if values is None:
+            removed.append(pk)
+            changes.append(("deleted", grant, []))
+            continue
+        saved.append(grant)
+        if before is None:
+            changes.append(("created", grant, []))
+        elif changed := changed_terms(before, grant):
+            changes.append(("changed", grant, changed))
     SubjectGrant.objects.bulk_create(
-        [grant for action, grant in changes if action != "deleted"],
-        update_conflicts=True,
-        unique_fields=["pk"],
-        update_fields=["actions", "tools"],
+        saved, update_conflicts=True, unique_fields=["pk"], update_fields=["actions", "tools"]
     )
     record_changes(tenant, actor, changes)
-    if removed := [grant.pk for action, grant in changes if action == "deleted"]:
+    if removed:
         SubjectGrant.objects.filter(pk__in=removed).delete()
     return person, held.order_by("pk")
+
+
+def changed_terms(before: SubjectGrant, after: SubjectGrant) -> list[str]:
+    differs = {
+        "actions": set(before.actions) != set(after.actions),
+        "tools": Rule.of(before.tools) != Rule.of(after.tools),
+    }
+    return [name for name in differs if differs[name]]
 
 
 @changing()

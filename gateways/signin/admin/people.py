@@ -14,6 +14,7 @@ from gateways.console.roles import Role
 from gateways.console.rules import describe_rule
 from gateways.console.site import page, url, url_of
 from gateways.models import ConsoleUser, Person
+from gateways.rotations import current_keys
 from gateways.rules import Rule
 from gateways.signin.actions import block_person, set_console_role, unblock_person
 from gateways.signin.api import as_seen_by, person_record
@@ -110,7 +111,8 @@ class PersonOverview(PersonPage):
         }
         yield ui.card("", ui.facts(facts))
         yield listing("Grants", ["Gateway", "Through", "Tools"], self.grants())
-        keys = ([ui.record(key), ui.when(key.expires_at)] for key in person.owned_keys)
+        owned = current_keys(self.tenant).filter(owner=person)
+        keys = ([ui.record(key), ui.when(key.expires_at)] for key in owned)
         clients = (
             [client.client_name, ui.record(client.gateway), ui.when(client.renewed_at)]
             for client in person.clients
