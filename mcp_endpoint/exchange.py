@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any
 
 from msgspec import UNSET, Raw
@@ -95,15 +96,17 @@ class Exchange:
             raise protocol.invalid_request("initialize cannot be part of a batch.")
         room = MAX_BATCH_BYTES
 
-        async def answer_if_room(message: Message) -> Answer:
+        async def answer_if_room(position: int, message: Message) -> Answer:
             nonlocal room
+            for _ in range(position):  # one begins in each turn of the loop, so others get theirs
+                await asyncio.sleep(0)
             answer = await self._answer_one(message)
             if (size := sum(map(len, answer.messages))) > room:
                 return Answer(200, [batch_too_large().encoded(message.request_id)])
             room -= size
             return answer
 
-        answers = await asyncio.gather(*map(answer_if_room, batch))
+        answers = await asyncio.gather(*starmap(answer_if_room, enumerate(batch)))
         status = 202 if all(answer.status == 202 for answer in answers) else 200
         return Answer(status, [sent for answer in answers for sent in answer.messages], True)
 

@@ -1,18 +1,26 @@
 """Answering `search_tools`."""
 
+import asyncio
 from itertools import accumulate
 
+from gateways.fairness import FairSlots
 from handles.limits import PAGE_BYTES
 from mcp_endpoint.builtin_tools import SEARCH_TOOLS, Search
+from mcp_endpoint.context import Request
 from mcp_endpoint.invocation import Invocation
+from mcp_endpoint.search import Ranking
 from mcp_endpoint.toolset import Toolset
 from upstreams.results import ToolResult
 
 SEARCH_TOOLS_BYTES = sum(len(tool.definition) for tool in SEARCH_TOOLS)
+# Reading more would hold up the event loop for over 10 ms or so.
+MAX_INLINE_POSTINGS = 50_000
+
+_search_threads = FairSlots(1, per_caller=1)
 
 
 async def find_tools(invocation: Invocation, toolset: Toolset, search: Search) -> ToolResult:
-    ranking = (await toolset.search_index()).search(search.query, toolset.by_name)
+    ranking = await rank(invocation.request, toolset, search.query)
     modern = invocation.request.modern
     best = [toolset.by_name[name].listing(modern=modern) for name in ranking.names[: search.limit]]
     fitting = sum(size <= PAGE_BYTES for size in accumulate(map(len, best)))
@@ -28,6 +36,14 @@ async def find_tools(invocation: Invocation, toolset: Toolset, search: Search) -
     )
     invocation.entry.saved_bytes = claim_saving(toolset, invocation.request.caller.id) - result.size
     return result
+
+
+async def rank(request: Request, toolset: Toolset, query: str) -> Ranking:
+    index = await toolset.search_index()
+    if index.cost(query) <= MAX_INLINE_POSTINGS:
+        return index.search(query, toolset.by_name)
+    async with _search_threads.slot(request.requester):
+        return await asyncio.to_thread(index.search, query, toolset.by_name)
 
 
 def claim_saving(toolset: Toolset, caller_id: str) -> int:

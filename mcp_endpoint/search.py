@@ -122,6 +122,12 @@ class SearchIndex:
         best = sorted(sorted(scores), key=scores.__getitem__, reverse=True)[:MAX_RESULTS]
         return Ranking([names[number] for number in best], len(scores))
 
+    def cost(self, query: str) -> int:
+        """How many postings a search reads."""
+        tables = (self._matches, self._lifts, self._stop_lifts)
+        words = set(_words(query))
+        return sum(len(table.get(word, NO_POSTINGS)[0]) for table in tables for word in words)
+
     def _scores(self, query: str) -> dict[int, float]:
         counts = Counter(_words(query))
         words = [word for word in counts if word not in STOP_WORDS] or list(counts)

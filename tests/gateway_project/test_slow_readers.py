@@ -15,6 +15,7 @@ import pytest
 from gateways import unsent
 from gateways.fairness import Requester
 from tests import support
+from tests.support.admin import PREFIX
 from tests.support.agent import messages, text
 from tests.support.processes import eventually
 from tests.support.upstream import text_result
@@ -31,14 +32,18 @@ def add_big_tool(gateway, upstream):
 
 def begin(stack, agent, accept):
     """Ask for 12 MiB, of which a caller may leave two unread, and read only the head."""
-    url = urlsplit(agent.url)
     message = agent.message("tools/call", {"name": "up__big", "arguments": {"mib": 12}})
+    headers = agent.headers(message, {"Accept": accept})
+    return read_head(stack, "POST", agent.url, headers, json.dumps(message))
+
+
+def read_head(stack, method, address, headers, body=None):
+    url = urlsplit(address)
     connection = HTTPConnection(url.hostname, url.port, timeout=30)
     stack.callback(connection.close)
     connection.connect()
     connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 128 * 1024)
-    headers = agent.headers(message, {"Accept": accept})
-    connection.request("POST", url.path, json.dumps(message), headers)
+    connection.request(method, url.path, body, headers)
     return connection.getresponse()
 
 
@@ -62,14 +67,19 @@ def test_stalled_readers_are_cut_off_and_a_slow_one_is_not(name, start_server, u
     gateway = server.admin.create_gateway()
     add_big_tool(gateway, upstream)
     greedy, patient = gateway.agent(), gateway.agent(token=gateway.create_key()["token"])
+    for number in range(40):
+        upstream.add_tool(f"wordy{number}", description="x" * 200_000)
+    listing = f"{server.admin.url}{PREFIX}{gateway.add(upstream, 'wordy').path}/tools"
+    admin_token = f"Bearer {server.admin.token}"
     stalled, given_up_at = [], time.monotonic() + 30
 
     def all_are_reset():
-        return (len(stalled) == 3 and all(map(is_reset, stalled))) or time.monotonic() > given_up_at
+        return (len(stalled) == 4 and all(map(is_reset, stalled))) or time.monotonic() > given_up_at
 
     with ExitStack() as stack, ThreadPoolExecutor(1) as thread:
         slow = thread.submit(read_slowly, begin(stack, patient, JSON), all_are_reset)
         stalled += [begin(stack, greedy, accept) for accept in (JSON, EVENTS, JSON)]
+        stalled.append(read_head(stack, "GET", listing, {"Authorization": admin_token}))
         eventually(lambda: "too many unread responses" in server.output, timeout=10)
 
         assert slow.result() > 12 * MIB

@@ -1,10 +1,15 @@
 """Small inputs whose work on the event loop must stay in proportion to their size."""
 
+import asyncio
 import json
 import sys
+from types import SimpleNamespace
 
 import pytest
 
+from gateways.fairness import Requester
+from mcp_endpoint.finding import rank
+from mcp_endpoint.search import Document, SearchIndex
 from tests.support.upstream import data_result
 from upstreams.redaction import redact_bodies
 
@@ -38,3 +43,19 @@ def test_stacked_descendant_segments_visit_each_value_once(descents):
     _, structured, _ = run_counted(lambda: redact_bodies("result", paths, *bodies), most=20_000)
 
     assert json.loads(structured) == nested("[redacted]")
+
+
+async def test_a_search_that_reads_many_postings_lets_the_loop_run():
+    query = " ".join(f"w{number}" for number in range(50))
+    names = [f"up__{number}" for number in range(1100)]
+    index = SearchIndex(Document(name, name, query, "") for name in names)
+    toolset = SimpleNamespace(by_name=set(names), search_index=lambda: built)
+    request = SimpleNamespace(requester=Requester("acme", "ann"))
+    built, turns = asyncio.Future(), []
+    built.set_result(index)
+    asyncio.get_running_loop().call_soon(turns.append, "another call")
+
+    assert (await rank(request, toolset, "w1")).matched == 1100
+    assert not turns
+    assert await rank(request, toolset, query) == index.search(query)
+    assert turns
