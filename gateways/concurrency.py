@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Hashable, Mapping
+from collections.abc import Callable, Coroutine, Hashable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 from django.db import Error as DatabaseError
@@ -28,6 +29,15 @@ def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     _running.add(task)
     task.add_done_callback(_running.discard)
     return task
+
+
+@contextmanager
+def logging_errors(work: str) -> Iterator[None]:
+    """Around one round of a long-lived thread or task, so that no error ends it for good."""
+    try:
+        yield
+    except Exception:
+        logger.exception("%s failed", work)
 
 
 def release_connections() -> None:

@@ -36,6 +36,17 @@ class LoggedCall(models.Model):
         return f"{self.tool}: {self.outcome}"
 
 
+class CallLogWriter(models.Model):
+    """The last batch of calls that a worker committed, so that none is written a second time."""
+
+    id = models.CharField(primary_key=True, max_length=32)
+    batch = models.BigIntegerField()
+    written_at = models.FloatField()  # Unix time
+
+    def __str__(self) -> str:
+        return f"Batch {self.batch} of {self.id}"
+
+
 class Preferences(models.Model):
     """What a legacy client has set in its session. Most sessions have no row."""
 

@@ -7,8 +7,8 @@ from django.conf import settings
 from django.db.models import Q
 from django.utils import timezone
 
-from mcp_endpoint.models import CallTotal, LoggedCall, UpstreamActivity
-from mcp_endpoint.totals import KEPT_SECONDS
+from mcp_endpoint.models import CallLogWriter, CallTotal, LoggedCall, UpstreamActivity
+from mcp_endpoint.totals import DAY, KEPT_SECONDS
 from upstreams.models import Upstream
 
 ROWS_AT_ONCE = 5000
@@ -30,4 +30,5 @@ def prune_calls() -> None:
 def prune_totals() -> None:
     for span, seconds in KEPT_SECONDS.items():
         CallTotal.objects.filter(span=span, start__lt=time.time() - seconds).delete()
+    CallLogWriter.objects.filter(written_at__lt=time.time() - 30 * DAY).delete()
     UpstreamActivity.objects.exclude(pk__in=Upstream.objects.values("pk")).delete()
