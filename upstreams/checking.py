@@ -1,5 +1,6 @@
 """Asks an Upstream whether its catalog has changed."""
 
+from gateways.claims import Claim
 from gateways.concurrency import release_connections
 from upstreams.actions import find_upstream, offer_catalog
 from upstreams.catalogs import DiscoveryFailed, discover_catalog
@@ -7,13 +8,18 @@ from upstreams.models import Upstream
 from upstreams.schedule import record_check
 
 
-def check_upstream(upstream: Upstream) -> Upstream:
-    """Look for changes now. Raises Problem."""
+def check_upstream(upstream: Upstream, claim: Claim | None = None) -> Upstream:
+    """Look for changes now. Raises Problem, and ClaimLost before anything is written."""
     upstream = find_upstream(upstream.gateway, upstream.pk)
     upstream.tenant  # noqa: B018 - read before the connection goes back to the pool
     release_connections()
     try:
-        offer_catalog(upstream, discover_catalog(upstream))
+        try:
+            catalog = discover_catalog(upstream)
+        finally:
+            if claim:
+                claim.renew()
+        offer_catalog(upstream, catalog)
     except DiscoveryFailed as failure:
         record_check(upstream, failure.detail)
         raise

@@ -8,6 +8,7 @@ from django.conf import settings
 from django.db import IntegrityError
 from django.utils import timezone
 
+from gateways.claims import Claim
 from upstreams.definitions import printable
 from upstreams.models import CatalogCheck, Upstream
 
@@ -43,8 +44,11 @@ def schedule_new() -> None:
         CatalogCheck.objects.bulk_create(rows, ignore_conflicts=True)
 
 
-def claim_due() -> Upstream | None:
-    """The Upstream that has waited longest, which no other worker will now take."""
+def claim_due() -> tuple[Upstream, Claim] | None:
+    """The Upstream that has waited longest, which no other worker will now take.
+
+    The claim ends when it lapses and is taken over, or when any other check is recorded.
+    """
     now = timezone.now()
     due = CatalogCheck.objects.filter(due_at__lte=now)
     in_use = due.filter(
@@ -53,6 +57,7 @@ def claim_due() -> Upstream | None:
         upstream__gateway__tenant__suspended=False,
     )
     while first := in_use.select_related("upstream__gateway__tenant").order_by("due_at").first():
-        if due.filter(pk=first.pk).update(due_at=now + CLAIM):
-            return first.upstream
+        if due.filter(pk=first.pk).update(due_at=(until := now + CLAIM)):
+            ours = CatalogCheck.objects.filter(pk=first.pk, due_at=until)
+            return first.upstream, Claim(ours, due_at=until)
     return None

@@ -2,12 +2,15 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from gateways.claims import Claim, ClaimLost
 from gateways.concurrency import from_database
 from gateways.encryption import UnreadableSecrets
 from gateways.errors import RecordsUnavailable, ToolFailure
@@ -104,37 +107,43 @@ class Account(TokenSource):
         free = unchanged.filter(Q(claimed_until=None) | Q(claimed_until__lt=now))
         if not await from_database(lambda: free.update(claimed_until=now + CLAIM)):
             return None
+        ours = Q(claimed_until=now + CLAIM)
+        claim = Claim(self._row.filter(ours), claimed_until=now + CLAIM)
         try:
             tokens = await self.provider.request_tokens(
                 client, grant_type="refresh_token", refresh_token=stored.refresh
             )
         except FetchFailed as error:
-            if self._is_forgotten(error):
-                await from_database(forget_client, row)
-            elif error.error not in SPENT:
-                await self._release()
-                raise token_failure(error) from None
-            await from_database(end, unchanged)
+            # After a takeover, the refusal may only mean that the other worker spent the token.
+            with suppress(ClaimLost):
+                await from_database(claim.renew)
+                if self._is_forgotten(error):
+                    await from_database(forget_client, row)
+                elif error.error not in SPENT:
+                    await self._release(claim.row)
+                    raise token_failure(error) from None
+                await from_database(end, unchanged.filter(ours))
             return None
-        await self._release(sealed_tokens=tokens.sealed(), renewed_at=timezone.now())
-        return tokens
+        # Even without the claim these are the only live tokens, unless newer ones are stored.
+        target = self._row.filter(ours | Q(sealed_tokens=row.sealed_tokens))
+        saved = await self._release(
+            target, sealed_tokens=tokens.sealed(), renewed_at=timezone.now()
+        )
+        return tokens if saved else None
 
     def _is_forgotten(self, error: FetchFailed) -> bool:
         """Connecting again cures a registered client, but not one that an administrator gave."""
         is_unknown = error.error in ("invalid_client", "unauthorized_client")
         return is_unknown and "clientId" not in self.provider.options
 
-    async def _release(self, **values: Any) -> None:
-        """It keeps trying, since nobody else has the new refresh token."""
-        for attempts_left in reversed(range(SAVE_ATTEMPTS)):
-            try:
-                await from_database(lambda: self._row.update(claimed_until=None, **values))
-            except RecordsUnavailable:
-                if not attempts_left:
-                    raise
-                await asyncio.sleep(1)
-            else:
-                return
+    async def _release(self, row: QuerySet[Connection], **values: Any) -> bool:
+        """Whether the row still matched. It keeps trying, as nobody else has the new tokens."""
+        release = partial(row.update, claimed_until=None, **values)
+        for _ in range(SAVE_ATTEMPTS - 1):
+            with suppress(RecordsUnavailable):
+                return bool(await from_database(release))
+            await asyncio.sleep(1)
+        return bool(await from_database(release))
 
 
 def end(connections: QuerySet[Connection]) -> None:
