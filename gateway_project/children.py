@@ -39,16 +39,22 @@ class Child:
         )
 
     def _keep_running(self) -> None:
+        is_running = True
         while True:
             next_start = time.monotonic() + MIN_SECONDS_BETWEEN_STARTS
             status = self._process.wait()
-            self._kill_group()
+            if is_running:  # once only, since the number may later be another group's
+                self._kill_group()
             time.sleep(max(0, next_start - time.monotonic()))
             with self._lock:
                 if self._stopping:
                     return
                 logger.warning("The %s ended with status %s; restarting it", self.name, status)
-                self._process = self._spawn()
+                try:
+                    self._process, is_running = self._spawn(), True
+                except Exception:  # such as a host that is out of memory or processes
+                    logger.exception("Cannot start the %s", self.name)
+                    is_running = False
 
     def _kill_group(self) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):

@@ -1,16 +1,15 @@
 """Functions that the job worker calls again and again, each in a thread of its own.
 
 An app lists them in its `chores` module. Every replica runs them, so one that must not run
-twice claims its row first.
+twice claims its row first: see `gateways.claims`.
 """
 
-import logging
 import threading
 from collections.abc import Callable
 
 from django.db import connections
 
-logger = logging.getLogger(__name__)
+from gateways.concurrency import logging_errors
 
 # Rarer chores wait this long at a start, so that the work a dead worker left is taken over first.
 SETTLING_SECONDS = 30
@@ -37,10 +36,9 @@ def _repeat(chore: Chore, seconds: float, stopping: threading.Event) -> None:
     if seconds > SETTLING_SECONDS:
         stopping.wait(SETTLING_SECONDS)
     while not stopping.is_set():
-        try:
-            chore()
-        except Exception:
-            logger.exception("%s failed; it runs again in %s s", chore.__name__, seconds)
-        finally:
-            connections.close_all()
+        with logging_errors(f"The chore {chore.__name__}"):
+            try:
+                chore()
+            finally:
+                connections.close_all()
         stopping.wait(seconds)

@@ -5,7 +5,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
-from gateways.concurrency import spawn
+from gateways.concurrency import logging_errors, spawn
 from gateways.errors import RecordsUnavailable
 from gateways.freshness import CONFIGURATION, LEASE_SECONDS, lease
 
@@ -42,13 +42,14 @@ class Changes:
         while self._untold:
             batch, self._untold = self._untold[:BATCH], self._untold[BATCH:]
             for listener in self._listeners.intersection(batch):
-                listener()
+                with logging_errors("Telling a stream of a change"):
+                    listener()
             await asyncio.sleep(PAUSE_SECONDS)
 
     async def _keep_reading(self) -> None:
         while self._listeners:
             await asyncio.sleep(LEASE_SECONDS)
-            with contextlib.suppress(RecordsUnavailable):
+            with logging_errors("Looking for changes"), contextlib.suppress(RecordsUnavailable):
                 await lease.confirm(time.monotonic())
 
 

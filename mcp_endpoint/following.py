@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 
-from gateways.concurrency import spawn
+from gateways.concurrency import logging_errors, spawn
 from gateways.errors import RecordsUnavailable
 from mcp_endpoint.changes import changes
 from upstreams.kinds import Subscription
@@ -33,7 +33,7 @@ async def _follow(gateway_id: str, current: Callable[[], Awaitable[list[Upstream
     with changes.calling(changed.set), contextlib.closing(Subscriptions()) as subscriptions:
         while True:
             changed.clear()
-            with contextlib.suppress(RecordsUnavailable):
+            with logging_errors("Following Upstreams"), contextlib.suppress(RecordsUnavailable):
                 upstreams = listened_to(await current())
                 if not (upstreams or changed.is_set()):
                     _followed.discard(gateway_id)

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from contextvars import Context
 
+from gateways.concurrency import logging_errors
+
 SLOW_SECONDS = 0.05
 GATHER_SECONDS = 0.01
 
@@ -30,7 +32,8 @@ class SlowRequests:
 
 def _call(waiting: Waiting) -> None:
     while waiting:
-        waiting.pop()()
+        with logging_errors("Watching a slow request"):
+            waiting.pop()()
 
 
 slow_requests = SlowRequests()
