@@ -11,6 +11,7 @@ from gateways.models import Gateway, Tenant, token_digest
 from gateways.signin.models import SubjectGrant
 from repocontext.models import Credential, Repo
 from upstreams.kinds import KINDS
+from upstreams.mcp.url_methods import PLACEHOLDER, QUERY
 from upstreams.models import Upstream
 from upstreams.readability import require_readable
 
@@ -88,6 +89,8 @@ def with_references(
         for step in parents:
             holder = holder[int(step) if isinstance(holder, list) else step]
         purpose = holder.get("name", parents[-1]) if member == "value" else member
+        if parents and parents[-1] in (QUERY, PLACEHOLDER):  # a header may have the same name
+            purpose = f"{parents[-1]} {purpose}"
         holder[member] = f"${{{variable(record_id, name, purpose)}}}"
     return entry
 

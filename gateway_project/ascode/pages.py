@@ -96,7 +96,7 @@ class Configuration(FormPage):
 
 @page("configuration/export/", "configuration-export")
 class Export(Page):
-    role = Role.ADMINISTRATOR  # it holds whole addresses, and some have a secret in them
+    role = Role.ADMINISTRATOR  # it holds whole addresses, which a viewer does not see
     section = "configuration"
 
     def get(self, request: HttpRequest, **path: Any) -> HttpResponseBase:

@@ -10,7 +10,7 @@ from django.db import connections
 
 from gateway_project.ascode import documents
 from gateway_project.ascode.documents import REPO_IDS
-from gateway_project.ascode.entries import Entry, shape_of
+from gateway_project.ascode.entries import REFERENCE, Entry, shape_of
 from gateway_project.ascode.plans import Matcher, Plan, secrets_of
 from gateways.api.fields import Document
 from gateways.errors import InvalidData
@@ -68,6 +68,9 @@ class UpstreamPlanner:
         document = entry.document(UpstreamCreate, "upstreamId")
         values = self.plan.validated(UpstreamCreate, document)
         values = with_config(values, values["kind"])
+        if REFERENCE.search(values.get("config", {}).get("endpoint", "")):
+            advice = "Give the secret as the value of a query method, or of a placeholder method."
+            raise InvalidData({"/mcp/endpoint": f"A reference is not read here. {advice}"})
         if listed := values.get("config", {}).get(REPO_IDS):
             values["config"][REPO_IDS] = [self.repo_ids.get(name, name) for name in listed]
         if stored:

@@ -21,6 +21,7 @@ from upstreams.catalogs import DiscoveryFailed
 from upstreams.definitions import printable
 from upstreams.mcp.documents import McpSettings
 from upstreams.mcp.stdio.servers import OPERATORS_ONLY, BadEntry, Command, add_command
+from upstreams.mcp.url_methods import PLACEHOLDER, QUERY
 from upstreams.models import Upstream
 from upstreams.naming import derive_namespace, digest
 
@@ -128,7 +129,8 @@ def validated(config: dict[str, Any], tenant: Tenant) -> dict[str, Any]:
     document = McpSettings(data=config, context={"tenant": tenant})
     if not document.is_valid():
         place, detail = next(flatten(document.errors, ""))
-        raise BadEntry(f"{'Its url' if place == '/endpoint' else 'One of its headers'}: {detail}")
+        is_url = {"endpoint", QUERY, PLACEHOLDER} & set(place.split("/"))
+        raise BadEntry(f"{'Its url' if is_url else 'One of its headers'}: {detail}")
     return dict(document.validated_data)
 
 

@@ -14,6 +14,7 @@ from gateway_project.importing.files import Entry
 from gateways.paths import DATA_PLANE
 from upstreams.mcp.documents import RESERVED_HEADER
 from upstreams.mcp.stdio.servers import (
+    VARIABLE,
     BadEntry,
     Command,
     Scalar,
@@ -21,6 +22,7 @@ from upstreams.mcp.stdio.servers import (
     is_installed,
     read_command,
 )
+from upstreams.mcp.url_methods import split_endpoint
 
 HTTP_TYPES = ("http", "streamablehttp", "")
 UNSUPPORTED = {
@@ -105,10 +107,12 @@ class Interpreter:
             for name, value in (remote.headers or {}).items()
             if value not in (None, "") and not RESERVED_HEADER.fullmatch(name.lower())
         ]
+        values = [self._variables.get(name) for name, _ in VARIABLE.findall(remote.url)]
+        endpoint, url_methods = split_endpoint(endpoint, list(filter(None, values)))
         return {
             "transport": "sse" if is_sse else "streamable-http",
             "endpoint": endpoint,
-            "authentication": {"methods": methods},
+            "authentication": {"methods": [*methods, *url_methods]},
         }
 
     def _command(self, written: dict[str, Any]) -> Command:

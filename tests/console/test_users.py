@@ -111,7 +111,7 @@ def test_the_operator_makes_opens_and_suspends_a_tenant(server):
 
 
 def test_a_viewer_does_not_see_a_secret_in_an_upstreams_address(console, server, gateway, upstream):
-    added = gateway.add(upstream, mcp={"endpoint": f"{upstream.url}?key=in-the-address"})
+    added = gateway.add(upstream, mcp={"endpoint": f"{upstream.url}/in-the-address"})
     viewer = Console(server).log_in(*console.create_user("reader", "VIEWER"))
     settings = f"upstreams/{added.id}/settings/"
 

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 from redis import Redis
 
+from tests.oauth.test_client_credentials import Issuer
 from tests.support.admin import grant
 from tests.support.agent import meta, text
 from tests.support.console import Console
@@ -20,6 +21,7 @@ from tests.support.upstream import ScriptedUpstream, data_result
 
 BEARER_TOKEN = "bearer-secret-5f1c"
 QUERY_TOKEN = "query-secret-9b2e"
+PATH_TOKEN = "4c1d9e0b7a2f46e8b35d"
 DOCKERFILE_SECRET = "dockerfile-secret-77d0"
 ROWS = [{"id": number, "title": f"Row {number}"} for number in range(2000)]
 USERS = {f"user:{number}": {"id": str(number), "age": 20 + number} for number in range(20)}
@@ -67,9 +69,14 @@ def add_mcp_servers(made, stack):
 
     made.search = stack.enter_context(ScriptedUpstream())
     gateway.add(made.search, "search", mcp={"endpoint": f"{made.search.url}?token={QUERY_TOKEN}"})
+    made.issuer, made.billing = map(stack.enter_context, (Issuer(), ScriptedUpstream()))
+    made.billing.add_tool("fail", lambda request: request.error(-32000, f"No {request.path}"))
+    mcp = made.issuer.settings(tokenUrl=f"{made.issuer.origin}/token?code={QUERY_TOKEN}")
+    gateway.add(made.billing, "billing", mcp=mcp | {"endpoint": f"{made.billing.url}/{PATH_TOKEN}"})
     add_stdio(made.server, gateway, scripted(), "local")
 
-    mcp = {"endpoint": made.protected.url, "authentication": {"methods": [{"oauth2User": {}}]}}
+    endpoint = f"{made.protected.url}?token={QUERY_TOKEN}"
+    mcp = {"endpoint": endpoint, "authentication": {"methods": [{"oauth2User": {}}]}}
     notes = gateway.create_upstream(name="notes", kind="MCP", mcp=mcp)
     connect(made.operator, notes["initialCatalogFailure"]["authorizeUrl"], "the administrator")
 
@@ -119,6 +126,7 @@ def add_other_tenant(made):
 def make_calls(made):
     agent = made.gateway.agent()
     made.handle = json.loads(text(agent.call("wiki__rows")))["handle"]
+    assert agent.call("billing__fail")["isError"]
     text(agent.call("wiki__echo", last=True))
     calls = f"{made.gateway.path}/calls"
     eventually(lambda: any(c["tool"] == "wiki__echo" for c in made.gateway.admin.items(calls)))

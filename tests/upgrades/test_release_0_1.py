@@ -106,6 +106,24 @@ def upgraded(request, run_release, postgres, redis, tmp_path_factory):
         yield made
 
 
+def without_url_secrets(document):
+    """A document of the release as it is meant to read today."""
+
+    def moved(members):
+        for secret, left, method in [
+            (f"?token={deployment.QUERY_TOKEN}", "", {"query": {"name": "token"}}),
+            (deployment.PATH_TOKEN, "{secret}", {"placeholder": {"name": "secret"}}),
+        ]:
+            if secret in members.get("endpoint", ""):
+                members["endpoint"] = members["endpoint"].replace(secret, left)
+                members["authentication"]["methods"].append(method)
+        return members
+
+    written = json.dumps(json.loads(json.dumps(document), object_hook=moved))
+    written = written.replace(f"code={deployment.QUERY_TOKEN}", "{query}")
+    return json.loads(written.replace(deployment.PATH_TOKEN, "[redacted]"))
+
+
 def losses(before, after, place=""):
     """The places where `after` lacks or contradicts `before`. It may have more members."""
     if isinstance(before, dict) and isinstance(after, dict):
@@ -119,7 +137,7 @@ def losses(before, after, place=""):
 
 
 def test_every_record_reads_as_it_did(upgraded):
-    found = losses(upgraded.documents, upgraded.documents_today)
+    found = losses(without_url_secrets(upgraded.documents), upgraded.documents_today)
 
     assert [loss for loss in found if not MAY_CHANGE.search(loss[0])] == []
 
@@ -143,6 +161,10 @@ def check_upstreams(made, agent):
     assert made.wiki.received()[-1].headers["Authorization"] == f"Bearer {deployment.BEARER_TOKEN}"
     assert text(agent.call("search__echo", n=1)) == '{"n": 1}'
     assert made.search.received()[-1].path == f"/mcp?token={deployment.QUERY_TOKEN}"
+    assert text(agent.call("billing__echo")) == "{}"
+    assert made.billing.received()[-1].path == f"/mcp/{deployment.PATH_TOKEN}"
+    assert made.issuer.requests[-1].path == f"/token?code={deployment.QUERY_TOKEN}"
+    assert made.issuer.requests[-1].headers["Authorization"].startswith("Basic ")
     assert agent.call("local__echo", n=2)["structuredContent"] == {"n": 2}
     assert "wiki__erase" not in agent.tools()
 
@@ -161,9 +183,10 @@ def test_a_token_in_an_address_becomes_a_secret(upgraded, tmp_path):
     with zipfile.ZipFile(tmp_path / "backup.zip") as archive:
         backup = b"".join(map(archive.read, archive.namelist()))
 
-    assert deployment.QUERY_TOKEN.encode() not in backup
-    assert deployment.QUERY_TOKEN not in upgraded.today.admin.get("/configuration").text
-    assert not upgraded.today.has_written(deployment.QUERY_TOKEN)
+    for token in (deployment.QUERY_TOKEN, deployment.PATH_TOKEN):
+        assert token.encode() not in backup
+        assert token not in upgraded.today.admin.get("/configuration").text
+        assert not upgraded.today.has_written(token)
 
 
 def test_a_handle_still_answers(upgraded):
@@ -212,4 +235,8 @@ def test_an_export_rebuilds_the_configuration(embedded, start_server):
 
     check_upstreams(made, Gateway(server.admin, "/gateways", made.gateway.id, {}).agent())
     before, after = map(yaml.safe_load, (made.export, server.admin.get("/configuration").text))
-    assert [loss for loss in losses(before, after) if not MAY_CHANGE.search(loss[0])] == []
+    assert [
+        loss
+        for loss in losses(without_url_secrets(before), after)
+        if not MAY_CHANGE.search(loss[0])
+    ] == []

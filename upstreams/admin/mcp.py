@@ -17,9 +17,12 @@ from upstreams.models import Upstream
 TLS = "Private certificates"
 OVER_HTTP = ("transport", "streamable-http", "sse")
 AS_ONE, AS_EACH = ("kind", "OAUTH2_CLIENT_CREDENTIALS"), ("kind", "OAUTH2_USER")
+IN_QUERY, IN_URL = ("kind", "QUERY"), ("kind", "PLACEHOLDER")
 KIND_LABELS = {
     "BEARER": "Bearer token",
     "HEADER": "Header",
+    "QUERY": "Query parameter",
+    "PLACEHOLDER": "Part of the URL",
     "OAUTH2_CLIENT_CREDENTIALS": "OAuth: one identity",
     "OAUTH2_USER": "OAuth: per caller",
 }
@@ -38,6 +41,10 @@ class CredentialForm(DocumentForm):
     token = fields.Secret("/bearer/value", "Token", when=("kind", "BEARER"))
     header = fields.Line("/header/name", "Name", placeholder="X-Api-Key", when=("kind", "HEADER"))
     value = fields.Secret("/header/value", "Value", when=("kind", "HEADER"))
+    parameter = fields.Line("/query/name", "Name", placeholder="token", when=IN_QUERY)
+    parameter_value = fields.Secret("/query/value", "Value", when=IN_QUERY)
+    part = fields.Line("/placeholder/name", "Name", placeholder="key, for {key}", when=IN_URL)
+    part_value = fields.Secret("/placeholder/value", "Value", when=IN_URL)
     token_url = fields.Line("/oauth2ClientCredentials/tokenUrl", "Token URL", when=AS_ONE)
     client = fields.Line("/oauth2ClientCredentials/clientId", "Client ID", when=AS_ONE)
     secret = fields.Secret("/oauth2ClientCredentials/clientSecret", "Client secret", when=AS_ONE)
@@ -79,7 +86,11 @@ class McpForm(UpstreamForm):
         when=("transport", "stdio"),
     )
     endpoint = fields.Line(
-        "/mcp/endpoint", "Server URL", placeholder="https://example.com/mcp", when=OVER_HTTP
+        "/mcp/endpoint",
+        "Server URL",
+        "A secret in it is moved to the credentials.",
+        placeholder="https://example.com/mcp",
+        when=OVER_HTTP,
     )
     sessions = fields.Select(
         "/mcp/sessions",
@@ -163,5 +174,5 @@ def sandbox_state(entry: object) -> str:
 
 
 def origin_of(endpoint: str) -> str:
-    """All that a viewer sees of it, since some servers take their secret in the path or query."""
+    """All that a viewer sees of it, in case a secret in its path looks like an ordinary word."""
     return str(URL(endpoint).origin())

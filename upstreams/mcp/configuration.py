@@ -1,16 +1,26 @@
 """Merges a request into an MCP Upstream's settings, keeping secrets apart from the rest."""
 
-import contextlib
 import ssl
 from typing import Any, Literal
 
 import msgspec
 
-from gateways.encryption import UnreadableSecrets
 from gateways.errors import InvalidData, pointer
 from gateways.outbound.tls import tls_context
 from upstreams.kinds import Configuration
+from upstreams.mcp.documents import METHOD_KINDS
 from upstreams.mcp.stdio.servers import OPERATORS_ONLY, BadEntry, find_command
+from upstreams.mcp.url_methods import (
+    HIDDEN_QUERY,
+    TOKEN_URL_QUERY,
+    full_address,
+    merged_endpoint,
+    methods_of,
+    readable_secrets,
+    split_token_url,
+    token_query_name,
+    url_secret_name,
+)
 from upstreams.models import Upstream
 from upstreams.oauth.methods import CLIENT_CREDENTIALS, USER, client_secret_name
 
@@ -51,7 +61,7 @@ def header_name(method: dict[str, Any]) -> str:
 
 
 def secret_name(method: dict[str, Any]) -> str:
-    return f"{method['kind']} {header_name(method)}"
+    return url_secret_name(method) or f"{method['kind']} {header_name(method)}"
 
 
 def merged(upstream: Upstream, sent: dict[str, Any] | None) -> Configuration:
@@ -67,14 +77,19 @@ def merged(upstream: Upstream, sent: dict[str, Any] | None) -> Configuration:
     settings.pop("server", None)
     if "endpoint" not in settings:
         raise InvalidData({"/mcp/endpoint": "This field is required."})
-    secrets = Secrets(upstream, moved=settings["endpoint"] != upstream.settings.get("endpoint"))
-    methods = settings["authentication"].get("methods", [])
-    settings["authentication"] = {"methods": stored_methods(methods, secrets)}
+    settings |= merged_endpoint(upstream.settings, sent)
+    secrets = Secrets(upstream, moved=has_moved(upstream, settings))
+    settings["authentication"] = {"methods": stored_methods(methods_of(settings), secrets)}
     if tls := settings.pop("tls", None):
         settings["tls"] = stored_tls(tls, secrets)
     if secrets.faults:
         raise InvalidData(secrets.faults)
     return Configuration(settings | sessions, secrets.kept)
+
+
+def has_moved(upstream: Upstream, settings: dict[str, Any]) -> bool:
+    stored = readable_secrets(upstream)
+    return full_address(settings, stored) != full_address(upstream.settings, stored)
 
 
 def stdio_settings(upstream: Upstream, sent: dict[str, Any]) -> dict[str, Any]:
@@ -100,10 +115,8 @@ class Secrets:
     def __init__(self, upstream: Upstream, *, moved: bool) -> None:
         self.kept: dict[str, str] = {}
         self.faults: dict[str, str] = {}
-        self._stored: dict[str, str] = {}
+        self._stored = readable_secrets(upstream)
         self._moved = moved
-        with contextlib.suppress(UnreadableSecrets):
-            self._stored = upstream.secrets()
         new_endpoint = moved and upstream.sealed_secrets
         self._missing = "A new endpoint needs every secret again." if new_endpoint else "Required."
 
@@ -124,7 +137,7 @@ class Secrets:
 def secret_places(upstream: Upstream) -> list[str]:
     """They are the ones that a new endpoint would ask for again."""
     secrets = Secrets(upstream, moved=True)
-    stored_methods(upstream.settings.get("authentication", {}).get("methods", []), secrets)
+    stored_methods(methods_of(upstream.settings), secrets)
     if tls := upstream.settings.get("tls"):
         stored_tls(tls, secrets)
     return list(secrets.faults)
@@ -134,18 +147,31 @@ def stored_methods(methods: list[dict[str, Any]], secrets: Secrets) -> list[dict
     stored: dict[str, dict[str, Any]] = {}
     for index, method in enumerate(methods):
         place = pointer("mcp", "authentication", "methods", index)
-        member = next(name for name in method if name != "kind")
+        member = next(name for name in method if name in METHOD_KINDS)
         shown = dict(method[member])
+        if member == CLIENT_CREDENTIALS:
+            keep_token_query(shown, secrets, f"{place}/{member}/{TOKEN_URL_QUERY}")
         if member in (CLIENT_CREDENTIALS, USER):
             keep = secrets.keep_if_any if member == USER else secrets.keep
             sent = shown.pop("clientSecret", None)
             keep(client_secret_name(shown), sent, f"{place}/{member}/clientSecret")
         else:
             secrets.keep(secret_name(method), shown.pop("value", None), f"{place}/{member}/value")
-        if header_name(method) in stored:
-            secrets.faults[place] = "An earlier method already sets this header."
-        stored[header_name(method)] = {"kind": method["kind"], member: shown}
+        target = url_secret_name(method) or header_name(method)
+        if target in stored:
+            what = "part of the URL" if url_secret_name(method) else "header"
+            secrets.faults[place] = f"An earlier method already sets this {what}."
+        stored[target] = method | {member: shown}
     return list(stored.values())
+
+
+def keep_token_query(options: dict[str, Any], secrets: Secrets, place: str) -> None:
+    options["tokenUrl"], found = split_token_url(options["tokenUrl"])
+    sent = options.pop(TOKEN_URL_QUERY, None)
+    if options["tokenUrl"].endswith(HIDDEN_QUERY):
+        secrets.keep(token_query_name(options["tokenUrl"]), found or sent, place)
+    elif sent:
+        secrets.faults[place] = f"Only for a tokenUrl that ends in {HIDDEN_QUERY}."
 
 
 def stored_tls(tls: dict[str, str], secrets: Secrets) -> dict[str, str]:

@@ -9,6 +9,8 @@ from gateways.errors import ToolFailure
 from gateways.outbound.tls import tls_context
 from upstreams.definitions import printable
 from upstreams.mcp.configuration import CLIENT_KEY, header_name, secret_name
+from upstreams.mcp.url_methods import PLACEHOLDER, QUERY, methods_of, values_of
+from upstreams.mcp.url_secrets import spellings, with_secrets
 from upstreams.models import Upstream
 
 
@@ -24,10 +26,14 @@ class Credentials:
                 cause="It was encrypted under another CONTEXTGW_SECRET_KEY.",
             ) from None
         self._tls = upstream.settings.get("tls")
+        methods = methods_of(upstream.settings)
+        self.query = values_of(methods, QUERY, self.secrets)
+        self._placeholders = values_of(methods, PLACEHOLDER, self.secrets)
+        self.url = with_secrets(upstream.settings["endpoint"], self.query, self._placeholders)
         self.headers = {
             header_name(method): ("Bearer " if "bearer" in method else "")
             + self.secrets[secret_name(method)]
-            for method in upstream.settings["authentication"]["methods"]
+            for method in methods
             if "bearer" in method or "header" in method
         }
 
@@ -42,11 +48,12 @@ class Credentials:
 
     def quote(self, text: str, *tokens: str) -> str:
         """An Upstream's words for a message of ours. Some repeat the credential they refused."""
-        return without_secrets(text, [*self.secrets.values(), *tokens])
+        in_url = spellings(self.query, self._placeholders)
+        return without_secrets(text, [*self.secrets.values(), *in_url, *tokens])
 
 
 def without_secrets(text: str, secrets: Iterable[str]) -> str:
-    for secret in filter(None, secrets):
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
         for part in (secret, secret.rpartition(" ")[2]):
             # A very short one would otherwise be found inside ordinary words.
             pattern = re.escape(part) if len(part) > 3 else rf"(?<!\w){re.escape(part)}(?!\w)"

@@ -9,12 +9,15 @@ from yarl import URL
 
 from gateways.api.fields import Choice, Document, Name, Text
 from gateways.outbound.guard import AddressRefused, check_host
+from upstreams.mcp.url_secrets import MAX_NAME_LENGTH, PLACEHOLDER_NAME
 
 TRANSPORTS = {"streamable-http": "Streamable HTTP", "sse": "SSE (old)", "stdio": "stdio"}
 SESSIONS = {"PER_CALLER": "One for each caller", "SHARED": "One that all callers share"}
 METHOD_KINDS = {
     "bearer": "BEARER",
     "header": "HEADER",
+    "query": "QUERY",
+    "placeholder": "PLACEHOLDER",
     "oauth2ClientCredentials": "OAUTH2_CLIENT_CREDENTIALS",
     "oauth2User": "OAUTH2_USER",
 }
@@ -69,6 +72,23 @@ class Header(Bearer):
         return name.lower()
 
 
+class Query(Document):
+    name = Name(max_length=MAX_NAME_LENGTH)
+    value = Secret(pattern=r"[^\r\n]+", rule="Use one line.", help_text="The gateway encodes it.")
+
+
+class UrlSecret(Secret):
+    """Goes into a URL as it is."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(pattern=r"[^\s#]+", rule="Percent-encode any space or #.", **options)
+
+
+class Placeholder(Document):
+    name = Text(pattern=PLACEHOLDER_NAME, rule="Use up to 64 letters, digits and underscores.")
+    value = UrlSecret()
+
+
 class OAuthUser(Document):
     clientId = Name(max_length=1024, required=False, trim_whitespace=True)
     clientSecret = Secret(pattern="[ -~]+", rule="Use printable ASCII on one line.")
@@ -86,6 +106,7 @@ class OAuthUser(Document):
 
 class OAuthClientCredentials(OAuthUser):
     tokenUrl = OutboundUrl()
+    tokenUrlQuery = UrlSecret(help_text="Stands for `{query}` at the end of `tokenUrl`.")
     clientId = Name(max_length=1024, trim_whitespace=True)
 
 
@@ -93,6 +114,8 @@ class AuthenticationMethod(Document):
     kind = Choice(list(METHOD_KINDS.values()), required=False)
     bearer = Bearer(required=False)
     header = Header(required=False)
+    query = Query(required=False, help_text="A parameter of the endpoint's query.")
+    placeholder = Placeholder(required=False, help_text="Stands for `{name}` in the endpoint.")
     oauth2ClientCredentials = OAuthClientCredentials(required=False)
     oauth2User = OAuthUser(required=False, help_text="Each caller connects their own account.")
 

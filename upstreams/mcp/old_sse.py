@@ -22,6 +22,7 @@ from upstreams.mcp.streamable import (
     refusal,
 )
 from upstreams.mcp.transport import MAX_RESPONSE_BYTES, Link, Listener
+from upstreams.mcp.url_secrets import with_missing_parameters
 
 NOT_OLD_SSE = "It names no address for messages; its transport may be streamable-http."
 
@@ -43,6 +44,7 @@ class OldSse(StreamableHttp):
         except BaseException:
             stream.close()
             raise
+        target = with_missing_parameters(target, self._credentials.query)
         return SseLink(listener, self._intake, self._client, headers, target, stream, events)
 
 

@@ -57,10 +57,9 @@ class StreamableHttp(Transport):
     def __init__(self, upstream: Upstream, account: str) -> None:
         self._credentials = Credentials(upstream)
         self._intake = Intake.of(upstream.id)
-        endpoint = upstream.settings["endpoint"]
         self._oauth = oauth = token_source(upstream, account)
         self._client = HttpClient(
-            endpoint,
+            self._credentials.url,
             upstream.tenant,
             tls=self._credentials.tls(),
             middlewares=[oauth] if oauth else [],

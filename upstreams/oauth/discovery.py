@@ -64,9 +64,12 @@ class Authority:
 
 async def find_authority(provider: Provider, transport: str) -> Authority:
     """Raises FetchFailed."""
-    challenge = await challenge_of(provider, transport)
-    described = await describe_resource(provider, challenge.get("resource_metadata"))
-    server = await describe_server(provider, described.authorization_servers[0])
+    try:
+        challenge = await challenge_of(provider, transport)
+        described = await describe_resource(provider, challenge.get("resource_metadata"))
+        server = await describe_server(provider, described.authorization_servers[0])
+    except FetchFailed as error:  # which may name an address that repeats the endpoint's secrets
+        raise FetchFailed(provider.credentials.quote(str(error)), error.error) from None
     scopes = challenge.get("scope", "").split() or described.scopes_supported or []
     if scopes and OFFLINE in (server.scopes_supported or ()) and OFFLINE not in scopes:
         scopes = [*scopes, OFFLINE]  # or some providers give no refresh token

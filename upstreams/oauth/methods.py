@@ -7,6 +7,7 @@ from urllib.parse import quote, urlsplit
 from django.conf import settings
 
 from gateways.models import token_digest
+from upstreams.mcp.url_methods import full_address, readable_secrets
 from upstreams.models import Upstream
 
 CLIENT_CREDENTIALS = "oauth2ClientCredentials"
@@ -32,8 +33,13 @@ def client_secret_name(options: dict[str, Any]) -> str:
 
 def terms_of(upstream: Upstream) -> str:
     """A digest of what people agree to when they connect. A connection holds for no other."""
-    terms = [upstream.settings.get("endpoint"), method_of(upstream, USER)]
-    return token_digest(json.dumps(terms, sort_keys=True))
+    return terms_digest(
+        full_address(upstream.settings, readable_secrets(upstream)), method_of(upstream, USER)
+    )
+
+
+def terms_digest(address: str, method: dict[str, Any] | None) -> str:
+    return token_digest(json.dumps([address, method], sort_keys=True))
 
 
 def site_of(upstream: Upstream) -> str:

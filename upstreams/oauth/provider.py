@@ -12,7 +12,9 @@ import msgspec
 
 from gateways.encryption import decrypt, encrypt
 from gateways.signin.fetching import FetchFailed, fetch_json
-from upstreams.mcp.credentials import Credentials, without_secrets
+from upstreams.mcp.credentials import Credentials
+from upstreams.mcp.url_methods import token_query_name
+from upstreams.mcp.url_secrets import spellings, with_secrets
 from upstreams.models import Upstream
 from upstreams.oauth.methods import client_secret_name
 
@@ -74,8 +76,8 @@ class Provider:
         """Raises ToolFailure."""
         self.options = options
         self.tenant = upstream.tenant
-        self.endpoint: str = upstream.settings["endpoint"]
         self.credentials = Credentials(upstream)
+        self.endpoint = self.credentials.url
         self.given_secret = self.credentials.secrets.get(client_secret_name(options), "")
         self.given_scope = " ".join(options.get("scopes", ()))
         # Without the query, which may hold a secret.
@@ -97,13 +99,16 @@ class Provider:
         else:
             form |= {"client_id": client.id, "client_secret": secret}
         form = {name: value for name, value in form.items() if value}
-        asked_at = time.time()
+        query = self.credentials.secrets.get(token_query_name(client.token_url))
+        hidden = {"query": query} if query else {}
+        url, asked_at = with_secrets(client.token_url, {}, hidden), time.time()
         try:
-            answer = await self.fetch(client.token_url, headers, data=form, seconds=TOKEN_SECONDS)
+            answer = await self.fetch(url, headers, data=form, seconds=TOKEN_SECONDS)
             tokens = tokens_in(answer, asked_at)
         except FetchFailed as error:
             sent = [secret, *headers.values(), *(form.get(name, "") for name in SECRET_PARAMETERS)]
-            raise FetchFailed(without_secrets(str(error), sent), error.error) from None
+            message = self.credentials.quote(str(error), *sent, *spellings({}, hidden))
+            raise FetchFailed(message, error.error) from None
         # A provider that does not rotate refresh tokens sends none with a refresh.
         return replace(tokens, refresh=tokens.refresh or form.get("refresh_token", ""))
 
