@@ -1,5 +1,6 @@
 """Bounds the memory that responses take while their clients have not read them."""
 
+import asyncio
 import fcntl
 import logging
 import socket
@@ -19,9 +20,14 @@ from gateways.fairness import Requester
 logger = logging.getLogger(__name__)
 
 STALL_SECONDS = 30
-MAX_CALLER_BYTES = 256 * 2**20
-MAX_TENANT_BYTES = 384 * 2**20
-MAX_WORKER_BYTES = 512 * 2**20
+# Past this a caller's new requests wait, and its connections may stall only briefly.
+CONGESTED_BYTES = 256 * 2**20
+CONGESTED_STALL_SECONDS = 2
+POLL_SECONDS = 0.05
+# Past these a connection is closed even if its client is reading.
+MAX_CALLER_BYTES = 512 * 2**20
+MAX_TENANT_BYTES = 640 * 2**20
+MAX_WORKER_BYTES = 768 * 2**20
 # A server buffers this much for any connection, so a body up to this size is not counted.
 SMALL_BYTES = 64 * 1024
 STATE_KEY = "client_socket"  # in an ASGI scope's `state`
@@ -57,8 +63,11 @@ class ClientSocket(ABC):
         self._position, self.progressed_at = position, now
         return True
 
+    def has_stalled(self, now: float, seconds: float) -> bool:
+        return not self.has_progressed(now) and now - self.progressed_at >= seconds
+
     def drop_if_stalled(self, now: float) -> None:
-        if not self.has_progressed(now) and now - self.progressed_at >= STALL_SECONDS:
+        if self.has_stalled(now, STALL_SECONDS):
             self.drop()
 
     def drop(self) -> None:
@@ -99,6 +108,14 @@ class UnsentBudget:
         self._by_caller: Counter[Requester] = Counter()
         self._by_tenant: Counter[str] = Counter()
         self._total = 0
+        self.congested: dict[Requester, float] = {}  # when its connections were last looked at
+
+    async def wait_for_room(self, requester: Requester) -> None:
+        """Hold back a congested caller's request, for as long as it takes to tell a stall."""
+        deadline = time.monotonic() + 2 * CONGESTED_STALL_SECONDS
+        while requester in self.congested and time.monotonic() < deadline:
+            self._drop_stalled(requester)
+            await asyncio.sleep(POLL_SECONDS)
 
     @contextmanager
     def holding(self, client: ClientSocket | None, owner: Requester, size: int) -> Iterator[None]:
@@ -111,6 +128,7 @@ class UnsentBudget:
         self._responses.setdefault(owner, set()).add(response)
         self._count(owner, response.size)
         try:
+            self._drop_stalled(owner)
             while requester := self._over_limit(owner):
                 self._drop_slowest(requester)
             yield
@@ -129,14 +147,29 @@ class UnsentBudget:
         callers = (one for one in self._by_caller if one.tenant_id == tenant_id)
         return max(callers, key=self._by_caller.__getitem__)
 
-    def _drop_slowest(self, requester: Requester) -> None:
+    def _drop_stalled(self, requester: Requester) -> None:
         now = time.monotonic()
-        responses = sorted(self._responses[requester], key=lambda one: one.client.progressed_at)
+        if now - self.congested.get(requester, now) < POLL_SECONDS:
+            return
+        self.congested[requester] = now
+        for response in self._slowest_first(requester):
+            is_stalled = response.client.has_stalled(now, CONGESTED_STALL_SECONDS)
+            if is_stalled and requester in self.congested:
+                self._drop(response)
+
+    def _drop_slowest(self, requester: Requester) -> None:
+        now, responses = time.monotonic(), self._slowest_first(requester)
         stalled = (one for one in responses if not one.client.has_progressed(now))
-        slowest = next(stalled, responses[0])
-        logger.warning("Closing a connection of %s: too many unread responses", requester.caller_id)
-        slowest.client.drop()
-        self._release(slowest)
+        self._drop(next(stalled, responses[0]))
+
+    def _slowest_first(self, requester: Requester) -> list[Response]:
+        return sorted(self._responses[requester], key=lambda one: one.client.progressed_at)
+
+    def _drop(self, response: Response) -> None:
+        caller_id = response.requester.caller_id
+        logger.warning("Closing a connection of %s: too many unread responses", caller_id)
+        response.client.drop()
+        self._release(response)
 
     def _release(self, response: Response) -> None:
         owner = response.requester
@@ -152,6 +185,10 @@ class UnsentBudget:
         self._total += change
         self._by_caller[owner] += change
         self._by_tenant[owner.tenant_id] += change
+        if self._by_caller[owner] > CONGESTED_BYTES:
+            self.congested.setdefault(owner, 0)
+        else:
+            self.congested.pop(owner, None)
 
 
 budget = UnsentBudget()

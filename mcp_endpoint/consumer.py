@@ -58,6 +58,8 @@ class McpConsumer(AsyncHttpConsumer):
             else negotiate(scope["method"], headers.get(b"content-type"), headers.get(b"accept"))
         )
         body = await read_body(receive, self.headers, MAX_BODY_BYTES)
+        if budget.congested:
+            await budget.wait_for_room(self.requester)
         if (now := time.monotonic()) - arrived > LEASE_SECONDS:
             # Otherwise a request held open could be finished long after its key was revoked.
             caller, route = await self.admit(now)
@@ -87,7 +89,7 @@ class McpConsumer(AsyncHttpConsumer):
     def requester(self) -> Requester:
         """Known before any of the body is read."""
         caller, route = self.admitted
-        return Requester(route.gateway.tenant_id, caller.id)
+        return Requester(str(route.gateway.tenant_id), caller.id)
 
     async def admit(self, arrived: float) -> tuple[Caller, Route]:
         await lease.confirm(arrived)

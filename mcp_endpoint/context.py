@@ -45,4 +45,4 @@ class Request:
 
     @property
     def requester(self) -> Requester:
-        return Requester(self.route.gateway.tenant_id, self.caller.id)
+        return Requester(str(self.route.gateway.tenant_id), self.caller.id)

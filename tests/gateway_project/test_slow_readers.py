@@ -17,7 +17,6 @@ from gateways.fairness import Requester
 from tests import support
 from tests.support.admin import PREFIX
 from tests.support.agent import messages, text
-from tests.support.processes import eventually
 from tests.support.upstream import text_result
 
 MIB = 2**20
@@ -80,7 +79,8 @@ def test_stalled_readers_are_cut_off_and_a_slow_one_is_not(name, start_server, u
         slow = thread.submit(read_slowly, begin(stack, patient, JSON), all_are_reset)
         stalled += [begin(stack, greedy, accept) for accept in (JSON, EVENTS, JSON)]
         stalled.append(read_head(stack, "GET", listing, {"Authorization": admin_token}))
-        eventually(lambda: "too many unread responses" in server.output, timeout=10)
+        assert text(greedy.call("up__echo")) == "{}"
+        assert any(map(is_reset, stalled[:3]))
 
         assert slow.result() > 12 * MIB
         assert all(map(is_reset, stalled))
@@ -139,20 +139,20 @@ def leave_unread():
 
 
 def test_a_caller_over_its_limit_loses_a_stalled_connection_not_a_live_one(leave_unread):
-    live, stalled = leave_unread("a", "ann", 100), leave_unread("a", "ann", 100)
+    live, stalled = leave_unread("a", "ann", 200), leave_unread("a", "ann", 200)
     live.unread -= 1
 
-    latest = leave_unread("a", "ann", 100)
+    latest = leave_unread("a", "ann", 200)
 
     assert [one.closed for one in (live, stalled, latest)] == [False, True, False]
 
 
 def test_a_tenants_keys_share_its_limit_and_a_full_worker_takes_from_the_largest(leave_unread):
     modest = leave_unread("b", "bob", 120)
-    crowd = [leave_unread("a", f"key {number}", 30) for number in range(20)]
-    assert sum(not one.closed for one in crowd) == 12
+    crowd = [leave_unread("a", f"key {number}", 30) for number in range(30)]
+    assert sum(not one.closed for one in crowd) == 21
 
-    newcomer = leave_unread("c", "cy", 60)
+    newcomer = leave_unread("c", "cy", 40)
 
-    assert sum(not one.closed for one in crowd) == 11
+    assert sum(not one.closed for one in crowd) == 20
     assert not (modest.closed or newcomer.closed)

@@ -3,4 +3,5 @@
 from gateways import unsent
 
 unsent.STALL_SECONDS = 3
-unsent.MAX_CALLER_BYTES = 30 * 2**20
+unsent.CONGESTED_BYTES = 30 * 2**20
+unsent.CONGESTED_STALL_SECONDS = 0.5
