@@ -204,6 +204,29 @@ def test_blocking_ends_connections_for_good_and_spoils_one_in_the_making(office,
         link_for(agent)
 
 
+def test_an_account_is_not_used_while_the_identity_provider_refuses_its_holder(
+    office, idp, signin_replicas
+):
+    boss = Visitor(office.admin, idp, idp.add_user("Admins"))
+    agent = office.agent(token=office.create_key()["token"])
+    boss.go("/me/")
+    connect(boss, link_for(agent), "the boss")
+    answer, account = text(agent.call("notes__mine")), idp.users.pop(boss.login)
+    with psycopg.connect(signin_replicas[0].env["CONTEXTGW_DATABASE_URL"]) as database:
+        database.execute(
+            "UPDATE signin_confirmation SET at = at - interval '1 hour', asked_at = '2000-01-01'"
+            " WHERE person_id = (SELECT id FROM gateways_person WHERE subject = %s)",
+            [boss.login],
+        )
+
+    assert boss.go("/me/", until="/oauth/login").is_redirect
+
+    link_for(agent)
+    idp.users[boss.login] = account
+    boss.go("/me/")
+    assert text(agent.call("notes__mine")) == answer
+
+
 def test_an_administrator_by_the_idps_role_connects_discovery_and_keys(office, notes, idp):
     gateway = office.admin.create_gateway()
     added = gateway.create_upstream(name="notes", kind="MCP", mcp={"endpoint": notes.url, **OWN})

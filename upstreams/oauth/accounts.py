@@ -47,7 +47,7 @@ def load_connection_id(key: tuple[str, str]) -> str | None:
     upstream_id, caller_id = key
     whose = Q(caller_id=caller_id) if caller_id else Q(discovers=True)
     found = Connection.objects.filter(whose, upstream=upstream_id).order_by("-created_at")
-    return found.values_list("pk", flat=True).first()
+    return found.exclude(person__refused=True).values_list("pk", flat=True).first()
 
 
 connection_ids = Records(load_connection_id)
