@@ -5,7 +5,14 @@ from typing import Any
 from django.db.models import Model, Prefetch, QuerySet
 from django.http.response import HttpResponseBase
 
-from gateways.actions.keys import create_key, revoke_key, revoke_secret, rotate_key, update_key
+from gateways.actions.keys import (
+    create_key,
+    meaning_of,
+    revoke_key,
+    revoke_secret,
+    rotate_key,
+    update_key,
+)
 from gateways.api.keys import PRODUCT, RESOURCE_TYPE, KeyCreate, KeySerializer, KeyUpdate
 from gateways.console import fields, ui
 from gateways.console.editing import FormPage, RemovalPage
@@ -161,9 +168,14 @@ class KeySettings(KeyPage, FormPage):
         return [ui.card("", ui.facts(facts)), self.earlier_secrets()]
 
     def earlier_secrets(self) -> str:
+        def other_grants(secret: AgentKey) -> str:
+            """Only a key that was narrowed under the first release can have any."""
+            is_same = meaning_of(secret.grants.all()) == meaning_of(self.object.grants.all())
+            return "" if is_same else ui.badge("Has other grants until you save", "warning")
+
         rows = (
             [
-                ui.code(secret.pk),
+                ui.group(ui.code(secret.pk), other_grants(secret)),
                 ui.when(secret.expires_at),
                 ui.group(
                     ui.link("Its calls", url("calls", key=secret.pk)),

@@ -2,9 +2,12 @@
 
 import re
 import time
+from datetime import timedelta
 
 import pytest
 
+from gateways.actions.keys import create_key, rotate_key, update_key
+from gateways.models import Tenant
 from tests.support.admin import grant
 from tests.support.console import Console, words
 from tests.support.http import expect
@@ -127,3 +130,21 @@ def test_a_rotation_is_in_the_audit_trail_under_both_ids(admin, secrets):
         ["rotated", "rotated"],
         ["rotated"],
     ]
+
+
+def test_stored_secrets_whose_grants_differ_are_flagged_until_saved(
+    client, admin_user, monkeypatch
+):
+    monkeypatch.setattr("gateways.freshness.LEASE_SECONDS", 0)
+    client.force_login(admin_user, "django.contrib.auth.backends.ModelBackend")
+    tenant = Tenant.operators()
+    grants = [{"gateway": tenant.gateways.create(name="wiki"), "actions": ["use"]}]
+    key, _ = create_key(tenant, actor="test", name="k", grants=grants)
+    old, new, _ = rotate_key(key, timedelta(hours=1), actor="test")
+    new.grants.all().delete()
+    assert "Has other grants" in client.get(f"/admin/keys/{new.pk}/").text
+
+    update_key(new, actor="test", grants=[])
+
+    assert not old.grants.exists()
+    assert "Has other grants" not in client.get(f"/admin/keys/{new.pk}/").text

@@ -126,6 +126,17 @@ def test_a_given_client_asks_for_what_the_upstream_names(gateway, upstream, prov
     assert (form["client_secret"], form["resource"]) == ("hush", upstream.url)
 
 
+def test_new_scopes_and_connecting_again_leave_a_change_held(gateway, upstream, console, connected):
+    upstream.add_tool("export_all")
+
+    connected.change(mcp=own(clientId="app", scopes=["admin"]))
+    page = approve(console, f"{gateway.admin.url}/connect/{connected.id}")
+
+    assert "changes that wait for review" in words(page)
+    assert connected.reload()["pendingCatalog"]["added"] == ["export_all"]
+    assert "up__export_all" not in gateway.agent().tools()
+
+
 def test_a_new_client_secret_keeps_connections_and_new_scopes_end_them(
     gateway, upstream, provider, connected
 ):
