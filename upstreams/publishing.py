@@ -1,8 +1,10 @@
 """What becomes of a discovered catalog: published, or held for review. Call inside `changing()`."""
 
+from contextlib import suppress
+
 from gateways.audit import record_change
 from upstreams.catalogs import drop_pending, publish, save_catalog
-from upstreams.differences import catalog_changes, described, summary_of
+from upstreams.differences import catalog_changes, described, items_of, summary_of
 from upstreams.kinds import KINDS
 from upstreams.models import Catalog, CatalogUpdates, Listed, PendingCatalog, Upstream
 
@@ -24,16 +26,24 @@ def needs_review(upstream: Upstream, previous_address: str | None) -> bool:
     )
 
 
+def approved_catalog(upstream: Upstream) -> Catalog:
+    """An empty one if there is none or it is damaged, so that discovering again mends it."""
+    with suppress(Catalog.DoesNotExist, ValueError, KeyError, TypeError):
+        items_of(stored := Catalog.objects.get(upstream=upstream))
+        return stored
+    return Catalog(tools="[]", tool_count=0)
+
+
 def publish_found(upstream: Upstream, found: Catalog) -> list[str]:
     """Publish it whole. Returns what that changes for agents, for the audit trail."""
-    before = Catalog.objects.filter(upstream=upstream).first() or Catalog(tools="[]")
+    before = approved_catalog(upstream)
     publish(upstream, found)
     return described(catalog_changes(before, found))
 
 
 def republish_approved(upstream: Upstream, found: Catalog, *, actor: str) -> None:
     """Publish the approved definitions with the server's new facts, and hold what differs."""
-    approved = Catalog.objects.get(upstream=upstream)
+    approved = approved_catalog(upstream)
     keep_unread_lists(approved, found)
     contents = approved.contents() | {"server": found.server}
     if catalog_changes(approved, found):
@@ -66,5 +76,5 @@ def keep_unread_lists(approved: Listed, found: Catalog) -> None:
 
 def with_approved_tools(upstream: Upstream, found: Catalog) -> Catalog:
     """What policies must fit while `found` is held: its tools, and those that agents keep."""
-    lists = (found.tools[1:-1], upstream.catalog.tools[1:-1])
+    lists = (found.tools[1:-1], approved_catalog(upstream).tools[1:-1])
     return Catalog(upstream_id=upstream.pk, tools=f"[{','.join(filter(None, lists))}]")
