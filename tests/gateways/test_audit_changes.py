@@ -78,7 +78,8 @@ def test_a_grant_of_a_group(console, gateway, recorded):
 
 
 def test_a_gateway_and_an_upstream(console, gateway, upstream, recorded):
-    mcp = {"authentication": {"methods": [{"bearer": {"value": "same"}}]}}
+    methods = [{"bearer": {"value": "same"}}, {"query": {"name": "token", "value": "same"}}]
+    mcp = {"authentication": {"methods": methods}}
     added = gateway.add(upstream, mcp=mcp, toolPolicies={"echo": {"redact": ["$.a"]}})
 
     for step in (

@@ -58,12 +58,14 @@ def test_nothing_else_publishes_a_change(console, gateway, upstream, added, dism
         expect(added.admin.post(f"{added.path}/check"), 200)
         decide(added, "dismiss")
     header = {"authentication": {"methods": [{"header": {"name": "X-Key", "value": "k"}}]}}
-    revisions = set()
+    in_query, revisions = {"name": "token", "value": "new"}, set()
 
     for step in (
         lambda: added.change(mcp=NEW_TOKEN),
         lambda: console.submit(f"upstreams/{added.id}/refresh/"),
         lambda: added.change(mcp={"sessions": "SHARED"}),
+        lambda: added.change(mcp={"authentication": {"methods": [{"query": in_query}]}}),
+        lambda: added.change(mcp={"endpoint": f"{upstream.url}?token=newer", "authentication": {}}),
         lambda: added.change(enabled=False, timeoutSeconds=5).change(enabled=True),
         lambda: apply(gateway, mcp={"endpoint": upstream.url, **header}),
     ):
