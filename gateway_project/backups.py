@@ -26,6 +26,8 @@ from gateways import VERSION
 from gateways.inserting import insert_rows
 from gateways.migrating import migrate
 from gateways.models import Tenant
+from gateways.rekeying import declare_key_lost
+from gateways.secret_key import require_secret_key
 
 FORMAT = 1
 BATCH_ROWS = 2000
@@ -131,6 +133,7 @@ def stored_files(folder: str) -> Iterator[str]:
 def restore_backup(archive: zipfile.ZipFile, *, any_key: bool) -> Manifest:
     manifest = msgspec.json.decode(archive.read("manifest.json"), type=Manifest)
     executor = MigrationExecutor(connection)
+    require_secret_key()
     check_restorable(manifest, executor, any_key=any_key)
     if damaged := archive.testzip():
         raise zipfile.BadZipFile(f"{damaged} fails its checksum")
@@ -148,6 +151,7 @@ def restore_backup(archive: zipfile.ZipFile, *, any_key: bool) -> Manifest:
                 load_table(models[label], table, entry)
         for statement in connection.ops.sequence_reset_sql(no_style(), list(models.values())):
             cursor.execute(statement)
+        declare_key_lost()
     migrate()
     return manifest
 

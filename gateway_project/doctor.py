@@ -17,11 +17,13 @@ from django.db import connection
 from django.template.defaultfilters import pluralize
 
 from gateways.databases import redis_client
+from gateways.encryption import configured_keys
 from gateways.errors import Problem
 from gateways.migrating import has_pending_migrations, migrate
 from gateways.models import Gateway, Tenant
 from gateways.outbound.guard import is_loopback
 from gateways.rekeying import under_other_keys
+from gateways.secret_key import require_secret_key
 from gateways.stores import Quota, Store, StoreError, get_store
 from gateways.stores.local import LocalStore
 from gateways.stores.sqlite_file import Damaged, verify_integrity
@@ -51,7 +53,8 @@ def database() -> Findings:
         except Damaged as damage:
             yield Finding("FAILED", f"{file} is damaged ({damage}); restore a backup")
             return
-        migrate()  # as every command does when embedded
+        if has_pending_migrations():
+            migrate()  # as every command does when embedded
     if has_pending_migrations():
         yield Finding("FAILED", "not migrated; run `contextgw migrate` or `contextgw serve`")
         return
@@ -125,6 +128,7 @@ def file_storage() -> Findings:
 
 
 def stored_secrets() -> Findings:
+    require_secret_key()
     others = list(under_other_keys())
     if unreadable := [str(sealed) for sealed in others if not sealed.readable]:
         names = ", ".join(dict.fromkeys(unreadable[:5]))
@@ -136,7 +140,9 @@ def stored_secrets() -> Findings:
 
 
 def secret_key() -> Findings:
-    if len(settings.SECRET_KEY) < 32:
+    if not configured_keys(fallbacks=False):
+        yield Finding("warning", f"{settings.SECRET_KEY_FILE} is missing or empty")
+    elif len(settings.SECRET_KEY) < 32:
         yield Finding("warning", "under 32 characters, so it may be guessed; replace it")
     else:
         yield Finding("ok", "long enough")

@@ -3,9 +3,7 @@
 import ipaddress
 import os
 import re
-import secrets
 import ssl
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +11,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import environ
 from django.core.exceptions import ImproperlyConfigured
+
+from gateways.key_file import create_key, read_key
 
 T = TypeVar("T")
 D = TypeVar("D")
@@ -202,15 +202,9 @@ def certificate_file(text: str) -> Path:
     return path(text)
 
 
-def stored_secret_key(file: Path) -> str:
-    if not file.exists():
-        # Linked into place whole, so that processes starting together agree on one key.
-        with tempfile.NamedTemporaryFile("w", dir=file.parent) as draft:
-            draft.write(secrets.token_urlsafe(48))
-            draft.flush()
-            os.fsync(draft.fileno())
-            try:
-                file.hardlink_to(draft.name)
-            except FileExistsError:
-                return stored_secret_key(file)
-    return file.read_text().strip()
+def stored_secret_key(file: Path, database: Path) -> str:
+    """Empty if it is lost. Only `require_secret_key` can tell whether a new one will do."""
+    try:
+        return read_key(file) or ("" if database.exists() else create_key(file))
+    except (OSError, UnicodeError) as error:
+        raise ImproperlyConfigured(f"cannot use the secret key in {file}: {error}") from None

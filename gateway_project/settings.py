@@ -133,12 +133,13 @@ PAGED_CAPTURE_TIME_BUDGET_MS = env.read("PAGED_CAPTURE_TIME_BUDGET_MS", env.posi
 # Secrets
 
 SECRET_KEY = env.read("SECRET_KEY", str, "")
-if not SECRET_KEY:
+SECRET_KEY_FILE = None if SECRET_KEY else DATA_DIR / "secret-key"
+if SECRET_KEY_FILE:
     if _postgresql:
         raise ImproperlyConfigured(
             "CONTEXTGW_SECRET_KEY: required with CONTEXTGW_DATABASE_URL, the same on every replica"
         )
-    SECRET_KEY = env.stored_secret_key(DATA_DIR / "secret-key")
+    SECRET_KEY = env.stored_secret_key(SECRET_KEY_FILE, DATA_DIR / "gateway.sqlite3")
 SECRET_KEY_FALLBACKS = env.read("SECRET_KEY_FALLBACKS", env.words, list[str]())
 ADMIN_TOKEN = env.read("ADMIN_TOKEN", str, None)
 

@@ -8,6 +8,11 @@ from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+
+# Put before a secret whose key was declared lost. It still opens if that key turns up.
+KEY_LOST = "lost:"
+_FERNET_PREFIX = "gAAAA"
 
 
 class UnreadableSecrets(Exception):
@@ -23,6 +28,14 @@ def _cipher(*secret_keys: str) -> MultiFernet:
     return MultiFernet([Fernet(base64.urlsafe_b64encode(key)) for key in derived])
 
 
+def configured_keys(*, fallbacks: bool = True) -> list[str]:
+    try:
+        current = [settings.SECRET_KEY]
+    except ImproperlyConfigured:  # its file is lost
+        current = []
+    return [*current, *settings.SECRET_KEY_FALLBACKS] if fallbacks else current
+
+
 def encrypt(secrets: dict[str, str]) -> str:
     if not secrets:
         return ""
@@ -33,7 +46,7 @@ def decrypt(sealed: str) -> dict[str, str]:
     if not sealed:
         return {}
     try:
-        text = _cipher(settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS).decrypt(sealed)
+        text = _cipher(*configured_keys()).decrypt(sealed.removeprefix(KEY_LOST))
     except InvalidToken:
         raise UnreadableSecrets from None
     secrets: dict[str, str] = json.loads(text)
@@ -48,9 +61,17 @@ def holds(sealed: str, secrets: dict[str, str]) -> bool:
         return False
 
 
-def is_under_current_key(sealed: str) -> bool:
+def opens(sealed: str, keys: list[str]) -> bool:
     try:
-        _cipher(settings.SECRET_KEY).decrypt(sealed)
-    except InvalidToken:
+        return bool(keys and _cipher(*keys).decrypt(sealed.removeprefix(KEY_LOST)))
+    except (InvalidToken, ValueError):
         return False
-    return True
+
+
+def is_expected_to_open(sealed: str) -> bool:
+    """False for one whose key was declared lost, and for text that no key could have made."""
+    return sealed.startswith(_FERNET_PREFIX)
+
+
+def is_under_current_key(sealed: str) -> bool:
+    return is_expected_to_open(sealed) and opens(sealed, [settings.SECRET_KEY])

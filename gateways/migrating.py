@@ -9,6 +9,8 @@ from django.core.management import CommandError, call_command, load_command_clas
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
+from gateways.secret_key import require_secret_key
+
 ADVISORY_LOCK = 0x63_74_78_67_77  # "ctxgw"
 
 
@@ -34,14 +36,23 @@ def has_pending_migrations() -> bool:
 def require_migrated() -> None:
     if has_pending_migrations():
         raise CommandError("the database is not up to date; run `contextgw migrate` first")
+    require_secret_key()
+
+
+def prepare_database() -> None:
+    """As a command needs it. Only an embedded one is migrated unasked."""
+    migrate() if connection.vendor == "sqlite" else require_migrated()
 
 
 def migrate() -> None:
-    if connection.vendor == "sqlite" or has_pending_migrations():
-        with one_at_a_time():
-            if has_pending_migrations():
-                unlocked = load_command_class("django.core", "migrate")
-                call_command(unlocked, verbosity=0, interactive=False, skip_checks=True)
+    if connection.vendor != "sqlite" and not has_pending_migrations():
+        require_secret_key()
+        return
+    with one_at_a_time():
+        require_secret_key()
+        if has_pending_migrations():
+            unlocked = load_command_class("django.core", "migrate")
+            call_command(unlocked, verbosity=0, interactive=False, skip_checks=True)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 from redis import Redis as RedisClient
 
-from tests.support.agent import failure, text
+from tests.support.agent import text
 from tests.support.http import expect
 from tests.support.outside import ROOT
 from tests.support.processes import eventually, free_port
@@ -88,14 +88,15 @@ def test_the_secret_key_can_be_replaced(start_server, upstream):
     gateway = server.admin.create_gateway()
     added = gateway.add(upstream, mcp=BEARER)
 
-    server.restart(CONTEXTGW_SECRET_KEY="new")
-    assert failure(gateway.agent().call("up__echo"))[0] == "upstream_credentials_unavailable"
-    assert added.id in refusal(server, "reencrypt")
+    server.restart(CONTEXTGW_SECRET_KEY="new", CONTEXTGW_SECRET_KEY_FALLBACKS="old")
+    gateway.add(upstream, "under_the_new_key", mcp=BEARER)
+    without_old = {"CONTEXTGW_SECRET_KEY_FALLBACKS": None}
+    assert added.id in refusal(server, "reencrypt", env=without_old)
 
-    with_old = {"CONTEXTGW_SECRET_KEY_FALLBACKS": "old"}
-    assert "run `contextgw reencrypt`" in server.run("doctor", env=with_old).stdout
-    assert "Moved 1 " in server.run("reencrypt", env=with_old).stdout
+    assert "run `contextgw reencrypt`" in server.run("doctor").stdout
+    assert "Moved 1 " in server.run("reencrypt").stdout
 
+    assert "all under the current key" in server.run("doctor", env=without_old).stdout
     text(gateway.agent().call("up__echo"))
     assert upstream.received()[-1].headers["Authorization"] == "Bearer upstream-secret"
 

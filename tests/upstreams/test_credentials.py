@@ -116,6 +116,7 @@ def test_secrets_survive_a_key_change_only_through_the_fallback(start_server, up
     gateway = server.admin.create_gateway()
     gateway.add(upstream, mcp=using(bearer("kept")))
 
+    server.run("reencrypt", "--key-is-lost", env={"CONTEXTGW_SECRET_KEY": new_key})
     server.restart(CONTEXTGW_SECRET_KEY=new_key)
 
     unreadable = failure(gateway.agent().call("up__echo"))

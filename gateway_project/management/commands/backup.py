@@ -6,7 +6,6 @@ from typing import Any
 from django.conf import settings
 from django.core.management.base import CommandError, CommandParser
 
-from gateway_project import environment
 from gateway_project.backups import write_backup
 from gateways.management.base import ProductCommand
 
@@ -31,7 +30,6 @@ class Command(ProductCommand):
         except OSError as error:
             raise CommandError(f"cannot write {file}: {error.strerror or error}") from None
         rows = sum(table.rows for table in manifest.tables.values())
-        from_variable = environment.read("SECRET_KEY", str, None)
-        key = "CONTEXTGW_SECRET_KEY" if from_variable else settings.DATA_DIR / "secret-key"
+        key = settings.SECRET_KEY_FILE or "CONTEXTGW_SECRET_KEY"
         self.stdout.write(f"Wrote {rows:,} rows to {file}.")
         self.stdout.write(f"Keep {key} too: the backup's credentials are encrypted with it.")

@@ -20,6 +20,7 @@ from gateways.actions.tenants import create_first_admin_token, create_operator
 from gateways.management.base import ProductCommand
 from gateways.migrating import migrate, require_migrated
 from gateways.paths import CONTROL_PLANE
+from gateways.secret_key import warn_of_unreadable_secrets
 from gateways.stores import recover_local_store
 from mcp_endpoint.metrics import share_between_workers
 
@@ -51,6 +52,7 @@ class Command(ProductCommand):
         default_public_url(options["host"], listener.getsockname()[1])
         raise_descriptor_limit()
         require_migrated() if options["no_migrate"] else migrate()
+        warn_of_unreadable_secrets()
         recover_local_store()
 
         with ExitStack() as stack:

@@ -4,6 +4,7 @@ from django.core.management.commands import migrate
 
 from gateways.management.base import ProductCommand
 from gateways.migrating import one_at_a_time
+from gateways.secret_key import require_secret_key
 
 
 class Command(ProductCommand, migrate.Command):
@@ -12,4 +13,5 @@ class Command(ProductCommand, migrate.Command):
 
     def handle(self, *arguments: Any, **options: Any) -> None:
         with one_at_a_time():
+            require_secret_key()
             super().handle(*arguments, **options)
