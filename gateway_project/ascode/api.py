@@ -26,6 +26,13 @@ class ApplyQuery(serializers.Serializer[Any]):
     expectedPlan = Text(required=False, help_text="The `digest` of a dry run; any other is 412.")
 
 
+class PlanVariable(Document):
+    name = Text()
+    pointer = Text()
+    destination = Text(help_text="Who is sent the secret that the variable stands for.")
+    read = Flag(help_text="Always false here: only the command line reads variables.")
+
+
 class PlanStep(Document):
     action = Choice(["create", "update", "delete"])
     type = Text()
@@ -33,6 +40,7 @@ class PlanStep(Document):
     id = Text(required=False)
     line = Whole(required=False)
     differences = DifferenceSerializer(many=True)
+    variables = PlanVariable(many=True)
 
 
 class PlanNote(Document):

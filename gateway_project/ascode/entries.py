@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from rest_framework import serializers
 from rest_framework.exceptions import ValidationError
@@ -17,6 +17,12 @@ from gateways.errors import InvalidData, Problem, pointer
 
 REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 SWITCH_WORDS = {"yes": True, "on": True, "no": False, "off": False}
+
+
+class Reference(NamedTuple):
+    name: str
+    pointer: str
+    read: bool
 
 
 @dataclass
@@ -39,6 +45,7 @@ class Entry:
         self.node, self.place, self.source = node, place, source
         self.members = node.value if isinstance(node.value, dict) else {}
         self.unresolved: list[Fault] = []
+        self.references: list[Reference] = []
 
     def at(self, place: str, detail: str) -> Fault:
         """On the line of this place, or else of the nearest one around it that is written."""
@@ -123,7 +130,9 @@ class Entry:
         if "${" in REFERENCE.sub("", written):
             self.refuse(place, "Write a reference as ${NAME}, of letters, digits and underscores.")
         environment = self.source.environment
-        unset = [name for name in REFERENCE.findall(written) if not (environment or {}).get(name)]
+        names = dict.fromkeys(REFERENCE.findall(written))
+        unset = [name for name in names if not (environment or {}).get(name)]
+        self.references += [Reference(name, place, read=not unset) for name in names]
         if not unset:
             return REFERENCE.sub(lambda found: (environment or {})[found[1]], written)
         why = "is read only by the command line" if environment is None else "is not set"

@@ -117,7 +117,9 @@ def step_block(step: "Step") -> str:
     rows = (
         [ui.code(each.pointer[1:]), *compared(each.before, each.after)] for each in step.differences
     )
-    return ui.join([ui.tag("h2", "", label, step.title), ui.table(["Member", "From", "To"], rows)])
+    table = ui.table(["Member", "From", "To"], rows)
+    variables = (ui.text(str(variable)) for variable in step.variables)
+    return ui.join([ui.tag("h2", "", label, step.title), table, *variables])
 
 
 def remarks(title: str, found: "list[Fault]") -> str:

@@ -25,6 +25,20 @@ NEW_SECRET = Difference("/secrets", "(hidden)", "(changed)")
 
 
 @dataclass(frozen=True)
+class Variable:
+    """A `${NAME}` in a secret member, and who is sent that secret."""
+
+    name: str
+    pointer: str
+    read: bool
+    destination: str
+
+    def __str__(self) -> str:
+        subject = f"${{{self.name}}}" + ("" if self.read else " is not read; this secret")
+        return visible(f"{subject} goes to {self.destination}")
+
+
+@dataclass(frozen=True)
 class Step:
     action: str
     type: str
@@ -34,6 +48,7 @@ class Step:
     revision: str = ""
     line: int | None = None
     differences: list[Difference] = field(default_factory=list)
+    variables: list[Variable] = field(default_factory=list)
 
     @property
     def title(self) -> str:
@@ -70,8 +85,12 @@ class Plan:
         write: Callable[[], object],
         *,
         new_secret: bool = False,
+        destination: Callable[[str], str] = lambda place: "this gateway only",
     ) -> None:
-        """A step that turns `stored` into `draft`, unless they are the same."""
+        """A step that turns `stored` into `draft`, unless they are the same.
+
+        `destination` says who is sent the secret at a JSON Pointer of the entry.
+        """
         before, after = present(stored) if stored else {}, present(draft)
         if not stored:
             after = {member: value for member, value in after.items() if member in entry.members}
@@ -83,7 +102,8 @@ class Plan:
             self.unchanged += 1
             return
         step = self.step("update" if stored else "create", draft, name, write)
-        step = replace(step, line=entry.node.line, differences=found)
+        variables = [Variable(*each, destination(each.pointer)) for each in entry.references]
+        step = replace(step, line=entry.node.line, differences=found, variables=variables)
         if not stored:
             is_chosen = draft.pk in self._chosen_ids.get(type(draft), ())
             step = replace(step, revision="", id=step.id if is_chosen else None)

@@ -44,7 +44,16 @@ class RepoPlanner:
             write = partial(create, plan.tenant, actor=plan.actor, id=pk, **values)
         is_new = stored is not None and secrets_of(stored) != secrets_of(draft)
         present = documents.credential_entry
-        plan.add(entry, draft.name, stored, draft, present, write, new_secret=is_new)
+        plan.add(
+            entry,
+            draft.name,
+            stored,
+            draft,
+            present,
+            write,
+            new_secret=is_new,
+            destination=lambda place: draft.host,
+        )
 
     def repo(self, entry: Entry) -> None:
         plan, slug = self.plan, entry.text("slug")

@@ -22,6 +22,7 @@ from upstreams.api.documents import UpstreamCreate, UpstreamSettings, with_confi
 from upstreams.catalogs import DiscoveryFailed, discover_catalog, refuse_if_suspended
 from upstreams.differences import catalog_changes
 from upstreams.kinds import KINDS
+from upstreams.mcp.configuration import secret_destination
 from upstreams.models import Catalog, Upstream
 from upstreams.naming import derive_namespace
 from upstreams.publishing import address_of, needs_review, with_approved_tools
@@ -85,7 +86,16 @@ class UpstreamPlanner:
         write = partial(action, actor=self.plan.actor, discover=self.discovered, **values)
         name = f"{gateway} / {draft.namespace}"
         is_new = stored is not None and secrets_of(stored) != secrets_of(draft)
-        self.plan.add(entry, name, stored, draft, self.present, write, new_secret=is_new)
+        self.plan.add(
+            entry,
+            name,
+            stored,
+            draft,
+            self.present,
+            write,
+            new_secret=is_new,
+            destination=partial(secret_destination, draft),
+        )
 
     def revised(self, entry: Entry, stored: Upstream, values: dict[str, Any]) -> Upstream:
         """The Upstream as it will be. Leaves in `values` what `update_upstream` is to get."""

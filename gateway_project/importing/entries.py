@@ -53,6 +53,8 @@ class Interpreter:
         self._host = host
         inputs = input_defaults | (host.inputs if host else {})
         self._variables = {f"input:{name}": value for name, value in inputs.items()}
+        # What `server` has read of the host, in words for a person.
+        self.sources: dict[str, None] = {}
         if host:
             workspace = entry.project or host.folder
             self._variables |= os.environ | {
@@ -82,6 +84,9 @@ class Interpreter:
         return self._remote(written, is_sse=kind == "sse")
 
     def _expand(self, value: Scalar) -> str:
+        for name, _ in VARIABLE.findall(str(value)):
+            if name in os.environ or name.startswith("input:"):
+                self.sources[f"${{{name}}}"] = None
         return expanded(value, self._variables, self._advice)
 
     def _advice(self, name: str) -> str:
@@ -125,7 +130,9 @@ class Interpreter:
         workspace = self._entry.project or self._host.folder
         env = command.env
         if env_file := written.get("envFile"):
-            env = read_env_file(workspace / self._expand(str(env_file))) | env
+            path = workspace / self._expand(str(env_file))
+            env = read_env_file(path) | env
+            self.sources[f"the variables in {path}"] = None
         words = [command.command]
         if not is_installed(words[0], workspace / command.cwd, env):
             words = split(command.command)  # Cursor takes a whole command line here

@@ -159,17 +159,27 @@ def test_import_hides_a_variable_wherever_it_stands_in_the_url(server, upstream,
     entries = {
         "query": {"url": upstream.url + "?version=${T}"},
         "path": {"url": upstream.origin + "/u-${T}/mcp"},
+        "rooted": {"url": upstream.origin + "${ROOTED}"},
         "whole": {"url": "${WHOLE}"},
     }
     (file := tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": entries}))
-    env = {"T": "plain/words", "WHOLE": f"{upstream.url}?token=more-words"}
+    env = {
+        "T": "plain/words",
+        "ROOTED": "/plain/words",
+        "WHOLE": f"{upstream.url}?token=more-words",
+    }
 
     done = server.run("import", file, env=env | {"CONTEXTGW_PUBLIC_URL": server.url})
 
     agent = agent_of(json.loads(done.stdout)["mcpServers"]["contextgw"])
     for name in entries:
         text(agent.call(f"{name}__echo"))
-    paths = ["/mcp?version=plain/words", "/u-plain/words/mcp", "/mcp?token=more-words"]
+    paths = [
+        "/mcp?version=plain/words",
+        "/u-plain/words/mcp",
+        "/plain/words",
+        "/mcp?token=more-words",
+    ]
     assert [request.path for request in upstream.received()] == paths
     for value in ("plain/words", "more-words"):
         assert not is_exposed(server, value) and value not in done.stderr

@@ -4,6 +4,7 @@ import ssl
 from typing import Any, Literal
 
 import msgspec
+from yarl import URL
 
 from gateways.errors import InvalidData, pointer
 from gateways.outbound.tls import tls_context
@@ -22,7 +23,7 @@ from upstreams.mcp.url_methods import (
     url_secret_name,
 )
 from upstreams.models import Upstream
-from upstreams.oauth.methods import CLIENT_CREDENTIALS, USER, client_secret_name
+from upstreams.oauth.methods import CLIENT_CREDENTIALS, USER, client_secret_name, method_of
 
 CLIENT_KEY = "clientKey"
 PER_CALLER, SHARED = "PER_CALLER", "SHARED"
@@ -141,6 +142,18 @@ def secret_places(upstream: Upstream) -> list[str]:
     if tls := upstream.settings.get("tls"):
         stored_tls(tls, secrets)
     return list(secrets.faults)
+
+
+def secret_destination(upstream: Upstream, place: str) -> str:
+    """Who is sent the secret at this JSON Pointer of a request, in words for a person."""
+    if "endpoint" not in upstream.settings:
+        return "no server"
+    origin = URL(upstream.settings["endpoint"]).origin()
+    if place.endswith(f"/{USER}/clientSecret"):
+        return f"the authorization server that {origin} names"
+    if f"/{CLIENT_CREDENTIALS}/" in place and (options := method_of(upstream, CLIENT_CREDENTIALS)):
+        origin = URL(options["tokenUrl"]).origin()
+    return str(origin)
 
 
 def stored_methods(methods: list[dict[str, Any]], secrets: Secrets) -> list[dict[str, Any]]:

@@ -43,6 +43,7 @@ class SplitUrl(NamedTuple):
 def split_secrets(url: str, known: Collection[str] = ()) -> SplitUrl:
     """`known` are texts that are secret whatever they look like. A fragment is never sent."""
     origin, path, query = parts_of(url)
+    known = {secret.strip("/") for secret in known} - {""}
     names = (f"secret{number if number > 1 else ''}" for number in count(1))
     placeholders: dict[str, str] = {}
 

@@ -7,8 +7,10 @@ from django.core.management.base import CommandError, CommandParser
 from rest_framework.exceptions import ValidationError
 
 from gateway_project.importing.actions import Report, import_servers
+from gateway_project.importing.disclosures import disclosures
 from gateway_project.importing.entries import Host
 from gateway_project.importing.files import MAX_BYTES, project_of, read_file
+from gateway_project.management.confirmation import confirm
 from gateways.actions.gateways import find_gateway
 from gateways.api.fields import Name
 from gateways.management.base import ACTOR, ProductCommand, content_of, find_tenant
@@ -26,6 +28,8 @@ class Command(ProductCommand):
         target.add_argument("--name", default="Imported", help="of the new Gateway")
         target.add_argument("--gateway", metavar="ID", help="add to this Gateway instead")
         parser.add_argument("--tenant", default=DEFAULT_TENANT, help="default: %(default)s")
+        parser.add_argument("--dry-run", action="store_true", help="only print the plan")
+        parser.add_argument("--yes", action="store_true", help="go on without asking")
         parser.add_argument(
             "--input",
             action="append",
@@ -40,6 +44,13 @@ class Command(ProductCommand):
         tenant, gateway_id = find_tenant(options["tenant"]), options["gateway"]
         into = find_gateway(tenant, gateway_id) if gateway_id else valid_name(options["name"])
         host = Host(path.parent, inputs_in(options["input"]))
+        if plan := list(disclosures(file, host)):
+            print(*plan, "", sep="\n", file=sys.stderr, flush=True)
+        if options["dry_run"]:
+            print("Dry run: nothing was imported.", file=sys.stderr)
+            return
+        if plan and not options["yes"]:
+            confirm("Go on?")
         report = import_servers(tenant, file, actor=ACTOR, into=into, host=host)
         # Only the new entry goes to standard output, so that a script can take it from there.
         print(*explanation(report), sep="\n", file=sys.stderr, flush=True)

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import re
 
 from gateways.outbound.http import ResponseTooLarge
 from upstreams import revisions
@@ -11,6 +10,7 @@ from upstreams.definitions import printable
 from upstreams.kinds import Call
 from upstreams.mcp.bounds import Intake
 from upstreams.mcp.multiplex import MultiplexedLink
+from upstreams.mcp.stdio.masking import without_secrets
 from upstreams.mcp.stdio.process import Process
 from upstreams.mcp.stdio.servers import OPERATORS_ONLY, BadEntry, Command, entries, find_command
 from upstreams.mcp.stdio.slots import Slot, take_slot
@@ -29,9 +29,6 @@ logger = logging.getLogger(__name__)
 READ_BYTES = 2**18
 MAX_UNREAD_BYTES = 32 * 2**20
 STOP_SECONDS = 5
-# Shorter values are switches such as "1" or "true", and hiding them would garble every message.
-SHORTEST_SECRET = 6
-URL_PASSWORD = re.compile(r"(?<=://)[^\s/@]+(?=@)")
 
 # Servers whose last handshake was a legacy one. Probing them again may cost a crash or a wait.
 _known_as_legacy: set[str] = set()
@@ -154,10 +151,3 @@ class StdioLink(MultiplexedLink):
     async def close(self) -> None:
         await super().close()
         await asyncio.wait([asyncio.wrap_future(self._process.ending)], timeout=STOP_SECONDS)
-
-
-def without_secrets(text: str, command: Command) -> str:
-    for value in sorted(command.env.values(), key=len, reverse=True):
-        if len(value) >= SHORTEST_SECRET:
-            text = text.replace(value, "[redacted]")
-    return URL_PASSWORD.sub("[redacted]", text)

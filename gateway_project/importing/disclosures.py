@@ -1,0 +1,42 @@
+"""What importing a file would run, and where it would send the host's variables."""
+
+import shlex
+from collections.abc import Iterator
+
+from yarl import URL
+
+from gateway_project.importing.entries import Host, Interpreter
+from gateway_project.importing.files import ClientFile, Entry
+from upstreams.differences import visible
+from upstreams.mcp.stdio.masking import without_secrets
+from upstreams.mcp.stdio.servers import BadEntry, Command, read_command
+
+
+def disclosures(file: ClientFile, host: Host) -> Iterator[str]:
+    """Lines for the operator. Making them starts nothing and resolves no name."""
+    for entry in file.entries:
+        for line in effects_of(entry, Interpreter(entry, file.input_defaults, host)):
+            yield visible(f"{entry.name}: {line}")
+
+
+def effects_of(entry: Entry, interpreter: Interpreter) -> Iterator[str]:
+    try:
+        server = interpreter.server()
+    except BadEntry:
+        return  # it will not be imported, and the report says why
+    sources = ", ".join(interpreter.sources)
+    if isinstance(server, Command):
+        written = read_command(entry.written, str)  # with its variables unexpanded
+        shown = Command(written.command, written.args)  # or `env` could mask any part of it
+        yield f"runs {without_secrets(shlex.join([shown.command, *shown.args]), shown)}"
+        if sources:
+            yield f"gives it {sources}"
+    elif sources:
+        yield f"sends {sources} to {origin_of(server['endpoint'])}"
+
+
+def origin_of(endpoint: str) -> str:
+    try:
+        return str(URL(endpoint).origin())
+    except ValueError:
+        return "an address that is not valid"
