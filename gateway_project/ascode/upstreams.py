@@ -104,6 +104,8 @@ class UpstreamPlanner:
                 raise InvalidData({f"/{fixed}": f"An Upstream's {fixed} cannot change."})
         values |= self.plan.with_defaults(values, UpstreamSettings, Upstream())
         stated = values.get("tool_policies")
+        if stated is not None and not self.plan.prune:
+            stated = values["tool_policies"] = policies.guards_of_absent_tools(stored) | stated
         if stated is not None and self.has_policies(stored, stated):
             del values["tool_policies"]
         config = self.cleared(stored) | values.pop("config", {})
