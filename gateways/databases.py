@@ -62,6 +62,7 @@ def evicts_keys(database_id: str) -> bool:
     from redis.exceptions import NoPermissionError, RedisError
 
     try:
+        client.eval("return 1", 0)  # a store needs scripts
         memory: Any = client.info("memory")
     except NoPermissionError:  # such as the reader of a Surface's records
         return True
