@@ -27,8 +27,7 @@ def require_secret_key() -> None:
 
 
 def replace_missing_key() -> None:
-    if not configured_keys(fallbacks=False):
-        file = settings.SECRET_KEY_FILE
+    if (file := settings.SECRET_KEY_FILE) and not configured_keys(fallbacks=False):
         try:
             settings.SECRET_KEY = create_key(file)
         except OSError as error:

@@ -3,7 +3,7 @@
 import hmac
 import logging
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -14,6 +14,7 @@ from django.contrib.auth.models import User
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from gateways.claims import Claim, ClaimLost
 from gateways.encryption import UnreadableSecrets, decrypt, encrypt
 from gateways.errors import RecordsUnavailable
 from gateways.freshness import changing
@@ -142,17 +143,24 @@ def reconfirm(person: Person) -> None:
         if not free.update(claimed_until=now + CLAIM):
             time.sleep(POLL_SECONDS)
             continue
+        claim = Claim(row.filter(claimed_until=now + CLAIM), claimed_until=now + CLAIM)
         try:
-            ask_again(person, row.get())
+            with suppress(ClaimLost):
+                ask_again(person, row.get(), claim)
         finally:
-            row.update(claimed_until=None, asked_at=timezone.now())
+            claim.row.update(claimed_until=None, asked_at=timezone.now())
 
 
-def ask_again(person: Person, known: Confirmation) -> None:
+def ask_again(person: Person, known: Confirmation, claim: Claim) -> None:
+    """Raises ClaimLost for a failure that may only mean another worker spent the token."""
     # A sign-in in the meantime is newer than whatever becomes of this refresh token.
     unchanged = Confirmation.objects.filter(person=person, at__lt=timezone.now() - ASK_AFTER)
     try:
-        answer = async_to_sync(provider.refresh)(decrypt(known.sealed_secrets)["refresh_token"])
+        try:
+            answer = async_to_sync(provider.refresh)(decrypt(known.sealed_secrets)["refresh_token"])
+        except (FetchFailed, RefreshRefused):
+            claim.renew()
+            raise
         unchanged.update(outage=False, **sealed(answer.get("refresh_token")))
         record_sign_in(refreshed_identity(person, answer))
     except FetchFailed as error:

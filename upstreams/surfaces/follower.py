@@ -14,6 +14,7 @@ from django.db.models import DateTimeField, ExpressionWrapper, QuerySet
 from django.db.models.functions import Now
 from redis import RedisError
 
+from gateways.claims import Claim, ClaimLost
 from gateways.concurrency import release_connections
 from upstreams.surfaces.changes import ChangeFeed
 from upstreams.surfaces.datamodel import DataModel
@@ -36,16 +37,14 @@ RESCAN_SECONDS = 900
 KEYS_A_TURN = 10 * SCAN_COUNT
 
 
-class ClaimLost(Exception):
-    """Another job has the Surface now, or it is gone."""
-
-
 class Job:
     """Works in short turns, so that changes get through during a long scan."""
 
     def __init__(self, follower_id: str, token: str, model: DataModel, source: Source) -> None:
         self._id = follower_id
-        self._claim = Follower.objects.filter(pk=follower_id, token=token)
+        self._claim = Claim(
+            Follower.objects.filter(pk=follower_id, token=token), heartbeat_at=Now()
+        )
         self._model = model
         self._source = source
         self._expiry = ExpirySchedule(source, horizon_seconds=2 * RESCAN_SECONDS)
@@ -66,6 +65,8 @@ class Job:
             pass
         except DatabaseError as error:
             logger.warning("Indexing of %s stopped and will start again: %r", self._id, error)
+        except Exception:
+            logger.exception("Indexing of %s stopped and will start again", self._id)
         finally:
             self._source.pool.disconnect()
             connection.close()
@@ -81,7 +82,7 @@ class Job:
                     release_connections()
         except RedisError as error:
             with self._claimed():
-                if self._claim.exclude(error=explain(error)).update(error=explain(error)):
+                if self._claim.row.exclude(error=explain(error)).update(error=explain(error)):
                     logger.warning("Indexing of %s is waiting for Redis: %r", self._id, error)
                 self._indexes().update(catching_up=True)
 
@@ -89,8 +90,7 @@ class Job:
     def _claimed(self) -> Iterator[None]:
         """A transaction that holds off any other job until it ends."""
         with dialect().lazy_transaction():
-            if not self._claim.update(heartbeat_at=Now()):
-                raise ClaimLost
+            self._claim.renew()
             yield
 
     def _indexes(self) -> QuerySet[EntityIndex]:
@@ -213,7 +213,7 @@ class Job:
         for writer, moment in self._synced.items():
             by_moment.setdefault(moment, []).append(writer.index.pk)
         with self._claimed():
-            self._claim.exclude(error="").update(error="")
+            self._claim.row.exclude(error="").update(error="")
             for moment, ids in by_moment.items():
                 # By the database's clock, the only one that all replicas share.
                 since = Now() - timedelta(seconds=time.monotonic() - moment)

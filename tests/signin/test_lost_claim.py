@@ -1,0 +1,29 @@
+"""A worker that asked the identity provider too slowly, and was taken over."""
+
+from asgiref.sync import sync_to_async
+from django.utils import timezone
+
+from gateways.models import Person
+from gateways.signin import vouching
+from gateways.signin.models import Confirmation
+from gateways.signin.provider import RefreshRefused
+
+
+def test_its_refusal_ends_neither_the_sign_in_nor_the_other_workers_claim(
+    db, settings, monkeypatch
+):
+    settings.OIDC_ISSUER, settings.OIDC_CLIENT_ID = "https://id.test", "gateway"
+    person = Person.objects.create(issuer=settings.OIDC_ISSUER, subject="ann")
+    now = timezone.now()
+    then, theirs = now - 2 * vouching.ASK_AFTER, now + 2 * vouching.CLAIM
+    Confirmation.objects.create(person=person, at=then, asked_at=then, **vouching.sealed("once"))
+
+    async def spent_by_the_other(token):
+        await sync_to_async(Confirmation.objects.update)(claimed_until=theirs, asked_at=now)
+        raise RefreshRefused("invalid_grant")
+
+    monkeypatch.setattr(vouching.provider, "refresh", spent_by_the_other)
+    vouching.reconfirm(person)
+
+    assert not Person.objects.get().refused
+    assert Confirmation.objects.get().claimed_until == theirs
