@@ -79,7 +79,7 @@ def merged_endpoint(stored: Mapping[str, Any], sent: Mapping[str, Any]) -> dict[
     for index, method in enumerate(methods):
         place = pointer("mcp", "authentication", "methods", index)
         name = url_secret_name(method)
-        if name in new and "value" in method.get(QUERY, method.get(PLACEHOLDER)):
+        if name in new and "value" in (method.get(QUERY) or method[PLACEHOLDER]):
             raise InvalidData({place: "The endpoint holds a value for this too. Give only one."})
         if PLACEHOLDER in method and method[PLACEHOLDER]["name"] not in placeholders_in(endpoint):
             missing = method[PLACEHOLDER]["name"]

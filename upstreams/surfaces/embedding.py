@@ -53,7 +53,9 @@ async def embed(text: str, field: Field, tenant: Tenant) -> list[float]:
             body = await read_limited(reply, MAX_REPLY_BYTES)
         vector = msgspec.json.decode(body, type=Reply).data[0].embedding
     except (aiohttp.ClientError, OSError) as error:
-        raise unavailable("The embedding service cannot be reached.", repr(error)) from None
+        # aiohttp's own texts hold the URL, and the headers with the key.
+        cause = str(getattr(error, "os_error", type(error).__name__))
+        raise unavailable("The embedding service cannot be reached.", cause) from None
     except (ValueError, ResponseTooLarge) as error:
         raise unavailable("The embedding service's reply holds no vector.", repr(error)) from None
     if len(vector) != field.vector_dim:
