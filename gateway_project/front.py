@@ -31,6 +31,7 @@ from gateways.outbound.guard import is_loopback, literal_address
 from gateways.paths import MCP_PATH
 from gateways.unsent import budget, client_socket
 from mcp_endpoint.consumer import McpConsumer
+from mcp_endpoint.holder import Holder
 
 # Views that run at once. Writers get more, because they wait for Upstreams and for the lease.
 MAX_READERS, MAX_WRITERS = 12, 64
@@ -48,8 +49,12 @@ class Front:
         # Apart, since Django's bodies are read before anyone is authenticated.
         self.django_room = Room(max(MAX_HELD_BYTES, *settings.BODY_LIMITS.values()))
         self.mcp_room = Room(MAX_HELD_BYTES)
+        self.is_started = False
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if not self.is_started:  # here, since Daphne has no lifespan
+            self.is_started = True
+            Holder().start()
         if scope["type"] != "http":
             return await refuse_or_live(scope, receive, send)
         headers = header_map(scope)

@@ -94,3 +94,8 @@ class ToolFailure(Exception):
         self.stage = stage
         self.cause = cause
         self.details = details
+
+    def as_arguments(self) -> dict[str, Any]:
+        """The keywords that make it again, in another worker."""
+        members = dict(vars(self))
+        return {**members.pop("details"), **members}

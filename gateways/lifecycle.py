@@ -1,9 +1,12 @@
-"""What a web worker must finish before it exits."""
+"""A web worker's id, and what it must finish before it exits."""
 
 import logging
+import secrets
 from collections.abc import Awaitable, Callable
 
 logger = logging.getLogger(__name__)
+
+WORKER_ID = secrets.token_hex(8)
 
 Hook = Callable[[], Awaitable[None]]
 _hooks: list[Hook] = []

@@ -8,12 +8,12 @@ import asyncio
 import contextlib
 import logging
 import re
-import secrets
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from channels.layers import get_channel_layer
 
+from gateways import lifecycle
 from gateways.concurrency import spawn
 from mcp_endpoint.wire import RpcFailure
 from upstreams.revisions import INTERNAL_ERROR
@@ -32,7 +32,7 @@ LAYER_SECONDS = 5
 
 class Bus:
     def __init__(self) -> None:
-        self.worker = secrets.token_hex(8)
+        self.worker = lifecycle.WORKER_ID
         self._receivers: dict[str, list[Receiver]] = {}
         self._listener: asyncio.Task[None] | None = None
         self._tried = asyncio.Event()

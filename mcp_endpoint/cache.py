@@ -69,7 +69,11 @@ async def through_cache(
 
     for name in CALL_IDS:
         invocation.request.meta.pop(name, None)
-    key = cache_key(invocation, tool, account, inputs)
+    caller, peer = invocation.request.caller, await peer_of(invocation.request)
+    # Asked again after the call, which may be the first to find that the Upstream has sessions.
+    session_scope = partial(tool.kind.session_scope, tool.upstream, caller, peer)
+    session = session_scope()
+    key = cache_key(invocation, tool, account + session, inputs)
     while flight := _flights.get(key):
         shared = await asyncio.shield(flight)
         if isinstance(shared, ToolFailure):
@@ -88,13 +92,14 @@ async def through_cache(
             share(flight, entry)
             return served(invocation, entry)
         result = await fetch()
-        if result.is_final and not privacy.answered:
+        if result.is_final and not privacy.answered and session_scope() == session:
             share(flight, entry := entry_of(result))
             if not result.is_error:
                 await write(invocation, store, key, entry, tool.policy["cache"]["ttlSeconds"])
         return result
     except ToolFailure as failure:
-        share(flight, failure)
+        if session_scope() == session:
+            share(flight, failure)
         raise
     finally:
         land()

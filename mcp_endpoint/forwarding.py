@@ -14,6 +14,7 @@ from mcp_endpoint import parking
 from mcp_endpoint.asking import StreamRelay
 from mcp_endpoint.cache import MAX_SORTED_BYTES
 from mcp_endpoint.context import Request
+from mcp_endpoint.holder_client import call_on_holder
 from mcp_endpoint.outlet import PROGRESS, pass_on, peer_of
 from mcp_endpoint.protocol import forwarded_meta, members_of
 from mcp_endpoint.slowness import slow_requests
@@ -22,6 +23,7 @@ from upstreams import revisions
 from upstreams.capabilities import as_object, needed_for
 from upstreams.definitions import NULL
 from upstreams.kinds import KINDS, Call
+from upstreams.mcp.directory import HeldElsewhere, holder_unreachable
 from upstreams.mcp.failures import MAY_HAVE_RUN
 from upstreams.mcp.messages import Message, member
 from upstreams.models import Upstream
@@ -30,6 +32,7 @@ from upstreams.results import ToolResult, raw
 
 USUAL_META = {revisions.PROTOCOL_VERSION, revisions.CLIENT_CAPABILITIES, revisions.CLIENT_INFO}
 MAX_ROUNDS = 20
+MAX_LOST_HOLDERS = 3
 STATE_SECONDS = 3600
 # Between rounds that ask nothing, by which an Upstream says "not yet".
 IDLE_ROUND_SECONDS = 0.25
@@ -95,7 +98,8 @@ def may_interrupt(call: Call, peer: Peer) -> bool:
     return bool(peer.capabilities) and KINDS[call.upstream.kind].asks_midway(call.upstream)
 
 
-async def in_time(call: Call) -> ToolResult:
+async def in_time(call: Call, lost_holders: int = 0) -> ToolResult:
+    """Run the call within its timeout, here or in the worker that holds its session."""
     seconds, relay = call.upstream.timeout_seconds, call.relay
     loop = asyncio.get_running_loop()
     try:
@@ -115,9 +119,14 @@ async def in_time(call: Call) -> ToolResult:
             message += MAY_HAVE_RUN
             raise ToolFailure("timeout", message, completion="unknown", stage="call") from None
         raise ToolFailure("timeout", message, stage="connect") from None
+    except HeldElsewhere as elsewhere:
+        held = elsewhere
     finally:
         if relay:
             relay.clock = None
+    if lost_holders == MAX_LOST_HOLDERS:
+        raise holder_unreachable()
+    return await call_on_holder(call, held) or await in_time(call, lost_holders + 1)
 
 
 def check_questions(peer: Peer | None, result: ToolResult) -> dict[str, Message]:

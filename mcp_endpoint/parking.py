@@ -161,10 +161,9 @@ class ParkableCall(Relay):
         heartbeat = spawn(beat())
         try:
             result = await self._round(lambda *notice: report(notice=notice))
-            last = {"result": (result.members, result.meta)}
+            last: dict[str, Any] = {"result": (result.members, result.meta)}
         except ToolFailure as failure:
-            members = dict(vars(failure))
-            last = {"failure": members.pop("details") | members}
+            last = {"failure": failure.as_arguments()}
         finally:
             heartbeat.cancel()
         self._serving = None  # the next retry may come as soon as this is sent

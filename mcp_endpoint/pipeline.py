@@ -162,6 +162,8 @@ async def dispatch(invocation: Invocation, tool: Tool, arguments: Raw) -> ToolRe
         if call.sent:
             invocation.entry.upstream_us = elapsed = int((time.monotonic() - started) * 1e6)
             invocation.meta["upstreamDurationMs"] = elapsed // 1000
+            if call.opened_session:
+                invocation.meta["newSession"] = True
     if upstream.id in request.route.rivals:
         await expose_links(request.route, upstream, result)
     return result

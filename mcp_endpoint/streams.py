@@ -23,6 +23,7 @@ from mcp_endpoint.content import (
     text_param,
 )
 from mcp_endpoint.context import Request
+from mcp_endpoint.holder_client import subscribe_on_holder
 from mcp_endpoint.models import Preferences
 from mcp_endpoint.outlet import peer_of, stream_topic
 from mcp_endpoint.preferences import prefer, preferences
@@ -147,7 +148,14 @@ class Stream:
         self._addresses = (await self.request.route.offerings()).addresses
         caller, peer = self.request.caller, await peer_of(self.request)
         return [
-            Subscription(one, frozenset(uris), partial(self._updated, one.namespace), caller, peer)
+            Subscription(
+                one,
+                frozenset(uris),
+                partial(self._updated, one.namespace),
+                caller,
+                peer,
+                forward=subscribe_on_holder,
+            )
             for one, uris in by_upstream.items()
         ]
 

@@ -50,6 +50,8 @@ class Call:
     inputs: dict[str, Raw] | None = None  # `inputResponses` and `requestState`, on a retry
     # Set by the kind once the call may have reached the Upstream.
     sent: bool = False
+    # Set by the kind if the call is the first on its session, which so has no earlier state.
+    opened_session: bool = False
 
     def mark_sent(self) -> None:
         self.sent = True
@@ -66,6 +68,8 @@ class Subscription:
     peer: Peer | None = None
     lists: bool = False
     account: str = ""  # filled in by `Subscriptions`
+    # Holds it in the worker that the kind's exception names, for as long as that one lasts.
+    forward: "Callable[[Subscription, Any], Awaitable[None]] | None" = None
     # Set once it is in place at the Upstream, or the first attempt has failed.
     tried: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -147,6 +151,10 @@ class Kind(ABC):
 
         Equal accounts share cached results. With no caller, it is the one that discovers.
         """
+        return ""
+
+    def session_scope(self, upstream: Upstream, caller: Caller, peer: Peer | None) -> str:
+        """Empty unless the caller has a session of their own. Equal scopes share cached results."""
         return ""
 
     def allows_automatic_capture(self, tool_name: str) -> bool:

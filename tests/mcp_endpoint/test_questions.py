@@ -310,7 +310,7 @@ def test_a_legacy_client_gets_what_it_needs_to_open_a_url(gateway, talkative):
     assert (error["code"], error["data"]) == (-32042, demand)
 
 
-def test_callers_get_a_session_of_their_own_only_when_it_takes_one(gateway, talkative):
+def test_a_caller_has_a_session_for_each_set_of_relayed_capabilities(gateway, talkative):
     upstream = talkative(LEGACY)
     gateway.add(upstream)
 
@@ -319,7 +319,7 @@ def test_callers_get_a_session_of_their_own_only_when_it_takes_one(gateway, talk
             gateway.agent(token=token, capabilities=capabilities).call("up__echo")
 
     sessions = [session_of(request) for request in upstream.received()]
-    assert [sessions.index(one) for one in sessions] == [0, 0, 2, 2, 0, 0, 6, 6]
+    assert [sessions.index(one) for one in sessions] == [0, 0, 2, 2, 4, 4, 6, 6]
     assert upstream.declared[sessions[0]] == {}
     assert upstream.declared[sessions[2]] == {"elicitation": {"form": {}}}
 

@@ -7,10 +7,10 @@ import pytest
 
 from tests.support.agent import text
 from tests.support.outside import npm_program
+from tests.support.processes import eventually
 from tests.support.protocol import LEGACY, MODERN
 from tests.support.stdio import add_stdio, scripted
 from tests.support.streams import converse
-from upstreams.mcp.owners import PROCESSES_IN_ADVANCE
 
 FORMS = {"elicitation": {}}
 
@@ -49,13 +49,9 @@ def test_a_server_on_this_host_is_never_offered_a_clients_roots(server, gateway,
     assert "roots" not in received
 
 
-def test_many_callers_share_a_process_until_the_server_asks(server, gateway):
-    add_stdio(server, gateway, scripted("legacy"))
-    callers = [new_caller(gateway) for _ in range(PROCESSES_IN_ADVANCE + 2)]
+def test_a_question_of_a_shared_process_reaches_nobody(server, gateway):
+    add_stdio(server, gateway, scripted("legacy")).change(mcp={"sessions": "SHARED"})
+    agent = new_caller(gateway)
 
-    def processes():
-        return {caller.call("up__about")["structuredContent"]["pid"] for caller in callers}
-
-    assert len(processes()) == PROCESSES_IN_ADVANCE + 1
-    assert callers[-1].call("up__ask")["structuredContent"] == {}  # and nobody was asked
-    assert len(processes()) == len(callers)
+    assert agent.call("up__ask")["structuredContent"] == {}
+    eventually(lambda: "No client can be asked" in str(agent.call("up__received")))

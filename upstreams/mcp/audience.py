@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from gateways.concurrency import spawn
 from upstreams import revisions
-from upstreams.capabilities import Capabilities, needed_for
+from upstreams.capabilities import NONE, Capabilities, needed_for
 from upstreams.kinds import Progress
 from upstreams.mcp.messages import Message, encode, member
 from upstreams.mcp.transport import Link
@@ -21,15 +21,25 @@ from upstreams.relaying import Outcome, Relay, Unanswered
 
 FOR_THE_CALLER = ("notifications/message", "notifications/elicitation/complete")
 LIST_CHANGED = {f"notifications/{name}/list_changed" for name in ("tools", "prompts", "resources")}
+ALL_CALLERS = "*"
+WITHOUT_ROOTS = frozenset(["elicitation.form", "elicitation.url", "sampling"])
 
 
 class Owner(NamedTuple):
     """Whose a session is, and what its handshake declares."""
 
-    caller_id: str | None  # None if callers share it
-    capabilities: Capabilities
+    caller_id: str | None = None  # None for the gateway's own, in which no call may leave state
+    capabilities: Capabilities = NONE
     client: str = ""
     account: str = ""  # the connection whose tokens it uses, where each caller has their own
+    is_key: bool = False
+
+    @property
+    def is_private(self) -> bool:
+        return self.caller_id not in (None, ALL_CALLERS)
+
+
+GATEWAY = Owner()
 
 
 class Audience:

@@ -3,22 +3,25 @@
 import asyncio
 import contextlib
 import itertools
+import secrets
 import time
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from django.conf import settings
 from msgspec import Raw
 
 from gateways.concurrency import SharedWork
 from gateways.errors import ToolFailure
 from upstreams import revisions
-from upstreams.capabilities import NONE, Capabilities, as_json, is_wanted
+from upstreams.capabilities import Capabilities, as_json, is_wanted
 from upstreams.definitions import printable
 from upstreams.kinds import Call, Progress
 from upstreams.mcp import transport
-from upstreams.mcp.audience import Audience, Listener, Owner
+from upstreams.mcp.audience import GATEWAY, Audience, Listener, Owner
 from upstreams.mcp.bounds import Outage
+from upstreams.mcp.directory import FRESH_SECONDS, DirectoryEntry, SavedSession
 from upstreams.mcp.failures import FAULTS, ErrorAnswer, failure_for, rpc_error
 from upstreams.mcp.messages import Message, Unreadable, encode, member
 from upstreams.mcp.session import Session
@@ -39,7 +42,12 @@ DEMANDS = {
 Result = dict[str, Raw]
 
 # Clients share connections, and a stray reply on one must answer nobody else's request.
-_request_ids = itertools.count(1)
+# Workers share sessions, so each counts from a place of its own.
+_request_ids = itertools.count(1 + secrets.randbelow(2**30))
+
+
+class SessionIdIssued(Exception):
+    """Nothing was sent: the Upstream keeps sessions, and this one is not the caller's."""
 
 
 @lru_cache(maxsize=256)
@@ -55,13 +63,17 @@ class Client:
     def __init__(
         self,
         upstream: Upstream,
-        owner: Owner | None = None,
+        owner: Owner = GATEWAY,
         on_list_changed: Callable[[], None] = lambda: None,
     ) -> None:
         self.audience = Audience(on_list_changed)
-        self._capabilities = owner.capabilities if owner else NONE
-        self._is_private = bool(owner and owner.caller_id)
-        self._transport = transport_for(upstream, owner.account if owner else "")
+        self._capabilities = owner.capabilities
+        self._is_private = owner.is_private
+        self._keeps_state = owner.caller_id is not None
+        self._transport = transport_for(upstream, owner.account)
+        self.entry: DirectoryEntry | None = None
+        if self._keeps_state and settings.REDIS_URL:
+            self.entry = DirectoryEntry(upstream, owner, resumable=self._transport.resumable)
         self._handshakes: SharedWork[None, Session] = SharedWork()
         self._outage = Outage(self._transport.cheap_failure_seconds)
         self.start_seconds = self._transport.start_seconds
@@ -71,8 +83,14 @@ class Client:
     async def request(
         self, method: str, params: dict[str, Any], call: Call | None = None
     ) -> Result:
-        """Raises ToolFailure. A request is repeated only if the Upstream turned it away unread."""
+        """Raises ToolFailure, and for a call also HeldElsewhere and SessionIdIssued.
+
+        A request is repeated only if the Upstream turned it away unread.
+        """
         relay = call.relay if call and self._is_private else None
+        if call and self.entry:
+            # A question may come on the session's own stream, which only the holder reads.
+            await self.entry.locate(needs_holder=relay is not None)
         if relay:
             self.audience.join(relay)
         try:
@@ -82,8 +100,12 @@ class Client:
             except TurnedAway:
                 if call:
                     call.sent = False
-            return await self._ask(await self.connect(), method, params, call)
+            session = await self.connect()
+            return await self._ask(session, method, params, call)
         except FAULTS as fault:
+            if isinstance(fault, SessionInDoubt) and self.entry and session.saved:
+                await self.entry.discard(session.saved)
+                await asyncio.sleep(FRESH_SECONDS)  # after which no worker relies on it
             sent = call is not None and call.sent
             failure = failure_for(fault, sent=sent, quote=self._transport.quote)
             raise with_demands(failure, fault) from None
@@ -105,10 +127,17 @@ class Client:
 
     async def connect(self) -> Session:
         """The live session, opened if there is none. Raises ToolFailure."""
-        if self.session and not self.session.link.ended:
-            return self.session
-        self._outage.check()
-        return await self._handshakes.run(None, self._reach)
+        session, entry = self.session, self.entry
+        if not session or session.link.ended or (entry and entry.state != session.saved):
+            self._outage.check()
+            session = await self._handshakes.run(None, self._reach)
+        if self._keeps_state and session.link.session_id and self._is_holder:
+            session.keep_listening()
+        return session
+
+    @property
+    def _is_holder(self) -> bool:
+        return self.entry is None or self.entry.is_held_here
 
     async def _reach(self) -> Session:
         started = time.monotonic()
@@ -126,11 +155,36 @@ class Client:
             self.session.stop_listening()
         try:
             async with asyncio.timeout(HANDSHAKE_TIMEOUT_SECONDS + self.start_seconds):
-                self.session = await self._settle_era(await self._open())
+                self.session = await self._resume() or await self._begin()
         except BaseException:
             await self._close_link()
             raise
         return self.session
+
+    async def _resume(self) -> Session | None:
+        """The session that some worker has saved, unless this one knows it to be lost."""
+        if not (entry := self.entry):
+            return None
+        if self.session and self.session.saved and self.session.link.ended:
+            await entry.discard(self.session.saved)
+        state = entry.state
+        if not (saved := await entry.saved_session()):
+            return None
+        link = await self._open()
+        link.speak(revisions.MODERN if saved.modern else saved.server["protocolVersion"])
+        link.resume(saved.session_id)
+        return Session(link, saved.modern, saved.server, saved=state)
+
+    async def _begin(self) -> Session:
+        session = await self._settle_era(await self._open())
+        session.is_new = self._keeps_state
+        if self.entry and self.entry.resumable:
+            saved = SavedSession(session.link.session_id, session.modern, session.server)
+            session.saved = await self.entry.save(saved)
+            if session.saved != self.entry.state:  # another worker was quicker
+                await session.link.close()
+                return await self._resume() or await self._begin()
+        return session
 
     async def _open(self) -> Link:
         async def hear(message: Message) -> None:
@@ -195,6 +249,8 @@ class Client:
             raise Unreadable("It speaks no protocol version that the gateway knows.")
         link.speak(version)
         session.server = describe(result, member(result, "serverInfo", dict), version)
+        if link.session_id:
+            session.server["issuesSessionIds"] = True
         await link.send(encode(method="notifications/initialized"))
         return session
 
@@ -202,7 +258,11 @@ class Client:
         self, session: Session, method: str, params: dict[str, Any], call: Call | None = None
     ) -> Result:
         relay = call.relay if call else None
-        if relay and self._is_private and not session.modern:
+        if call and session.link.session_id and not self._keeps_state:
+            raise SessionIdIssued
+        if call and session.is_new:
+            call.opened_session, session.is_new = True, False
+        if relay and not session.modern:
             await self._suit(session, relay)
         request_id = next(_request_ids)
         meta: dict[str, Any] = call.meta if call else {}
@@ -234,15 +294,16 @@ class Client:
         return answer.result or {}
 
     async def _suit(self, session: Session, relay: Relay) -> None:
-        """Bring a private legacy session up to date with its caller's client."""
-        await session.listen()
+        """Bring a legacy session up to date with its caller's client."""
+        if self._is_private and self._is_holder:
+            await session.listen()
         peer = relay.peer
         if peer.log_level and not is_wanted(peer.log_level, session.log_level):
             if "logging" in session.server["capabilities"]:
                 with contextlib.suppress(ErrorAnswer):
                     await self._ask(session, "logging/setLevel", {"level": peer.log_level})
             session.log_level = peer.log_level
-        if peer.roots_revision != session.roots_revision and "roots" in peer.capabilities:
+        if peer.roots_revision != session.roots_revision and "roots" in self._capabilities:
             session.roots_revision = peer.roots_revision
             await session.link.tell(encode(method="notifications/roots/list_changed"))
 
@@ -253,7 +314,12 @@ class Client:
         if link:
             await link.close()
 
-    async def close(self) -> None:
+    async def close(self, *, end_session: bool = True) -> None:
+        """A session that other workers can resume is left to them, if asked or if they use it."""
+        if entry := self.entry:
+            entry.is_retired = True
+            if not await entry.release(end_session=end_session) and entry.resumable:
+                self._link = None
         await self._close_link()
         await self._transport.close()
 

@@ -8,7 +8,7 @@ from msgspec import Raw
 from gateways.errors import ToolFailure
 from upstreams import revisions
 from upstreams.kinds import Discovery
-from upstreams.mcp.audience import Owner
+from upstreams.mcp.audience import WITHOUT_ROOTS, Owner
 from upstreams.mcp.client import Client
 from upstreams.mcp.messages import member
 from upstreams.models import Upstream
@@ -21,7 +21,7 @@ OFFERING_SECONDS = 10
 MAX_OFFERED = 10_000
 # Some servers list a tool only to clients that it can ask. Not so roots: a server may wait for
 # those before it lists anything.
-DISCOVERER = Owner(None, frozenset(["elicitation.form", "elicitation.url", "sampling"]))
+DISCOVERER = Owner(capabilities=WITHOUT_ROOTS)
 
 
 async def discover(upstream: Upstream, account: str) -> Discovery:

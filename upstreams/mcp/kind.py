@@ -10,16 +10,18 @@ from gateways.errors import ToolFailure
 from upstreams.definitions import NULL
 from upstreams.kinds import Call, Configuration, Discovery, Kind, Subscription
 from upstreams.mcp import watching
+from upstreams.mcp.client import SessionIdIssued
 from upstreams.mcp.configuration import PER_CALLER, check_stored, merged, secret_places
 from upstreams.mcp.discovery import discover
 from upstreams.mcp.documents import McpSettings
 from upstreams.mcp.messages import member
-from upstreams.mcp.owners import as_known_to, is_modern, owner_for, under_account
+from upstreams.mcp.owners import as_known_to, is_modern, owner_for
 from upstreams.mcp.pool import pool
 from upstreams.models import Upstream
 from upstreams.oauth.accounts import connection_ids, discovering_account
 from upstreams.oauth.asking import call_as_caller
 from upstreams.oauth.methods import has_accounts
+from upstreams.relaying import Peer
 from upstreams.results import COMPLETE, INPUT_REQUIRED, ToolResult
 from upstreams.revisions import NAME_PARAMETERS, OWN_PREFIXES
 
@@ -53,12 +55,21 @@ class McpKind(Kind):
         return await self._send(call, "")
 
     async def _send(self, call: Call, account: str) -> ToolResult:
-        owner = None
+        upstream, peer = call.upstream, None
         if relay := call.relay:
-            relay.peer = as_known_to(call.upstream, relay.peer)
-            owner = owner_for(call.upstream, call.caller, relay.peer)
-        with pool.client_for(call.upstream, under_account(owner, account)) as client:
-            return relayable(await client.request(call.method, params_of(call), call), call.method)
+            relay.peer = peer = as_known_to(upstream, relay.peer)
+        pooled = pool.client_for(upstream, owner_for(upstream, call.caller, peer, account))
+        try:
+            with pooled as client:
+                members = await client.request(call.method, params_of(call), call)
+        except SessionIdIssued:
+            pool.note_session_id(pooled, upstream)
+            return await self._send(call, account)
+        return relayable(members, call.method)
+
+    def session_scope(self, upstream: Upstream, caller: Caller, peer: Peer | None) -> str:
+        owner = owner_for(upstream, caller, peer, "")
+        return f" {owner.caller_id} {owner.client}" if owner.is_private else ""
 
     async def account_used(self, upstream: Upstream, caller: Caller | None) -> str | None:
         if has_accounts(upstream):
@@ -69,13 +80,7 @@ class McpKind(Kind):
         return not is_modern(upstream)
 
     def subscribe(self, subscription: Subscription) -> Callable[[], None]:
-        upstream, caller, peer = subscription.upstream, subscription.caller, subscription.peer
-        # On the session of the caller's calls, since some servers tell only that one.
-        owner = (
-            owner_for(upstream, caller, as_known_to(upstream, peer)) if caller and peer else None
-        )
-        owner = under_account(owner, subscription.account)
-        return watching.subscribe(pool.client_for(upstream, owner), subscription)
+        return watching.subscribe(subscription)
 
 
 def params_of(call: Call) -> dict[str, Any]:

@@ -1,16 +1,13 @@
-"""Which callers need a session of their own with an Upstream."""
+"""Whose session with an Upstream a caller's request goes on."""
 
 from gateways.access import Caller
 from upstreams.capabilities import NONE
-from upstreams.mcp.audience import Owner
+from upstreams.mcp.audience import ALL_CALLERS, GATEWAY, WITHOUT_ROOTS, Owner
+from upstreams.mcp.configuration import SHARED
 from upstreams.mcp.pool import pool
 from upstreams.models import Upstream
 from upstreams.relaying import Peer
 from upstreams.revisions import MODERN
-
-# Most clients can be asked and few servers ask. So only this many callers get a process of their
-# own in advance, and the others share one until the server is seen to ask.
-PROCESSES_IN_ADVANCE = 8
 
 
 def is_modern(upstream: Upstream) -> bool:
@@ -18,45 +15,40 @@ def is_modern(upstream: Upstream) -> bool:
     return catalog is not None and catalog.server.get("protocolVersion") == MODERN
 
 
-def is_stdio(upstream: Upstream) -> bool:
-    return bool(upstream.settings["transport"] == "stdio")
+def is_shared(upstream: Upstream) -> bool:
+    return bool(upstream.settings.get("sessions") == SHARED)
+
+
+def is_stateful(upstream: Upstream) -> bool:
+    """Whether it has a process, an event stream or a session id to keep state in."""
+    if upstream.settings["transport"] != "streamable-http" or pool.met_session_id(upstream):
+        return True
+    catalog = upstream.active_catalog
+    return catalog is not None and "issuesSessionIds" in catalog.server
 
 
 def as_known_to(upstream: Upstream, peer: Peer) -> Peer:
-    """A stdio server would take a client's roots for folders of this host, and open them to it."""
-    if "roots" in peer.capabilities and is_stdio(upstream):
+    """Without roots, if the server would open them as folders of this host or keep them for all."""
+    if "roots" in peer.capabilities and (
+        upstream.settings["transport"] == "stdio" or (is_shared(upstream) and is_stateful(upstream))
+    ):
         return peer._replace(capabilities=peer.capabilities - {"roots"})
     return peer
 
 
-def owner_for(upstream: Upstream, caller: Caller, peer: Peer) -> Owner | None:
-    """None if the session that all plain callers share will do."""
-    wants_log = peer.log_level is not None and upstream.offers("logging")
-    if is_modern(upstream):
-        # Its questions are results. Its log has a stream for each request, but not on stdio.
-        if not (wants_log and is_stdio(upstream)):
-            return None
-        own = Owner(caller.id, NONE)
-    elif peer.capabilities or wants_log:
-        # A server remembers roots, and each client of one caller has its own.
-        client = peer.session if "roots" in peer.capabilities else ""
-        own = Owner(caller.id, peer.capabilities, client)
-    else:
-        return None
-    if is_stdio(upstream) and not deserves_process(upstream, own):
-        return Owner(None, own.capabilities) if own.capabilities else None
-    return own
-
-
-def under_account(owner: Owner | None, account: str) -> Owner | None:
-    return (owner or Owner(None, NONE))._replace(account=account) if account else owner
-
-
-def deserves_process(upstream: Upstream, owner: Owner) -> bool:
-    clients = pool.clients_of(upstream)
-    if (
-        owner in clients
-        or sum(1 for one in clients if one and one.caller_id) < PROCESSES_IN_ADVANCE
-    ):
-        return True
-    return any(pooled.client.audience.was_asked for pooled in clients.values())
+def owner_for(upstream: Upstream, caller: Caller | None, peer: Peer | None, account: str) -> Owner:
+    """Give no caller for the gateway's own requests."""
+    if is_stateful(upstream):
+        if is_shared(upstream):
+            # Only there does a question come on its own call's stream, which says whose it is.
+            can_ask = upstream.settings["transport"] == "streamable-http"
+            return Owner(ALL_CALLERS, WITHOUT_ROOTS if can_ask else NONE, account=account)
+        if caller:
+            own = Owner(caller.id, account=account, is_key=caller.key is not None)
+            if peer is None or is_modern(upstream):
+                return own
+            # A legacy handshake fixes the capabilities, and each client has its own roots.
+            capabilities = as_known_to(upstream, peer).capabilities
+            client = peer.session if "roots" in capabilities else ""
+            return own._replace(capabilities=capabilities, client=client)
+    return Owner(account=account) if account else GATEWAY

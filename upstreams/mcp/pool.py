@@ -4,21 +4,23 @@ import asyncio
 import contextlib
 import resource
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
 
 from django.conf import settings
 
 from gateways.concurrency import from_database, spawn
-from gateways.errors import RecordsUnavailable
+from gateways.errors import RecordsUnavailable, ToolFailure
 from gateways.freshness import CONFIGURATION, lease
 from gateways.lifecycle import on_shutdown
 from upstreams.following import list_changed
-from upstreams.mcp.audience import Owner
+from upstreams.mcp.audience import GATEWAY, Owner
 from upstreams.mcp.client import Client
+from upstreams.mcp.directory import RENEW_SECONDS
 from upstreams.mcp.failures import too_busy
+from upstreams.mcp.reachability import are_reachable, same_connection
 from upstreams.models import Upstream
-from upstreams.oauth.accounts import still_connected
 
 IDLE_SECONDS = 1800
 SWEEP_SECONDS = 30
@@ -32,37 +34,37 @@ def call_limit() -> int:
     return MAX_CALLS if descriptors == resource.RLIM_INFINITY else min(MAX_CALLS, descriptors // 4)
 
 
-def still_served(ids: list[str]) -> dict[str, Upstream]:
-    served = Upstream.objects.filter(
-        enabled=True, gateway__suspended=False, gateway__tenant__suspended=False
-    )
-    return served.only("settings", "sealed_secrets").in_bulk(ids)
-
-
 @dataclass(slots=True, eq=False)
 class Share:
     """What one Upstream has of this worker."""
 
-    clients: dict[Owner | None, "Pooled"] = field(default_factory=dict)
+    clients: dict[Owner, "Pooled"] = field(default_factory=dict)
     limit: int = field(default_factory=call_limit)
     calls: int = 0
+    # The settings under which it issued a session id, although its catalog says nothing of those.
+    issued_session_id: dict[str, object] | None = None
 
-    def unused(self) -> list[Owner | None]:
-        return [owner for owner, pooled in self.clients.items() if not pooled.calls]
+    def unused(self) -> list["Pooled"]:
+        return [pooled for pooled in self.clients.values() if not pooled.calls]
 
-    def retire(self, owners: list[Owner | None]) -> None:
-        for owner in owners:
-            self.clients.pop(owner).retire()
+    def make_room(self) -> None:
+        """Close the session that has been idle longest, of the caller who has the most."""
+        counts = Counter(owner.caller_id for owner in self.clients)
+        if unused := self.unused():
+            min(unused, key=lambda one: (-counts[one.owner.caller_id], one.last_used)).retire()
 
 
 @dataclass(slots=True, eq=False)
 class Pooled:
     client: Client
     upstream: Upstream
+    owner: Owner
     share: Share
     calls: int = 0
     last_used: float = field(default_factory=time.monotonic)
     retired: bool = False
+    # Set when its owner's session has become another client's, here or in another worker.
+    moved: asyncio.Event = field(default_factory=asyncio.Event)
 
     def __enter__(self) -> Client:
         self.calls += 1
@@ -73,24 +75,41 @@ class Pooled:
         self.calls -= 1
         self.share.calls -= 1
         self.last_used = time.monotonic()
-        if self.retired:
-            self.retire()
+        if self.retired and not self.calls:
+            spawn(self.client.close())
 
     def retire(self) -> None:
-        """Close the client as soon as its calls have ended."""
+        """Leave the pool, and close the client as soon as its calls have ended."""
+        if not self.retired:
+            self.leave_pool()
+            if not self.calls:
+                spawn(self.client.close())
+
+    def leave_pool(self) -> None:
         self.retired = True
-        if not self.calls:
-            spawn(self.client.close())
+        del self.share.clients[self.owner]
+        if self.client.entry:
+            self.client.entry.is_retired = True
+
+    def move(self) -> None:
+        self.retire()
+        self.moved.set()
 
     def has_expired(self) -> bool:
         is_process = self.upstream.settings["transport"] == "stdio"
         limit: int = settings.STDIO_IDLE_SECONDS if is_process else IDLE_SECONDS
         return time.monotonic() - self.last_used > limit
 
-    def serves(self, upstream: Upstream) -> bool:
-        """A rename or a new policy keeps the session, and whatever state the Upstream has in it."""
-        own = self.upstream
-        return (own.settings, own.sealed_secrets) == (upstream.settings, upstream.sealed_secrets)
+    async def renew(self) -> None:
+        """Keep the directory and this worker in step. Raises ToolFailure."""
+        entry = self.client.entry
+        if self.retired or not (entry and (entry.resumable or entry.is_held_here)):
+            return
+        idle = 0 if self.calls else time.monotonic() - self.last_used
+        await entry.sync(idle=idle, max_age=1)
+        if entry.is_held_here and entry.state and not self.retired:
+            self.last_used = max(self.last_used, entry.used_elsewhere_at)
+            await self.client.connect()  # a new holder opens the session's stream
 
 
 class Pool:
@@ -98,7 +117,7 @@ class Pool:
         self._shares: dict[str, Share] = {}
         self._sweeper: asyncio.Task[None] | None = None
 
-    def client_for(self, upstream: Upstream, owner: Owner | None = None) -> Pooled:
+    def client_for(self, upstream: Upstream, owner: Owner = GATEWAY) -> Pooled:
         """Use the result in a `with` block, which keeps the client open. Raises ToolFailure.
 
         Each owner gets a client, and so a session, that no other owner uses.
@@ -107,54 +126,77 @@ class Pool:
         if share.calls >= share.limit:
             raise too_busy(f"One worker holds at most {share.limit:,} calls to an Upstream.")
         pooled = share.clients.get(owner)
-        if pooled and (pooled.upstream is upstream or pooled.serves(upstream)):
+        if pooled and (pooled.upstream is upstream or same_connection(pooled.upstream, upstream)):
             pooled.upstream = upstream
             return pooled
-        replacement = Pooled(
-            Client(upstream, owner, partial(list_changed, upstream.id)), upstream, share
-        )
+        client = Client(upstream, owner, partial(list_changed, upstream.id))
         if pooled:
             pooled.retire()
         elif len(share.clients) > MAX_OWNERS:
-            share.retire(sorted(share.unused(), key=lambda each: share.clients[each].last_used)[:1])
-        share.clients[owner] = replacement
-        self._sweeper = self._sweeper or spawn(self._sweep())
-        return replacement
+            share.make_room()
+        pooled = share.clients[owner] = Pooled(client, upstream, owner, share)
+        if client.entry:
+            client.entry.on_displaced = pooled.move
+        if self._sweeper is None:
+            self._sweeper = spawn(self._sweep())
+            spawn(self._keep_renewing())
+        return pooled
 
-    def clients_of(self, upstream: Upstream) -> dict[Owner | None, Pooled]:
+    def met_session_id(self, upstream: Upstream) -> bool:
         share = self._shares.get(upstream.id)
-        return share.clients if share else {}
+        return share is not None and share.issued_session_id == upstream.settings
+
+    def note_session_id(self, pooled: Pooled, upstream: Upstream) -> None:
+        pooled.share.issued_session_id = upstream.settings
+        pooled.move()
+
+    def _everything(self) -> list[Pooled]:
+        return [each for share in self._shares.values() for each in share.clients.values()]
 
     async def _sweep(self) -> None:
         while True:
             await asyncio.sleep(min(SWEEP_SECONDS, settings.STDIO_IDLE_SECONDS))
             for upstream_id, share in list(self._shares.items()):
-                share.retire([each for each in share.unused() if share.clients[each].has_expired()])
+                for pooled in filter(Pooled.has_expired, share.unused()):
+                    pooled.retire()
                 if not share.clients and not share.calls:
                     del self._shares[upstream_id]
             self.review()
 
+    async def _keep_renewing(self) -> None:
+        while settings.REDIS_URL:
+            await asyncio.sleep(RENEW_SECONDS)
+            for pooled in self._everything():
+                with contextlib.suppress(ToolFailure, RuntimeError):  # it was closed meanwhile
+                    await pooled.renew()
+
     def review(self) -> None:
-        """Close the sessions that no call can reach now, for a change of Upstream or account."""
+        """Close the sessions that a change of Upstream, caller or account has cut off."""
         if self._shares:
             spawn(self._retire_unreachable())
 
     async def _retire_unreachable(self) -> None:
         # Taken first: a client made during the read may be newer than what the read finds.
-        held = [item for share in self._shares.values() for item in share.clients.items()]
-        accounts = [owner.account for owner, _ in held if owner and owner.account]
+        held = self._everything()
         with contextlib.suppress(RecordsUnavailable):
-            upstreams = await from_database(still_served, list(self._shares))
-            connected = await from_database(still_connected, accounts) if accounts else set()
-            for owner, pooled in held:
-                upstream = upstreams.get(pooled.upstream.id)
-                has_account = not (owner and owner.account) or owner.account in connected
-                if not (pooled.retired or (upstream and pooled.serves(upstream) and has_account)):
-                    pooled.share.retire([owner])
+            sessions = [(pooled.upstream, pooled.owner) for pooled in held]
+            verdicts = await from_database(are_reachable, sessions)
+            for pooled, is_reachable in zip(held, verdicts, strict=True):
+                if not is_reachable:
+                    pooled.retire()
+
+    async def hand_over(self) -> list[tuple[Upstream, Owner]]:
+        """Let go of the sessions that other workers can resume, and name those that were held."""
+        entries = {pooled: pooled.client.entry for pooled in self._everything()}
+        resumable = {pooled: entry for pooled, entry in entries.items() if entry and entry.state}
+        held = [(one.upstream, one.owner) for one, entry in resumable.items() if entry.is_held_here]
+        for pooled in resumable:
+            pooled.leave_pool()
+        await asyncio.gather(*(pooled.client.close(end_session=False) for pooled in resumable))
+        return held
 
     async def close(self) -> None:
-        everything = [each for share in self._shares.values() for each in share.clients.values()]
-        await asyncio.gather(*(pooled.client.close() for pooled in everything))
+        await asyncio.gather(*(pooled.client.close() for pooled in self._everything()))
 
 
 pool = Pool()

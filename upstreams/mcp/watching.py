@@ -9,10 +9,13 @@ from gateways.concurrency import spawn
 from gateways.errors import ToolFailure
 from upstreams.kinds import Subscription
 from upstreams.mcp.client import Client
+from upstreams.mcp.directory import HeldElsewhere
 from upstreams.mcp.failures import FAULTS
 from upstreams.mcp.messages import Message
-from upstreams.mcp.pool import Pooled
+from upstreams.mcp.owners import owner_for
+from upstreams.mcp.pool import Pooled, pool
 from upstreams.mcp.session import Session
+from upstreams.subscriptions import RETRY_SECONDS
 
 FIRST_RETRY_SECONDS = 0.25
 LAST_RETRY_SECONDS = 30
@@ -22,17 +25,49 @@ LISTS = {"toolsListChanged": True, "promptsListChanged": True, "resourcesListCha
 _watches: dict[Pooled, "Watch"] = {}
 
 
-def subscribe(pooled: Pooled, subscription: Subscription) -> Callable[[], None]:
+def subscribe(subscription: Subscription) -> Callable[[], None]:
     """Returns the function that ends the subscription."""
-    watch = _watches.get(pooled) or Watch(pooled)
-    watch.subscriptions.add(subscription)
-    watch.changed.set()
+    task = spawn(follow_session(subscription))
 
     def end() -> None:
-        watch.subscriptions.discard(subscription)
-        watch.changed.set()
+        task.cancel()
 
     return end
+
+
+async def follow_session(subscription: Subscription) -> None:
+    """It goes on the session of the caller's calls, since some servers tell only that one."""
+    upstream, caller, peer = subscription.upstream, subscription.caller, subscription.peer
+    while True:
+        pause: float = RETRY_SECONDS
+        with contextlib.suppress(ToolFailure):
+            pooled = pool.client_for(
+                upstream, owner_for(upstream, caller, peer, subscription.account)
+            )
+            try:
+                await watch_until_moved(pooled, subscription)
+                pause = 0
+            except HeldElsewhere as held:
+                if subscription.forward:  # the holder follows the lists itself
+                    await subscription.forward(subscription, held)
+                    pause = FIRST_RETRY_SECONDS
+        if pause:
+            subscription.tried.set()
+        await asyncio.sleep(pause)
+
+
+async def watch_until_moved(pooled: Pooled, subscription: Subscription) -> None:
+    if entry := pooled.client.entry:
+        await entry.locate(needs_holder=True)
+    if not pooled.retired:
+        watch = _watches.get(pooled) or Watch(pooled)
+        watch.subscriptions.add(subscription)
+        watch.changed.set()
+        try:
+            await pooled.moved.wait()
+        finally:
+            watch.subscriptions.discard(subscription)
+            watch.changed.set()
 
 
 class Watch:
@@ -57,7 +92,7 @@ class Watch:
         while self.subscriptions:
             began, self._caught_up = time.monotonic(), False
             # RuntimeError: the client was closed, as the worker is stopping.
-            with contextlib.suppress(ToolFailure, RuntimeError, *FAULTS):
+            with contextlib.suppress(ToolFailure, HeldElsewhere, RuntimeError, *FAULTS):
                 session = await client.connect()
                 await (self._listen if session.modern else self._subscribe)(client, session)
             for subscription in self.subscriptions:
