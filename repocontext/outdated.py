@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from gateways.secret_names import is_reference, is_secret
 from repocontext.dockerfile.stages import hide_secret
 from repocontext.redaction import (
     REDACTED,
@@ -15,7 +16,6 @@ from repocontext.redaction import (
     redact_setting,
     suspects,
 )
-from repocontext.secret_names import is_reference, is_secret
 
 # The probes that serve a repository's own commands and variables.
 SOURCES = ("dockerfiles", "ci")

@@ -13,10 +13,10 @@ from urllib.parse import quote, unquote
 
 import re2
 
-from repocontext.secret_assignments import AFTER_NAME, Assignment, assignments
-from repocontext.secret_commands import COMMAND_HINT, Span, in_arguments, in_script
-from repocontext.secret_names import (
+from gateways.secret_names import (
+    KNOWN_TOKEN,
     NAME_HINT,
+    PRIVATE_KEY_START,
     STRONG_NAME_HINT,
     Naming,
     is_plain,
@@ -24,29 +24,11 @@ from repocontext.secret_names import (
     is_secret,
     naming_of,
 )
+from repocontext.secret_assignments import AFTER_NAME, Assignment, assignments
+from repocontext.secret_commands import COMMAND_HINT, Span, in_arguments, in_script
 
 REDACTED = "[redacted]"
 
-_TOKEN = "|".join(
-    [
-        r"gh[pousr]_[A-Za-z0-9]{30,}",
-        r"github_pat_\w{22,}",
-        r"gl(?:pat|dt|rt|ptt)-[\w-]{20,}",
-        r"(?:AKIA|ASIA)[0-9A-Z]{16}\b",
-        r"xox[abeprs]-\d[A-Za-z0-9-]{9,}",
-        r"[sr]k_(?:live|test)_[A-Za-z0-9]{16,}",
-        r"sk-(?:ant|proj|svcacct)-[\w-]{20,}",
-        r"sk-[A-Za-z0-9]{40,}",
-        r"AIza[\w-]{35}",
-        r"(?:npm|hf)_[A-Za-z0-9]{34,}",
-        r"pypi-AgE[\w-]{30,}",
-        r"dckr_pat_[\w-]{20,}",
-        r"SG\.[\w-]{20,}\.[\w-]{20,}",
-        r"hooks\.slack\.com/services/T\w+/B\w+/\w{20,}",
-        r"iris_[0-9a-f]{32}\.[\w-]{16,}",
-    ]
-)
-_KEY_START = r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
 _BETWEEN_LINES = r"""(?:\\[rn]|[\s"'+,\\])"""
 
 
@@ -58,10 +40,10 @@ def _compile(pattern: str) -> Any:
 
 
 _PRIVATE_KEY = _compile(
-    rf"{_KEY_START}(?:{_BETWEEN_LINES}|[A-Z][\w-]+: [^\n]*\n)*[A-Za-z0-9+/=]{{8}}"
+    rf"{PRIVATE_KEY_START}(?:{_BETWEEN_LINES}|[A-Z][\w-]+: [^\n]*\n)*[A-Za-z0-9+/=]{{8}}"
     rf"(?:[A-Za-z0-9+/=]|{_BETWEEN_LINES})*(?:-----END [A-Z0-9 ]*-----)?"
 )
-_KNOWN_TOKEN = _compile(rf"\b(?:{_TOKEN})")
+_KNOWN_TOKEN = _compile(rf"\b(?:{KNOWN_TOKEN})")
 _URL_PASSWORD = _compile(r"""://[^\s/:@"'`]*:([^\s/"'`]+)@[\w\[${]""")
 _URL_USER = _compile(r"""https?://([\w.~%-]{8,})(?::|:x-oauth-basic)?@[\w\[${]""")
 _NAMES_IN_CODE = _compile(rf"[\w-]*{STRONG_NAME_HINT}[\w-]*{AFTER_NAME}")
@@ -75,7 +57,7 @@ _AFTER_KEYWORD = _compile(
 )
 _COMMAND_HINT = _compile(f"(?m){COMMAND_HINT}")
 _HINT = _compile(
-    rf"(?m){NAME_HINT}|://[^\s/]*@|{_TOKEN}|{COMMAND_HINT}|(?i:identified)",
+    rf"(?m){NAME_HINT}|://[^\s/]*@|{KNOWN_TOKEN}|{COMMAND_HINT}|(?i:identified)",
 )
 
 _PLAINLY_SECRET = re.compile(
@@ -300,7 +282,7 @@ def _named(content: bytes, text: str, names: Any) -> Iterator[Assignment]:
     for match in _SPACED_ENV.finditer(content) if names is _NAMES else ():
         name, value = (part.decode("latin-1") for part in match.groups())
         if is_secret(name, value):
-            yield Assignment(name, *match.span(2), "spaced")
+            yield Assignment(name, match.start(2), match.end(2), "spaced")
 
 
 def _in_commands(content: bytes, text: str) -> Iterator[Span]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from repocontext.secret_names import SUBSTITUTION, Naming, is_reference, is_secret, naming_of
+from gateways.secret_names import SUBSTITUTION, Naming, is_reference, is_secret, naming_of
 
 Form = Literal["quoted", "joined", "header", "line", "spaced"]
 

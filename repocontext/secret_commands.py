@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from repocontext.secret_names import (
+from gateways.secret_names import (
     NAME_HINT,
     SUBSTITUTION,
     is_plain,

@@ -9,11 +9,11 @@ from typing import Literal
 import msgspec
 from msgspec import field
 
+from gateways.secret_names import is_reference, is_secret
 from repocontext.dockerfile.reader import Dockerfile, Instruction
 from repocontext.dockerfile.words import Value, expand
 from repocontext.errors import Unreadable
 from repocontext.redaction import REDACTED, redact_arguments, redact_setting, suspects
-from repocontext.secret_names import is_reference, is_secret
 
 _INERT = {"LABEL", "MAINTAINER", "ONBUILD", "STOPSIGNAL", "VOLUME"}
 _MOST_STAGES = 1000

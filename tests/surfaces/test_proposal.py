@@ -77,6 +77,8 @@ def test_the_hashes_that_were_sampled_fit_their_proposal(source, records):
 SECRET = {
     **dict.fromkeys(["password_hash", "passwordHash", "PASSWD", "hashed_pw", "userpassword"], "x"),
     **dict.fromkeys(["APIKey", "api_key_2", "refreshToken", "client_secret", "totp", "salt"], "x"),
+    **dict.fromkeys(["deploy_key", "stripe_key", "pepper", "github_pat"], "x9Yz"),
+    "maps": "key AIza" + "a1" * 17 + "b",
     "pin": 1234,
     "recovery_codes": ["a", "b"],
     "settings": {"mail": [{"smtp-password": "x"}]},
@@ -89,6 +91,7 @@ SECRET = {
 HARMLESS = {
     **dict.fromkeys(["author", "passenger", "compass", "shipping", "secretary", "geohash"], "x"),
     **dict.fromkeys(["max_tokens", "token_count", "password_changed_at"], 7),
+    **dict.fromkeys(["key", "sort_key", "tokenizer", "issue_key"], "x"),
     "has_password": True,
     "uuid": "0b9d6f0e-5c1a-4c57-9d43-6f2f5a1b7c11",
     "page": "https://example.com/a?b=c",

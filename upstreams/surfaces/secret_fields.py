@@ -7,28 +7,34 @@ from typing import Any
 
 import msgspec
 
-WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-# Each is a whole word of a name, or its plural.
-SECRET_WORDS = re.compile(
-    r"(pass|pw|pwd|pin|salt|hash|hashed|digest|crypt|encrypted|[th]?otp|mfa|cvv|cvc|ssn|jwt|auth"
-    r"|bearer|cookie|cred|csrf|xsrf|dsn|hmac|mnemonic|nonce|pem|session|sid|signature)(e?s)?"
+from gateways.secret_names import (
+    KNOWN_TOKEN,
+    PRIVATE_KEY_START,
+    Naming,
+    is_plain,
+    mentions_secret,
+    naming_of,
+    words_of,
 )
-# Each may be anywhere in a name, once its case and punctuation are gone.
-SECRET_STEMS = re.compile(
-    r"passw|passphrase|passcode|passkey|pwd|pw(hash|salt)|passhash|secret(?!ar)|token|credential"
-    r"|authori[sz]ation|sessionid|connectionstring|seedphrase|(credit|debit)card|card(number|num|no$)"
-    r"|socialsecurity|securityanswer"
-    r"|(api|access|priv(ate)?|sign(ing)?|encryption|enc|master|license|ssh|auth|app|client|stream)key"
-    r"|(recovery|backup|reset|verification|verify|confirmation|security|access|auth|2fa)(code|key)"
+
+# What records hold and settings do not: the secrets of users.
+USER_SECRET_NAME = re.compile(
+    r"\b(pw|cred|pin|hash|hashed|digest|crypt|encrypted|[th]?otp|mfa|cvv|cvc|ssn|[cx]srf|dsn|hmac"
+    r"|mnemonic|nonce|pem|session|sid)(e?s)?\b"
+    r"|passw|pwd|p(w|ass)(hash|salt|key)|sessionid|connection ?string|seed ?phrase"
+    r"|(credit|debit) ?card|card ?(num|no$)|social ?security|security ?answer"
+    r"|(priv|sign|enc|client|stream) ?key"
+    r"|(recovery|backup|reset|verif(y|ication)|confirmation|security|access|auth|\bfa) ?(code|key)"
 )
-# These say something about a secret, such as `password_changed_at` and `token_count`.
-ABOUT_A_SECRET = re.compile(r"at|count|date|time|expires|expiry|ttl|length|tokens|sessions|used")
+# A number whose name ends so is only about a secret, as `token_count` is.
+ABOUT_A_SECRET = re.compile(r"count|time|expires|expiry|ttl|length|tokens|sessions|used")
 SECRET_VALUE = re.compile(
     r"^\$(2[abxy]?|argon2\w*|scrypt|pbkdf2[\w-]*|[156y])\$|^(pbkdf2|argon2|bcrypt|scrypt)\w*[$:]"
-    r"|^\{(S?SHA\d*|CRYPT|bcrypt)\}|-----BEGIN [A-Z0-9 ]*PRIVATE KEY|\beyJ[\w-]{8,}\.[\w-]{8,}\."
-    r"|://[^\s/:@]*:[^\s/@]+@|^(Bearer|Basic) [\w.~+/=-]{16,}$|\b(AKIA|ASIA)[0-9A-Z]{16}\b"
-    r"|\b(sk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|whsec|hf|npm)[_-](?=[\w-]*[\dA-Z])[\w-]{16,}"
+    r"|^\{(S?SHA\d*|CRYPT|bcrypt)\}|\beyJ[\w-]{8,}\.[\w-]{8,}\."
+    r"|://[^\s/:@]*:[^\s/@]+@|^(Bearer|Basic) [\w.~+/=-]{16,}$"
+    r"|\b(sk|rk|whsec)[_-](?=[\w-]*[\dA-Z])[\w-]{16,}"
     r"|(?i:\b(password|pwd|secret|\w*token|api_?key)=[^\s&;]{6,})"
+    rf"|{PRIVATE_KEY_START}|\b(?:{KNOWN_TOKEN})"
 )
 RANDOM_TEXT = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[\w+/-]{32,}={0,2}", re.ASCII)
 MAX_SEARCHED_CHARACTERS = 4096
@@ -59,12 +65,14 @@ def is_secret(name: str, value: Any) -> bool:
         return False
     if isinstance(value, str) and has_secret_form(value[:MAX_SEARCHED_CHARACTERS]):
         return True
-    words = [word.lower() for word in WORD.findall(name)]
-    is_about = words and ABOUT_A_SECRET.fullmatch(words[-1])
-    if is_about and (isinstance(value, int | float) or words[-1] in ("at", "date")):
+    words = words_of(name)
+    last = words.rpartition(" ")[2]
+    is_number = isinstance(value, int | float)
+    if last in ("at", "date") or (is_number and ABOUT_A_SECRET.fullmatch(last)):
         return False
-    squeezed = re.sub(r"[\W_]", "", name).lower()
-    return bool(SECRET_STEMS.search(squeezed)) or any(map(SECRET_WORDS.fullmatch, words))
+    if mentions_secret(name) or USER_SECRET_NAME.search(words):
+        return True
+    return naming_of(name) is Naming.WEAK and isinstance(value, str) and not is_plain(value)
 
 
 def has_secret_form(text: str) -> bool:

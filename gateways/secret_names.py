@@ -1,4 +1,7 @@
-"""Whether a value is a secret, judged by the name that it is given to and by its own shape."""
+"""Whether a value is a secret, judged by the name that it is given to and by its own shape.
+
+Repos store what these rules let through: raise `manifest.REDACTION_VERSION` with any change.
+"""
 
 import re
 from enum import Enum, auto
@@ -13,6 +16,27 @@ STRONG_NAME_HINT = rf"(?i:pass|pwd|secret|token|cred|authorization|(?:{_KEY_KIND
 NAME_HINT = (
     rf"(?:{STRONG_NAME_HINT}|(?i:key|auth|salt|pepper|jwt|sig|cookie|bearer|[_.-](?:pw|pat)))"
 )
+
+KNOWN_TOKEN = "|".join(
+    [
+        r"gh[pousr]_[A-Za-z0-9]{30,}",
+        r"github_pat_\w{22,}",
+        r"gl(?:pat|dt|rt|ptt)-[\w-]{20,}",
+        r"(?:AKIA|ASIA)[0-9A-Z]{16}\b",
+        r"xox[abeprs]-\d[A-Za-z0-9-]{9,}",
+        r"[sr]k_(?:live|test)_[A-Za-z0-9]{16,}",
+        r"sk-(?:ant|proj|svcacct)-[\w-]{20,}",
+        r"sk-[A-Za-z0-9]{40,}",
+        r"AIza[\w-]{35}",
+        r"(?:npm|hf)_[A-Za-z0-9]{34,}",
+        r"pypi-AgE[\w-]{30,}",
+        r"dckr_pat_[\w-]{20,}",
+        r"SG\.[\w-]{20,}\.[\w-]{20,}",
+        r"hooks\.slack\.com/services/T\w+/B\w+/\w{20,}",
+        r"iris_[0-9a-f]{32}\.[\w-]{16,}",
+    ]
+)
+PRIVATE_KEY_START = r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # Both are searched in a name's words, in lower case and with a space between them.
@@ -88,6 +112,12 @@ def naming_of(name: str) -> Naming:
     if not (weak := list(_WEAK.finditer(words))) or _DESCRIPTOR.search(words):
         return Naming.NONE
     return Naming.WEAK if weak[-1].end() == len(words) and words != "key" else Naming.HINT
+
+
+def mentions_secret(name: str) -> bool:
+    """Whether it has a word for a secret anywhere. A bare "key" is too common to count."""
+    words = _PUBLIC.sub("", words_of(name))
+    return bool(_STRONG.search(words) or set(_WEAK.findall(words)) - {"key", "keys"})
 
 
 def is_secret(name: str, value: str) -> bool:
