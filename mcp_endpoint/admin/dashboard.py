@@ -12,6 +12,7 @@ from mcp_endpoint.admin.charts import charts, figures
 from mcp_endpoint.models import UpstreamActivity
 from mcp_endpoint.totals import DAY, HOUR, MINUTE
 from mcp_endpoint.usage import ANY_FAILURE, logged_calls, logged_gateways, usage
+from upstreams.admin.base import Notice, notices_of
 from upstreams.models import Catalog, Upstream
 
 # Each period's label, span and number of steps.
@@ -26,9 +27,11 @@ LAST_CHECK = ("last_check__checked_at", "last_check__error")
 STATES: list[tuple[str, ui.Tone]] = [
     ("Failing", "bad"),
     ("No tools", "bad"),
+    ("Needs attention", "warning"),  # its kind's notice gives the label
     ("Answering", "good"),
     ("Not called yet", "plain"),
 ]
+NOTICED = 2
 
 
 @page("", "index", menu="Dashboard", icon="space_dashboard", group="", order=0)
@@ -95,16 +98,19 @@ class Dashboard(Page):
             discovered=Exists(Catalog.objects.filter(upstream=OuterRef("pk")))
         ).values_list("pk", "name", "gateway__name", "discovered", *LAST_CHECK, named=True)
         seen = UpstreamActivity.objects.filter(pk__in=upstreams.values("pk")).in_bulk()
-        states = [(row, seen.get(row.pk) or UpstreamActivity()) for row in rows]
-        states.sort(key=lambda pair: (state_of(*pair), -pair[1].failed_at, pair[0].name))
-        unwell = sum(STATES[state_of(*pair)][1] == "bad" for pair in states)
+        notices = {pk: each for pk, each in notices_of(upstreams).items() if each.tone != "info"}
+        states = [
+            (row, seen.get(row.pk) or UpstreamActivity(), notices.get(row.pk)) for row in rows
+        ]
+        states.sort(key=lambda each: (state_of(*each), -each[1].failed_at, each[0].name))
+        unwell = sum(STATES[state_of(*each)][1] in ("bad", "warning") for each in states)
         summary = f"{unwell:,} of {len(states):,} in trouble" if unwell else "None is in trouble"
         table = ui.table(
             ["Upstream", "State", "Last error", ">Last answer"],
-            (health_cells(*pair) for pair in states[:UPSTREAMS_SHOWN]),
+            (health_cells(*each) for each in states[:UPSTREAMS_SHOWN]),
         )
         everything = ui.button("All Upstreams", url("upstreams"), style="small")
-        note = f"{summary}, going by the latest call of each."
+        note = f"{summary}, going by the latest call or index of each."
         return table and ui.card("Upstream health", table, note=note, actions=everything)
 
 
@@ -116,20 +122,22 @@ def reviews_waiting(gateway_ids: list[str]) -> str:
     return ui.notice("warning", title, ui.group(*links)) if found else ""
 
 
-def state_of(upstream: Any, activity: UpstreamActivity) -> int:
+def state_of(upstream: Any, activity: UpstreamActivity, notice: Notice | None) -> int:
     """A position in STATES."""
     if activity.failed_at > activity.answered_at:
         return 0
     if not upstream.discovered:
         return 1
-    return 2 if activity.answered_at else 3
+    if notice:
+        return NOTICED
+    return 3 if activity.answered_at else 4
 
 
-def health_cells(upstream: Any, activity: UpstreamActivity) -> Sequence[Any]:
+def health_cells(upstream: Any, activity: UpstreamActivity, notice: Notice | None) -> Sequence[Any]:
     def ago(seconds: float) -> str:
         return ui.when(datetime.fromtimestamp(seconds, UTC) if seconds else None)
 
-    error = ""
+    state, error = state_of(upstream, activity, notice), ""
     if upstream.last_check__error and not upstream.discovered:
         error = ui.stacked(ui.when(upstream.last_check__checked_at), upstream.last_check__error)
     elif activity.error:
@@ -137,7 +145,7 @@ def health_cells(upstream: Any, activity: UpstreamActivity) -> Sequence[Any]:
         error = ui.stacked(ui.link(ago(activity.failed_at), failures), activity.error)
     return [
         ui.stacked(ui.link(upstream.name, url("upstream", upstream.pk)), upstream.gateway__name),
-        ui.badge(*STATES[state_of(upstream, activity)]),
+        notice.badge() if notice and state == NOTICED else ui.badge(*STATES[state]),
         error,
         ago(activity.answered_at),
     ]

@@ -1,9 +1,9 @@
 """What the pages of an Upstream share, and the form that each kind brings."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 
 from gateways.console import fields, ui
 from gateways.console.forms import DocumentForm
@@ -13,6 +13,17 @@ from upstreams.models import CatalogUpdates, Upstream
 from upstreams.readability import is_readable, require_readable
 
 ADVANCED = "Advanced"
+
+
+class Notice(NamedTuple):
+    """What a kind shows in place of "Ready", and the page that explains it."""
+
+    label: str
+    tone: ui.Tone
+    address: str
+
+    def badge(self) -> str:
+        return ui.link(ui.badge(self.label, self.tone), self.address)
 
 
 class UpstreamForm(DocumentForm):
@@ -73,9 +84,9 @@ class UpstreamForm(DocumentForm):
         return {}
 
     @classmethod
-    def attention_badge(cls, upstream: Upstream) -> str:
-        """Shown on its pages in place of "Ready" while the kind knows of something amiss."""
-        return ""
+    def notices(cls, upstreams: QuerySet[Upstream]) -> dict[str, Notice]:
+        """By id, those of its kind that are not simply ready, in a fixed number of queries."""
+        return {}
 
 
 F = TypeVar("F", bound=type[UpstreamForm])
@@ -91,7 +102,13 @@ def form_of(upstream: Upstream) -> type[UpstreamForm]:
     return KIND_FORMS[upstream.kind] if is_readable(upstream) else UpstreamForm
 
 
-def upstream_state(upstream: Upstream, attention_badge: str = "") -> str:
+def notices_of(upstreams: QuerySet[Upstream]) -> dict[str, Notice]:
+    return {
+        pk: each for form in KIND_FORMS.values() for pk, each in form.notices(upstreams).items()
+    }
+
+
+def upstream_state(upstream: Upstream, notice: Notice | None) -> str:
     if not is_readable(upstream):
         return ui.link(ui.badge("Unreadable", "bad"), url("upstream-delete", upstream))
     if not upstream.enabled:
@@ -100,7 +117,7 @@ def upstream_state(upstream: Upstream, attention_badge: str = "") -> str:
         return ui.link(ui.badge("Changes to review", "warning"), url("upstream-changes", upstream))
     if not upstream.active_catalog:
         return ui.badge("No tools", "bad")
-    return attention_badge or ui.badge("Ready", "good")
+    return notice.badge() if notice else ui.badge("Ready", "good")
 
 
 class UpstreamPage(Page):
@@ -121,4 +138,5 @@ class UpstreamPage(Page):
     def badges(self) -> Iterable[str]:
         if not self.entry.tab:
             return []
-        return [upstream_state(self.object, form_of(self.object).attention_badge(self.object))]
+        notices = form_of(self.object).notices(Upstream.objects.filter(pk=self.object.pk))
+        return [upstream_state(self.object, notices.get(self.object.pk))]

@@ -7,7 +7,7 @@ from gateways.admin.gateways import GatewayPage
 from gateways.console import ui
 from gateways.console.pages import ListPage
 from gateways.console.site import page, url
-from upstreams.admin.base import form_of, upstream_state
+from upstreams.admin.base import form_of, notices_of, upstream_state
 from upstreams.models import DEFINITIONS, Upstream
 
 
@@ -25,11 +25,14 @@ class UpstreamList(ListPage):
             .order_by("name", "pk")
         )
 
+    def prepare(self, shown: list[Upstream]) -> None:
+        self.notices = notices_of(Upstream.objects.filter(pk__in=[row.pk for row in shown]))
+
     def cells(self, row: Upstream) -> Sequence[Any]:
         catalog = row.active_catalog
         return [
             ui.stacked(ui.record(row), form_of(row).location(row)),
-            upstream_state(row),
+            upstream_state(row, self.notices.get(row.pk)),
             self.placement(row),
             ui.code(row.namespace),
             f"{catalog.tool_count:,}" if catalog else 0,

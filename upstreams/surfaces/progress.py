@@ -1,5 +1,6 @@
 """How far a Surface's indexes are, for its owner and for the answers that rest on them."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -49,9 +50,15 @@ class Progress:
 def progress_of(upstream_id: str, entities: Iterable[Entity]) -> list[Progress]:
     by_name = {entity.name: entity for entity in entities}
     indexes = EntityIndex.objects.filter(follower=upstream_id, entity__in=by_name)
+    return progress_from(indexes.annotate(now=Now()), by_name)
+
+
+def progress_from(indexes: Iterable[Any], model: DataModel) -> list[Progress]:
+    """Each index is annotated with the database's `now`."""
     current, earlier, ages = {}, {}, {}
-    for index in indexes.annotate(now=Now()):
-        entity = by_name[index.entity]
+    for index in indexes:
+        if (entity := model.get(index.entity)) is None:
+            continue
         if index.shape == entity.shape:
             current[entity.name] = index
             ages[entity.name] = index.now - index.synced_at if index.synced_at else None
@@ -59,12 +66,27 @@ def progress_of(upstream_id: str, entities: Iterable[Entity]) -> list[Progress]:
             earlier[entity.name] = index
     return [
         Progress(entity, current.get(name), earlier.get(name), ages.get(name))
-        for name, entity in by_name.items()
+        for name, entity in model.items()
     ]
 
 
 def index_status(upstream_id: str, model: DataModel) -> dict[str, Any]:
-    progress = progress_of(upstream_id, model.values())
+    return index_statuses({upstream_id: model})[upstream_id]
+
+
+def index_statuses(models: dict[str, DataModel]) -> dict[str, dict[str, Any]]:
+    """By Upstream id, in two queries."""
+    indexes = defaultdict(list)
+    for index in EntityIndex.objects.filter(follower__in=models).annotate(now=Now()):
+        indexes[index.follower_id].append(index)
+    followers = Follower.objects.annotate(now=Now()).in_bulk(models)
+    return {
+        pk: status_of(progress_from(indexes[pk], model), followers.get(pk))
+        for pk, model in models.items()
+    }
+
+
+def status_of(progress: list[Progress], follower: Any) -> dict[str, Any]:
     indexes = [each.current for each in progress if each.current]
     synced: list[datetime] = [index.synced_at for index in indexes if index.synced_at]
     status: dict[str, Any] = {
@@ -76,8 +98,7 @@ def index_status(upstream_id: str, model: DataModel) -> dict[str, Any]:
         "warning": " ".join(gap for each in progress for gap in each.gaps) or None,
         "syncedAt": min(synced) if synced and len(synced) == len(progress) else None,
     }
-    follower = Follower.objects.annotate(now=Now()).filter(pk=upstream_id).first()
-    if not model:
+    if not progress:
         return status
     if follower is None:
         return status | {"state": "FAILED", "error": "Redis could not be read. Refresh to retry."}

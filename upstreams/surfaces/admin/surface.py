@@ -3,16 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 
 from gateways.console import fields, ui
 from gateways.console.pages import missing
 from gateways.console.site import url
 from gateways.databases import database_ids, holds_gateway_data
-from upstreams.admin.base import UpstreamForm, UpstreamPage, kind_form
+from upstreams.admin.base import Notice, UpstreamForm, UpstreamPage, kind_form
 from upstreams.models import Upstream
+from upstreams.readability import is_readable
 from upstreams.surfaces.configuration import DATABASE_POINTER, KIND, MODEL_POINTER, model_of
-from upstreams.surfaces.progress import index_status
+from upstreams.surfaces.progress import index_status, index_statuses
 
 STATES: dict[str, tuple[str, ui.Tone]] = {
     "READY": ("Up to date", "good"),
@@ -22,8 +23,12 @@ STATES: dict[str, tuple[str, ui.Tone]] = {
 }
 
 
+def shown_state(state: str, *, has_gaps: bool) -> str:
+    return "GAPS" if state == "READY" and has_gaps else state
+
+
 def state_badge(state: str, *, has_gaps: bool) -> str:
-    return ui.badge(*STATES["GAPS" if state == "READY" and has_gaps else state])
+    return ui.badge(*STATES[shown_state(state, has_gaps=has_gaps)])
 
 
 @kind_form
@@ -66,12 +71,14 @@ class SurfaceForm(UpstreamForm):
         return f"Redis database {upstream.settings['databaseId']}"
 
     @classmethod
-    def attention_badge(cls, upstream: Upstream) -> str:
-        status = index_status(upstream.pk, model_of(upstream))
-        if status["state"] == "READY" and not status["warning"]:
-            return ""
-        badge = state_badge(status["state"], has_gaps=bool(status["warning"]))
-        return ui.link(badge, url("surface-indexing", upstream))
+    def notices(cls, upstreams: QuerySet[Upstream]) -> dict[str, Notice]:
+        surfaces = filter(is_readable, upstreams.filter(kind=KIND))
+        statuses = index_statuses({each.pk: model_of(each) for each in surfaces})
+        return {
+            pk: Notice(*STATES[state], url("surface-indexing", pk))
+            for pk, status in statuses.items()
+            if (state := shown_state(status["state"], has_gaps=bool(status["warning"]))) != "READY"
+        }
 
     @classmethod
     def facts(cls, upstream: Upstream) -> dict[str, Any]:
