@@ -62,6 +62,10 @@ def test_a_mistyped_record_is_counted_found_and_shown_until_it_is_mended(
     page = indexing_page(on_both, surface)
     assert "item:2 The field price is not of type int." in page and "Item Needs attention" in page
     assert "Ready" not in page
+    console, gateway = Console.of_operator(on_both), surface.gateway.id
+    for address in (f"gateways/{gateway}/", f"gateways/{gateway}/usage/"):
+        assert "Needs attention" in words(console.get(address))
+    assert "1 of 1 in trouble" in words(console.get(f"gateways/{gateway}/usage/"))
 
     store(records, {"item:2": SOUND})
 
@@ -118,11 +122,13 @@ def test_an_unreadable_record_is_admitted_and_a_key_of_another_kind_is_no_record
 
 
 def test_sub_keys_are_not_records(on_both, surface_on, records):
+    prefs = {"name": "dark", "font": "serif", "size": 12}
     for n in range(20):
-        store(records, {f"user:{n}": {"name": "Ann"}, f"user:{n}:prefs": {"name": "dark"}})
+        store(records, {f"user:{n}": {"name": "Ann"}, f"user:{n}:prefs": prefs})
     store(records, {"user:urn:7": {"id": "urn:7"}, "user:gone:prefs": {"theme": "dark"}})
     records.rpush("user:1:log", "x")
-    surface = surface_on(on_both, USER).wait()
+    user = entity("User", "user:{id}", field("name"), field("age", "int"), field("city"))
+    surface = surface_on(on_both, user).wait()
 
     assert count(surface, "user") == 21 and not warning(surface, "list_user")
     assert surface.ask("get_user_by_id", id="1:prefs") is None
@@ -134,6 +140,19 @@ def test_sub_keys_are_not_records(on_both, surface_on, records):
     assert "ids_hold_separator" in warning(surface.wait(records=20), "list_user")
     store(records, {"user:3": {}})
     assert not warning(surface.wait(records=21), "list_user")
+
+
+def test_a_key_below_a_record_is_not_left_out_in_silence_if_it_looks_like_one(
+    on_sqlite, surface_on, records
+):
+    store(records, {"user:1": {"name": "Ann"}, "user:1:2": {"name": "Bo", "age": 3}})
+    surface = surface_on(on_sqlite, USER).wait()
+
+    assert count(surface, "user") == 1 and "1 key" in warning(surface, "list_user")
+    assert "ids_hold_separator" in str(surface.call("get_user_by_id", id="1:2"))
+
+    store(records, {"user:1:2": {"theme": "dark"}})
+    eventually(lambda: not warning(surface, "list_user"))
 
 
 def test_the_model_settles_whether_ids_hold_the_separator(on_sqlite, surface_on, records):
@@ -180,6 +199,9 @@ def test_every_id_that_a_tool_gives_finds_its_record(on_both, surface_on, record
         "customer:4": {"id": 4},
         "customer:5": {"id": "customer:5"},
         "customer:6": {"id": "c-6"},
+        "customer:7": {"id": "8"},
+        "customer:8": {"id": "9"},
+        "product:17": {"id": 18},
         "profile:3:main": {},
         "product:a": {"id": 17},
         "order:eu:1": {},
@@ -187,7 +209,7 @@ def test_every_id_that_a_tool_gives_finds_its_record(on_both, surface_on, record
     }
     numbers = {key: n for n, key in enumerate(stored)}
     store(records, {key: record | {"n": numbers[key]} for key, record in stored.items()})
-    surface = surface_on(on_both, *model).wait(records=8)
+    surface = surface_on(on_both, *model).wait(records=11)
 
     for name in (each["name"] for each in model):
         get = f"get_{name.lower()}_by_id"
@@ -196,9 +218,11 @@ def test_every_id_that_a_tool_gives_finds_its_record(on_both, surface_on, record
         for key in surface.ask("union_results", sets=[{"entity": name}] * 2)["ids"]:
             assert surface.ask(get, id=key)["n"] == numbers[key]
     assert surface.ask("get_customer_by_id", id="profile:3:main") is None
+    assert "whole key" in surface.ask("get_product_by_id", id=17)["_retrieval"]["warning"]
+    assert "warning" not in surface.ask("get_product_by_id", id="a")["_retrieval"]
 
     store(records, {"order:us:2": {"id": 2}})
-    assert "Several" in str(surface.wait(records=9).call("get_order_by_id", id=2))
+    assert "Several" in str(surface.wait(records=12).call("get_order_by_id", id=2))
 
 
 def test_a_relationship_may_hold_the_ids_that_tools_give(on_sqlite, surface_on, records):

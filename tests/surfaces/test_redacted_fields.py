@@ -102,19 +102,58 @@ def test_ids_that_are_made_of_a_redacted_field_are_redacted(on_sqlite, surface_o
     assert surface.ids("list_product") == ["product:1", "product:2"]
 
 
-def test_a_path_on_one_tool_also_guards_the_tools_that_return_no_records(
-    on_sqlite, surface_on, shop
+@pytest.mark.parametrize(
+    ("path", "tool"),
+    [
+        ("$.results[*].brand", "list_product"),
+        ("$.brand", "get_product_by_id"),
+        ("$..brand", "count_product"),
+    ],
+)
+def test_a_path_on_one_tool_binds_every_tool_that_reads_the_entity(
+    on_sqlite, surface_on, shop, records, path, tool
 ):
-    surface = surface_on(on_sqlite, PRODUCT, SELLER).wait()
-    redact(surface, ["$.results[*].brand"], "list_product")
+    store(records, {"seller:1": {"stock": "1", "brand": "Own"}})
+    stocks = {"name": "stocks", "target": "Product", "source_field": "stock"}
+    seller = entity("Seller", "seller:{id}", field("stock"), field("brand"), relationships=[stocks])
+    surface = redact(surface_on(on_sqlite, PRODUCT, seller).wait(), [path], tool)
 
     assert is_refused(surface.call("count_product", function="count", group_by="brand"))
     assert is_refused(surface.call("union_results", sets=[PRODUCTS | ZENITH] * 2))
-    assert is_refused(surface.call("expand_results", set=PRODUCTS | ZENITH, relationship="sold_by"))
-    assert surface.ask("filter_product", **ZENITH)["results"][0]["brand"] == "Zenith"
+    assert is_refused(surface.call("filter_product", **ZENITH))
+    pages = [
+        surface.ask("list_product"),
+        surface.ask("search_product_by_text", query="tent"),
+        surface.ask("expand_results", set={"entity": "Seller"}, relationship="stocks"),
+    ]
+    for record in [surface.ask("get_product_by_id", id="1"), *(p["results"][0] for p in pages)]:
+        assert (record["brand"], record["kind"]) == ("[redacted]", "tent")
+    assert surface.ask("get_seller_by_id", id="1")["brand"] == "Own"
 
-    redact(surface, ["$..brand"], "list_seller")
-    assert surface.ask("count_product", function="count", **ZENITH)["value"] == 2
+
+def test_a_nested_value_is_redacted_by_a_tool_that_the_model_gains_later(
+    on_sqlite, surface_on, records
+):
+    store(records, {"user:1": {"name": "Ann", "card": {"number": "4242", "kind": "visa"}}})
+    surface = surface_on(on_sqlite, entity("User", "user:{id}", field("card", "any"))).wait()
+    redact(surface, ["$..card.number"])
+
+    surface.remodel(entity("User", "user:{id}", field("card", "any"), field("name", "str", "text")))
+
+    [found] = surface.wait().ask("search_user_by_text", query="ann")["results"]
+    assert found["card"] == {"number": "[redacted]", "kind": "visa"}
+
+
+def test_a_field_that_points_to_redacted_keys_is_redacted(on_sqlite, surface_on, shop):
+    fields = [field("id", is_key_component=True), field("seller", "str", "tag")]
+    product = PRODUCT | {"fields": fields}
+    surface = surface_on(on_sqlite, product, SELLER).wait()
+    redact(surface, ["$..email"])
+
+    assert surface.ask("get_product_by_id", id="1")["seller"] == "[redacted]"
+    assert is_refused(surface.call("count_product", function="count", group_by="seller"))
+    [seller] = surface.ask("expand_results", set=PRODUCTS, relationship="sold_by")["results"]
+    assert seller["city"] == "Leeds"
 
 
 def test_an_absent_id_is_null_under_redaction(on_sqlite, surface_on, shop):

@@ -19,6 +19,7 @@ from upstreams.surfaces.models import EntityIndex
 from upstreams.surfaces.plans import Figure, Ids, Lookup, Nearest, Page, invalid
 from upstreams.surfaces.progress import progress_of
 from upstreams.surfaces.records import Misfit, NotARecord, Record, Stored, type_fault
+from upstreams.surfaces.redacted_fields import redact_record
 from upstreams.surfaces.runner import failed
 from upstreams.surfaces.selections import Match, Selection, dependencies
 from upstreams.surfaces.source import Source
@@ -33,6 +34,7 @@ SMALL_INDEX = 5000
 HYBRID_DEPTH = 100
 SPARE_CANDIDATES = 20  # stand in for best matches that have just changed
 JUST_CHANGED = "Indexing is behind: records that have just changed or gone were left out."
+ID_IS_ALSO_A_KEY = "This id is also part of another record's key. For that one, give its whole key."
 
 
 class AlmostReady(Exception):
@@ -66,26 +68,28 @@ class Answerer:
         return " ".join(self._warnings) or None
 
     def lookup(self, plan: Lookup) -> Json | None:
-        entity = plan.entity
+        """A record's own `id` need not be what its key is made of, and then it comes first."""
+        entity, warnings = plan.entity, []
         found = self._look_at(entity, entity.template.keys_for(plan.id))
-        if not found and "id" in entity.fields:
-            found = self._look_up_stored_id(plan)
+        if "id" in entity.fields and all(has_other_id(plan, *each) for each in found.items()):
+            owners = self._look_up_stored_id(plan)
+            if len(owners) > 1 and not found:
+                raise invalid(f"Several records have this id. Give a key: {entity.template.text}.")
+            if len(owners) == 1:
+                warnings = [ID_IS_ALSO_A_KEY] if found else []
+                found = owners
+            elif not (found or self._is_indexed or entity.key_fields == ("id",)):
+                message = f"No key has this id, and indexing of {entity.name} has not finished."
+                raise failed("upstream_error", f"{message} Try again.")
         if not found:
             return None
         key = min(found, key=lambda key: (found[key].id or key) != plan.id)
-        return shown(entity, key, found[key], self._retrieval())
+        return shown(entity, key, found[key], self._retrieval(), *warnings)
 
     def _look_up_stored_id(self, plan: Lookup) -> dict[str, Record]:
-        """A record's own `id` field need not be what its key is made of."""
         entity, keys = plan.entity, list[str]()
         keys = self._ask(Match(entity), lambda index: index.keys_with_id(entity, plan.id), keys)
-        found = {key: one for key, one in self._look_at(entity, keys).items() if one.id == plan.id}
-        if len(found) > 1:
-            raise invalid(f"Several records have this id. Give a key: {entity.template.text}.")
-        if not (found or self._is_indexed or entity.key_fields == ("id",)):
-            message = f"No key has this id, and indexing of {entity.name} has not finished."
-            raise failed("upstream_error", f"{message} Try again.")
-        return found
+        return {key: one for key, one in self._look_at(entity, keys).items() if one.id == plan.id}
 
     def _look_at(self, entity: Entity, keys: list[str]) -> dict[str, Record]:
         """Fails rather than pass over what may be a record."""
@@ -96,7 +100,8 @@ class Answerer:
                 if stored is not None:
                     records[key.decode()] = record_at(entity.shape, key, stored)
             except SubKey as sub_key:
-                if sub_key.parent and self._source.absent([sub_key.parent]):
+                is_orphan = sub_key.parent and self._source.absent([sub_key.parent])
+                if is_orphan or sub_key.has_record_fields:
                     doubt = gaps.orphans_left_out(entity.name, 1)
             except NotARecord:
                 pass
@@ -255,6 +260,11 @@ class Answerer:
         return [list(filter(None, indexes)) for indexes in choices if all(indexes)]
 
 
+def has_other_id(plan: Lookup, key: str, record: Record) -> bool:
+    """Whether the record was found by a part of its key, but goes by an unrelated id."""
+    return plan.id != key and record.id not in (None, plan.id, key)
+
+
 def admitted_of(
     batch: dict[bytes, Stored | None], selection: Selection
 ) -> Iterator[tuple[str, Record]]:
@@ -281,7 +291,7 @@ def gaps_in(
                 yield from gaps.mistyped_fields(index.entity, reader.count_mistyped(match, odd))
 
 
-def shown(entity: Entity, key: str, record: Record, retrieval: Json) -> Json:
+def shown(entity: Entity, key: str, record: Record, retrieval: Json, *warnings: str) -> Json:
     stored = record | record.mistyped
     fields = [each for each in entity.fields.values() if each.index != "vector"]
     public = {"id": None} | {each.name: stored[each.name] for each in fields if each.name in stored}
@@ -289,6 +299,7 @@ def shown(entity: Entity, key: str, record: Record, retrieval: Json) -> Json:
         public["id"] = key
     if entity.keys_redacted and key in entity.template.keys_for(record.id or key):
         public["id"] = REDACTED
-    if faults := [type_fault(each) for each in fields if each.name in record.mistyped]:
-        retrieval = retrieval | {"warning": " ".join(faults)}
-    return public | {"_retrieval": retrieval}
+    faults = [type_fault(each) for each in fields if each.name in record.mistyped]
+    if warning := " ".join([*warnings, *faults]):
+        retrieval = retrieval | {"warning": warning}
+    return redact_record(entity.record_paths, public) | {"_retrieval": retrieval}

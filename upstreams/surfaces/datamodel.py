@@ -115,6 +115,7 @@ class Relationship:
     target: str
     link: Link
     description: str = ""
+    redacted: bool = False  # set only in the model as one tool sees it
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,9 @@ class Entity:
     relationships: dict[str, Relationship]
     description: str = ""
     ids_hold_separator: bool | None = None  # None leaves it to each key
-    keys_redacted: bool = False  # set only in the model as one tool sees it
+    # These are set only in the model as one tool sees it.
+    keys_redacted: bool = False
+    record_paths: tuple[str, ...] = ()  # to apply to each record, beside the tool's own
 
     @cached_property
     def key_fields(self) -> tuple[str, ...]:

@@ -63,7 +63,7 @@ class SkippedRecord(models.Model):
         OTHER_DATA = "OTHER_DATA"
         UNREADABLE = "UNREADABLE"
         SUB_KEY = "SUB_KEY"
-        ORPHAN = "ORPHAN"  # a sub-key that looks like a record, and has none above it
+        ORPHAN = "ORPHAN"  # a sub-key that may be a record
 
     index = models.ForeignKey(EntityIndex, models.CASCADE, related_name="misfits")
     key = models.BinaryField()

@@ -93,7 +93,7 @@ def refuse_redacted(plan: Plan) -> None:
         case Lookup():
             return
         case (Page() as page) | Ids(page):
-            used = dependencies(page.selection, page.measured)
+            used = dependencies(page.selection, page.measured, with_links=False)  # see `related`
         case Figure():
             used = dependencies(plan.match, plan.measured)
         case Nearest():
@@ -205,6 +205,8 @@ def related(model: DataModel, source: Match | Related, name: str) -> Related:
     if (relationship := entity.relationships.get(name)) is None:
         choices = ", ".join(entity.relationships) or "none"
         raise invalid(f"{entity.name} has no relationship {name}. Its relationships: {choices}.")
+    if relationship.redacted:
+        raise redacted(entity, relationship.link.source_field)
     return Related(model[relationship.target], source, relationship.link)
 
 

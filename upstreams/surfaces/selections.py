@@ -118,7 +118,7 @@ Selection = Match | Related | Combined
 
 
 def dependencies(
-    selection: Selection, measured: Iterable[str] = ()
+    selection: Selection, measured: Iterable[str] = (), *, with_links: bool = True
 ) -> Iterator[tuple[Match, set[str]]]:
     """Each match that an answer rests on, with the fields that it reads of those records.
 
@@ -131,10 +131,11 @@ def dependencies(
         return
     yield Match(selection.entity), set(measured)
     if isinstance(selection, Related):
-        yield from dependencies(selection.source, [selection.link.source_field])
+        link = [selection.link.source_field] if with_links else []
+        yield from dependencies(selection.source, link, with_links=with_links)
     else:
         for each in selection.sets:
-            yield from dependencies(each)
+            yield from dependencies(each, with_links=with_links)
 
 
 @dataclass(frozen=True)

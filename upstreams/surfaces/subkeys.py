@@ -16,11 +16,16 @@ from upstreams.surfaces.records import (
 
 
 class SubKey(NotARecord):
-    """With a `parent`, it looks like a record, and is surely none only while that one exists."""
+    """A key that is left out because its id would hold a separator.
 
-    def __init__(self, parent: bytes | None = None) -> None:
-        super().__init__("Its id would hold the separator, so it is taken for a sub-key.")
+    It may be a record after all if it `has_record_fields`, or while its `parent` is absent.
+    """
+
+    def __init__(self, parent: bytes | None = None, *, has_record_fields: bool = False) -> None:
+        reason = "Its id would hold the separator, so it is taken for a sub-key."
+        super().__init__(reason + (" It has a record's fields." if has_record_fields else ""))
         self.parent = parent
+        self.has_record_fields = has_record_fields
 
 
 def record_at(shape: Shape, key: bytes, stored: Stored) -> Record:
@@ -47,10 +52,13 @@ def refuse_sub_key(shape: Shape, key: bytes, parent: bytes, stored: Stored) -> N
     if key in named:
         return
     modelled = {field.name for field in shape.fields}
-    is_foreign = modelled.difference(shape.key_fields) and modelled.isdisjoint(members)
-    if is_foreign or parent in named:
+    content = modelled.difference(shape.key_fields)
+    if parent in named or (content and modelled.isdisjoint(members)):
         raise SubKey
     if level_above := shape.template.parent_of(key, shape.template.level_separators):
+        shared = len(content.intersection(members))
+        if shared and 2 * shared >= min(len(content), len(members)):
+            raise SubKey(has_record_fields=True)
         raise SubKey(level_above)
 
 

@@ -19,7 +19,6 @@ class Tool:
     description: str
     schema: Schema
     planner: Callable[[Arguments], Plan]
-    returns_records: bool = True
     accepted: Schema | None = None  # if it takes more than `schema` offers
 
     def definition(self) -> dict[str, Any]:
@@ -120,7 +119,6 @@ def figure_tools(entity: Entity) -> Iterator[Tool]:
         f"Count {name} records or a field's distinct values, in all or per group. {about}",
         members(counting | shared, "function"),
         partial(plans.figure, entity),
-        returns_records=False,
     )
     if fields := entity.indexed("numeric"):
         summing = {
@@ -133,7 +131,6 @@ def figure_tools(entity: Entity) -> Iterator[Tool]:
             f"in all or per group. {about}",
             members(summing | shared, "field", "function"),
             partial(plans.figure, entity),
-            returns_records=False,
         )
 
 

@@ -29,7 +29,7 @@ def key_card(total: int, noun: str, note: str, rows: Iterable[tuple[str, str]]) 
 def skips(indexes: list[EntityIndex], *kinds: str) -> Iterator[tuple[str, str]]:
     for kind in kinds:
         for skip in SkippedRecord.objects.filter(index__in=indexes, kind=kind)[:KEYS_SHOWN]:
-            doubt = " It may be a record: none lies above it." if kind == Kind.ORPHAN else ""
+            doubt = " It may be a record." if kind == Kind.ORPHAN else ""
             yield str(skip), skip.reason + doubt
 
 

@@ -92,7 +92,8 @@ class Changes:
 def skip_for(index: EntityIndex, key: bytes, misfit: Misfit) -> SkippedRecord:
     skip = SkippedRecord(index=index, key=key[:MAX_KEY_BYTES], reason=str(misfit))
     if isinstance(misfit, SubKey):
-        skip.kind, skip.parent = Kind.SUB_KEY, misfit.parent and misfit.parent[:MAX_KEY_BYTES]
+        skip.kind = Kind.ORPHAN if misfit.has_record_fields else Kind.SUB_KEY
+        skip.parent = misfit.parent and misfit.parent[:MAX_KEY_BYTES]
     else:
         skip.kind = Kind.OTHER_DATA if isinstance(misfit, NotARecord) else Kind.UNREADABLE
     return skip
