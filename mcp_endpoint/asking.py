@@ -7,11 +7,14 @@ import msgspec
 from msgspec import Raw
 
 from gateways.concurrency import spawn
+from gateways.errors import ToolFailure
 from mcp_endpoint.bus import WORKER_ID, bus
 from mcp_endpoint.context import Request
 from mcp_endpoint.outlet import is_for, pass_on, pass_on_later
 from mcp_endpoint.protocol import Message
+from mcp_endpoint.redacting import paths_for, redacted_content
 from mcp_endpoint.sessions import Session
+from upstreams.kinds import Call
 from upstreams.mcp.messages import encode, member
 from upstreams.relaying import Outcome, Params, Peer, Privacy, Relay, Unanswered
 from upstreams.results import raw
@@ -20,9 +23,10 @@ from upstreams.results import raw
 class StreamRelay(Relay):
     """`request` is None once the call is over."""
 
-    def __init__(self, request: Request, peer: Peer, privacy: Privacy) -> None:
+    def __init__(self, request: Request, call: Call, peer: Peer, privacy: Privacy) -> None:
         super().__init__(peer, privacy)
         self.request: Request | None = request
+        self._redaction_paths = paths_for(call)
 
     async def notify(self, method: str, params: Params) -> None:
         if self.request is None:
@@ -33,6 +37,13 @@ class StreamRelay(Relay):
 
     async def _ask(self, method: str, params: Params) -> Outcome:
         await bus.ready()
+        if self.request and self._redaction_paths:
+            try:
+                params = await redacted_content(
+                    self._redaction_paths, self.request.requester, params
+                )
+            except ToolFailure:
+                raise Unanswered("The question cannot be redacted, so it is withheld.") from None
         if self.request is None or self.request.reply.disconnected or not self.peer.session:
             raise Unanswered("The client cannot be asked now.")
         # The id names this worker, so that whichever one gets the answer can send it here.

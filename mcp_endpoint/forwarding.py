@@ -74,7 +74,7 @@ async def forward(request: Request, call: Call, privacy: Privacy | None = None) 
             result = await parkable.begin(in_time(call), partial(pass_on, request, peer))
             parked = parkable.address
         else:
-            call.relay = relay = peer and StreamRelay(request, peer, privacy or Privacy())
+            call.relay = relay = peer and StreamRelay(request, call, peer, privacy or Privacy())
             parked, result = "", await in_time(call)
         if result.is_final:
             return result

@@ -14,6 +14,7 @@ from handles.channel import Job
 from handles.errors import HandleError
 from handles.holding import workers
 from mcp_endpoint.toolset import Tool
+from upstreams.kinds import Call
 from upstreams.models import Upstream
 from upstreams.redaction import NotRedactable, redact_bodies
 from upstreams.redaction_matches import record_matches
@@ -57,6 +58,13 @@ async def redacted_content(paths: Sequence[str], requester: Requester, members: 
     if not (answer := await run_job("content", paths, requester, bytes(raw(members)))):
         raise withheld("The Upstream answered")
     return msgspec.json.decode(answer[0], type=Members)
+
+
+def paths_for(call: Call) -> Sequence[str]:
+    """A tool has its own. Prompts and resources get those of all their Upstream's tools."""
+    if call.method != "tools/call":
+        return call.upstream.redaction_paths
+    return list(call.upstream.tool_policies.get(call.name, {}).get("redact", ()))
 
 
 def is_redacted_name(upstream: Upstream, name: str | None) -> bool:
