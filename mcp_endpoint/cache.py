@@ -195,7 +195,7 @@ async def write(invocation: Invocation, store: Store, key: str, entry: Entry, tt
     try:
         async with asyncio.timeout(WRITE_SECONDS):
             value = msgspec.json.encode(entry)
-            tenant = invocation.request.route.gateway.tenant_id
+            tenant = invocation.request.requester.tenant_id
             await store.put(QUOTA, key, value, tenant=tenant, ttl_seconds=ttl)
     except StoreRefusal as refusal:
         outcome = refusal.outcome

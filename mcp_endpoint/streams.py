@@ -87,11 +87,15 @@ class Stream:
         return encoded_notification(method, params | self._tag)
 
     def add(self, message: bytes) -> None:
-        has_room = len(self._unsent) < MAX_UNSENT and self._unsent_bytes < MAX_UNSENT_BYTES
-        if has_room and message not in self._unsent:
+        """For a notice of something subscribed to. Those are few, since repeats are sent once."""
+        if message not in self._unsent:
             self._unsent[message] = None
             self._unsent_bytes += len(message)
         self.wake.set()
+
+    def add_if_room(self, message: bytes) -> None:
+        if len(self._unsent) < MAX_UNSENT and self._unsent_bytes < MAX_UNSENT_BYTES:
+            self.add(message)
 
     async def run(self, catch_up: Callable[[], Awaitable[None]]) -> None:
         """Until the worker stops or the caller loses the Gateway."""
@@ -161,8 +165,9 @@ class Stream:
 
     def _updated(self, namespace: str, original: str) -> None:
         uri = self._asked_as.get((namespace, original))
+        add = self.add if uri else self.add_if_room
         uri = uri or self._addresses.exposed(namespace, original)
-        self.add(self.notice("notifications/resources/updated", uri=uri))
+        add(self.notice("notifications/resources/updated", uri=uri))
 
 
 async def listen(request: Request) -> Result:
@@ -204,7 +209,7 @@ async def hold_session_stream(request: Request, session: str) -> None:
     await bus.ready()
     with (
         stream.opened(),
-        bus.receiving(stream_topic(session), stream.add),
+        bus.receiving(stream_topic(session), stream.add_if_room),
         bus.receiving(f"uris {session}", take_change),
     ):
         await catch_up()
