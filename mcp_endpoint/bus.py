@@ -14,7 +14,7 @@ from typing import Any
 from channels.layers import get_channel_layer
 
 from gateways import lifecycle
-from gateways.concurrency import spawn
+from gateways.concurrency import logging_errors, spawn
 from mcp_endpoint.wire import RpcFailure
 from upstreams.revisions import INTERNAL_ERROR
 
@@ -90,7 +90,8 @@ class Bus:
 
     def _deliver(self, topic: str, body: bytes) -> None:
         for receiver in tuple(self._receivers.get(topic, ())):
-            receiver(body)
+            with logging_errors("Handling a message from a worker"):
+                receiver(body)
 
     async def _keep_listening(self) -> None:
         self._layer = await asyncio.to_thread(get_channel_layer)  # its import is slow

@@ -10,7 +10,7 @@ from functools import partial
 
 from django.conf import settings
 
-from gateways.concurrency import from_database, spawn
+from gateways.concurrency import from_database, logging_errors, spawn
 from gateways.errors import RecordsUnavailable, ToolFailure
 from gateways.freshness import CONFIGURATION, lease
 from gateways.lifecycle import on_shutdown
@@ -158,7 +158,8 @@ class Pool:
             await asyncio.sleep(min(SWEEP_SECONDS, settings.STDIO_IDLE_SECONDS))
             for upstream_id, share in list(self._shares.items()):
                 for pooled in filter(Pooled.has_expired, share.unused()):
-                    pooled.retire()
+                    with logging_errors("Closing an idle session"):
+                        pooled.retire()
                 if not share.clients and not share.calls:
                     del self._shares[upstream_id]
             self.review()
@@ -167,7 +168,11 @@ class Pool:
         while settings.REDIS_URL:
             await asyncio.sleep(RENEW_SECONDS)
             for pooled in self._everything():
-                with contextlib.suppress(ToolFailure, RuntimeError):  # it was closed meanwhile
+                # RuntimeError: it was closed meanwhile.
+                with (
+                    logging_errors("Renewing a session"),
+                    contextlib.suppress(ToolFailure, RuntimeError),
+                ):
                     await pooled.renew()
 
     def review(self) -> None:

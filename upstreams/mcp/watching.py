@@ -5,7 +5,7 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from gateways.concurrency import spawn
+from gateways.concurrency import logging_errors, spawn
 from gateways.errors import ToolFailure
 from upstreams.kinds import Subscription
 from upstreams.mcp.client import Client
@@ -40,7 +40,7 @@ async def follow_session(subscription: Subscription) -> None:
     upstream, caller, peer = subscription.upstream, subscription.caller, subscription.peer
     while True:
         pause: float = RETRY_SECONDS
-        with contextlib.suppress(ToolFailure):
+        with logging_errors("Following a session"), contextlib.suppress(ToolFailure):
             pooled = pool.client_for(
                 upstream, owner_for(upstream, caller, peer, subscription.account)
             )
@@ -92,7 +92,10 @@ class Watch:
         while self.subscriptions:
             began, self._caught_up = time.monotonic(), False
             # RuntimeError: the client was closed, as the worker is stopping.
-            with contextlib.suppress(ToolFailure, HeldElsewhere, RuntimeError, *FAULTS):
+            with (
+                logging_errors("Listening to an Upstream"),
+                contextlib.suppress(ToolFailure, HeldElsewhere, RuntimeError, *FAULTS),
+            ):
                 session = await client.connect()
                 await (self._listen if session.modern else self._subscribe)(client, session)
             for subscription in self.subscriptions:
