@@ -33,6 +33,8 @@ KNOWN_TOKEN = "|".join(
         r"dckr_pat_[\w-]{20,}",
         r"SG\.[\w-]{20,}\.[\w-]{20,}",
         r"hooks\.slack\.com/services/T\w+/B\w+/\w{20,}",
+        r"hv[sb]\.[\w-]{24,}",
+        r"eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,}",
         r"iris_[0-9a-f]{32}\.[\w-]{16,}",
     ]
 )
@@ -62,6 +64,10 @@ _DESCRIPTOR = re.compile(
 )
 _QUANTITY = re.compile(r"\b(?:max|min|num|total|per|tokens)\b")
 _SWITCH = re.compile(r"(?i:true|false|yes|no|on|off|none|null)")
+_MODE = re.compile(
+    r"(?i:\d{1,4}|auto|default|(?:en|dis)abled?|required|optional|anonymous|basic|digest|bearer"
+    r"|token|password|trust|peer|md5|scram[\w-]*|plain|ldap|saml|oidc|oauth2?|jwt|iam|tls|local)"
+)
 _NUMBER = re.compile(r"[~^v]?\d{1,10}(?:\.[\dx]{1,5}){0,3}")
 _PLAIN_PIECE = re.compile(
     r"[A-Z]{1,20}|[a-z]{0,20}+(?:[A-Z][a-z]{2,20}+)*+|\d{1,10}[a-zA-Z]{0,2}"
@@ -139,7 +145,7 @@ def is_secret(name: str, value: str) -> bool:
                 value in ("0", "1") or is_path(value) or re.match(r"[~^]?\d+\.\d+\.", value)
             )
         case Naming.WEAK:
-            return not (is_path(value) or re.fullmatch(r"[a-z-]{1,12}|\d{1,4}|md5|scram.*", value))
+            return not (is_path(value) or _MODE.fullmatch(value))
         case _:
             # A URL's parameters have names of their own.
             return not is_plain(value.partition("?")[0] if "://" in value else value)

@@ -18,13 +18,14 @@ from repocontext.git.mirror import Mirror
 from repocontext.git.source import parse_source
 from repocontext.git.tree import open_tree
 from repocontext.hotviews.render import labels
+from repocontext.known_secrets import KnownSecrets
 from repocontext.library import Library, read_library
 from repocontext.manifest import REDACTION_VERSION, Manifest, Mode, Record
 from repocontext.models import CachedOutput, Gather, Repo, Trace
 from repocontext.probes.base import BuildSettings, Context, UploadedTrace, canonical
 from repocontext.probes.runner import Runner
 from repocontext.reach import access_to
-from repocontext.redaction import KnownSecrets, redact_data
+from repocontext.redaction import redact_data
 
 Progress = Callable[[str], None]
 

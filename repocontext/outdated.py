@@ -7,9 +7,8 @@ import msgspec
 
 from gateways.secret_names import is_reference, is_secret
 from repocontext.dockerfile.stages import hide_secret
+from repocontext.known_secrets import REDACTED, KnownSecrets
 from repocontext.redaction import (
-    REDACTED,
-    KnownSecrets,
     redact_arguments,
     redact_data,
     redact_file,

@@ -5,13 +5,9 @@ a harmless value in a command line costs little. Patterns are RE2 or cannot back
 can make them slow. Raise `manifest.REDACTION_VERSION` with any change to the rules.
 """
 
-import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
-from urllib.parse import quote, unquote
-
-import re2
 
 from gateways.secret_names import (
     KNOWN_TOKEN,
@@ -24,39 +20,37 @@ from gateways.secret_names import (
     is_secret,
     naming_of,
 )
+from repocontext.known_secrets import (
+    NONE_KNOWN,
+    REDACTED,
+    KnownSecrets,
+    compile_re2,
+    is_distinctive,
+)
 from repocontext.secret_assignments import AFTER_NAME, Assignment, assignments
 from repocontext.secret_commands import COMMAND_HINT, Span, in_arguments, in_script
-
-REDACTED = "[redacted]"
 
 _BETWEEN_LINES = r"""(?:\\[rn]|[\s"'+,\\])"""
 
 
-def _compile(pattern: str) -> Any:
-    options = re2.Options()
-    options.encoding = re2.Options.Encoding.LATIN1  # any bytes, valid UTF-8 or not
-    options.max_mem = 64 * 2**20
-    return re2.compile(pattern.encode(), options)
-
-
-_PRIVATE_KEY = _compile(
+_PRIVATE_KEY = compile_re2(
     rf"{PRIVATE_KEY_START}(?:{_BETWEEN_LINES}|[A-Z][\w-]+: [^\n]*\n)*[A-Za-z0-9+/=]{{8}}"
     rf"(?:[A-Za-z0-9+/=]|{_BETWEEN_LINES})*(?:-----END [A-Z0-9 ]*-----)?"
 )
-_KNOWN_TOKEN = _compile(rf"\b(?:{KNOWN_TOKEN})")
-_URL_PASSWORD = _compile(r"""://[^\s/:@"'`]*:([^\s/"'`]+)@[\w\[${]""")
-_URL_USER = _compile(r"""https?://([\w.~%-]{8,})(?::|:x-oauth-basic)?@[\w\[${]""")
-_NAMES_IN_CODE = _compile(rf"[\w-]*{STRONG_NAME_HINT}[\w-]*{AFTER_NAME}")
-_NAMES = _compile(rf"[\w.-]*{NAME_HINT}[\w.-]*{AFTER_NAME}")
-_SPACED_ENV = _compile(rf"""(?m)^[ \t]*(?i:ENV)[ \t]+(\w*{NAME_HINT}\w*)[ \t]+["']?([^\s"']+)""")
+_KNOWN_TOKEN = compile_re2(rf"\b(?:{KNOWN_TOKEN})")
+_URL_PASSWORD = compile_re2(r"""://[^\s/:@"'`]*:([^\s/"'`]+)@[\w\[${]""")
+_URL_USER = compile_re2(r"""https?://([\w.~%-]{8,})(?::|:x-oauth-basic)?@[\w\[${]""")
+_NAMES_IN_CODE = compile_re2(rf"[\w-]*{STRONG_NAME_HINT}[\w-]*{AFTER_NAME}")
+_NAMES = compile_re2(rf"[\w.-]*{NAME_HINT}[\w.-]*{AFTER_NAME}")
+_SPACED_ENV = compile_re2(rf"""(?m)^[ \t]*(?i:ENV)[ \t]+(\w*{NAME_HINT}\w*)[ \t]+["']?([^\s"']+)""")
 # SQL, .netrc and redis.conf
-_AFTER_KEYWORD = _compile(
+_AFTER_KEYWORD = compile_re2(
     r"""(?m)\b(?i:(?:user|role) +\S+ +(?:\w+ +){0,5}password"""
     r"""|identified +(?:with +\w+ +)?by) +\\?'([^'\\\n]+)"""
     r"""|(?:\blogin\s+\S+\s+password|(?:^|["'])(?:requirepass|masterauth)) +([^\s"'\\]+)"""
 )
-_COMMAND_HINT = _compile(f"(?m){COMMAND_HINT}")
-_HINT = _compile(
+_COMMAND_HINT = compile_re2(f"(?m){COMMAND_HINT}")
+_HINT = compile_re2(
     rf"(?m){NAME_HINT}|://[^\s/]*@|{KNOWN_TOKEN}|{COMMAND_HINT}|(?i:identified)",
 )
 
@@ -79,74 +73,13 @@ _CODE_ENDINGS = tuple(
         "rs rb php c h cc cpp hpp cs swift dart ex exs lua pl tf toml json lock html css sql proto",
     )
 )
-# As passwords these are defaults, and they name images, users and folders far more often.
-_COMMON_WORDS = re.compile(
-    "postgres|postgresql|mariadb|mongodb|rabbitmq|elastic|keycloak|grafana|airflow|wordpress"
-    "|jenkins|docker|ubuntu|vagrant|python|django|oracle|development|production|testing|default"
-    "|password|secret|example|placeholder|required|install|localhost"
-)
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/=]{16,}")
-_BEFORE_WORD = re.compile(rb"""(?:\A|[\s"'`=:]|-p)\Z""")
-_AFTER_WORD = re.compile(rb"""[\s"'`@;&|,)\\]|\.?\Z|\.\s""")
-# These keep a pattern of literals within RE2's memory. A longer value is hidden piece by piece.
-_FORMS_IN_A_PATTERN = 2000
-_LONGEST_FORM = 256
 
 
 class Secret(NamedTuple):
     rule: str
     start: int
     end: int
-
-
-class KnownSecrets:
-    """Values to hide wherever they turn up: as they are, or escaped for a URL or for JSON.
-
-    One that could be a word is hidden only where it stands as a word of its own.
-    """
-
-    def __init__(self, values: Iterable[str] = (), *others: "KnownSecrets") -> None:
-        forms = {piece for value in values for piece in _forms(value) if is_distinctive(piece)}
-        literals = [re.escape(form) for form in sorted(forms, key=lambda form: (-len(form), form))]
-        self._patterns: list[Any] = [pattern for other in others for pattern in other._patterns]
-        for start in range(0, len(literals), _FORMS_IN_A_PATTERN):
-            self._patterns.append(_compile("|".join(literals[start : start + _FORMS_IN_A_PATTERN])))
-
-    def __bool__(self) -> bool:
-        return bool(self._patterns)
-
-    def found_in(self, content: bytes) -> set[str]:
-        """Those that it holds, even as a part of a word."""
-        return {content[start:end].decode() for start, end in self._matches(content)}
-
-    def spans(self, content: bytes) -> list[tuple[int, int]]:
-        return [
-            (start, end)
-            for start, end in self._matches(content)
-            if not _could_be_word(content[start:end].decode())
-            or (
-                _BEFORE_WORD.search(content[max(0, start - 2) : start])
-                and _AFTER_WORD.match(content, end)
-            )
-        ]
-
-    def _matches(self, content: bytes) -> Iterator[tuple[int, int]]:
-        return (match.span() for pattern in self._patterns for match in pattern.finditer(content))
-
-
-NONE_KNOWN = KnownSecrets()
-
-
-def _forms(value: str) -> Iterator[str]:
-    for form in {value, unquote(value), quote(value, safe="", errors="replace")}:
-        # Twice, since stored JSON is searched as it is, and may quote a JSON file.
-        for written in {form, _escaped(form), _escaped(_escaped(form))}:
-            for start in range(0, len(written), _LONGEST_FORM):
-                yield written[start : start + _LONGEST_FORM]
-
-
-def _escaped(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
 def takes_bare_values(path: str) -> bool:
@@ -226,17 +159,6 @@ def distinctive_secrets(path: str, content: bytes) -> set[str]:
         # A key may be repeated without its header, or with other line ends.
         values += _KEY_LINE.findall(value.replace("\\n", " ")) if rule == "private_key" else [value]
     return set(filter(is_distinctive, values))
-
-
-def is_distinctive(secret: str) -> bool:
-    """Whether a value can be hidden elsewhere without blanking a path or a common word."""
-    if re.fullmatch(r"\.?/.*", secret) or _COMMON_WORDS.fullmatch(secret) or REDACTED in secret:
-        return False
-    return len(secret) >= 6
-
-
-def _could_be_word(secret: str) -> bool:
-    return bool(re.fullmatch(r"[a-z_-]{,15}|.{,6}", secret))
 
 
 def redact_data(data: Any, known: KnownSecrets = NONE_KNOWN) -> Any:

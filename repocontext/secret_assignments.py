@@ -36,6 +36,7 @@ _SPACED_HEADER = re.compile(rf"(?=: ){_HEADER.pattern}", _HEADER.flags)
 _JOINED_HEADER = re.compile(rf":{_BARE}", re.ASCII)
 _AUTHORIZATION = re.compile(rf": *+(?i:bearer|basic|token) ++{_BARE}", re.ASCII)
 _REST_OF_QUOTE = re.compile(rf""": *+{_SCHEME}((?:{SUBSTITUTION}|[^"'\\\n])++)""", re.ASCII)
+_DOLLAR_WORD = re.compile(r"\$[A-Z\d]*+[a-z][A-Za-z\d]*+")
 _BEFORE_HEADER = re.compile(r"(?:-H|--header)[ =]?$")
 _BEFORE_LINE = re.compile(r"(?:\A|\n)[ \t-]*\Z")
 _LOOK_BEHIND = 40
@@ -55,7 +56,9 @@ def assignments(text: str, names_at: Iterable[int]) -> Iterator[Assignment]:
         # A harmless value is still searched, since a URL or a list of options may hold a secret.
         if at >= hidden_until and (found := _assignment(text, at)):
             value = text[found.start : found.end]
-            if not is_reference(value) and is_secret(found.name, value):
+            # Single quotes keep a shell from expanding it, unless they are inside double ones.
+            is_literal = text[found.start - 1] == "'" and _DOLLAR_WORD.fullmatch(value)
+            if (is_literal or not is_reference(value)) and is_secret(found.name, value):
                 hidden_until = found.end
                 yield found
 
@@ -85,6 +88,8 @@ def _forms_after(before: str, name: str) -> Iterator[tuple[Form, re.Pattern[str]
         yield "header", _AUTHORIZATION
         if is_quoted:
             yield "header", _REST_OF_QUOTE
+    if before.endswith(" /"):  # an option on Windows
+        yield "joined", _JOINED_HEADER
     if _BEFORE_HEADER.search(before.rstrip("\\\"'")):
         yield "header", _HEADER
         yield "header", _JOINED_HEADER

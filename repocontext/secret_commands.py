@@ -24,11 +24,12 @@ _PASSWORD_OPTIONS = {
     "nuget": ("-k", "-p"),
     "openssl": (),
     "htpasswd": (),
-    "curl": (),
+    **dict.fromkeys(("curl", "http", "https", "lftp", "smbclient"), ()),
 }
 _JOINED_PASSWORD = re.compile(r"(?:mysql|mariadb)[\w-]*|7z[ar]?")  # a lone -p asks for it
 _RUNS_AS_USER = re.compile(r"docker|docker-compose|podman|nerdctl|buildah|chroot|python[\d.]*")
 _USER_OPTION = re.compile(r"--(?:proxy-)?user(?:=|$)|-[sSfLkvigGI#]*[uU]")
+_USER_SEPARATORS = {"lftp": ",", "smbclient": "%"}
 _OPTION = re.compile(r"--?[A-Za-z][\w.-]*")
 _TAKES_NO_VALUE = re.compile(r"^(?:no|disabled?|enable|with|without|ask|skip|use|allow)\b|stdin$")
 _SETTERS = {"set", "config", "setx", "setenv"}
@@ -43,7 +44,7 @@ COMMAND_HINT = (
 
 _QUOTED = r"""\\"(?:[^"\\\n]|\\[^"\n])*+\\"|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
 _TOKEN = re.compile(
-    rf"""(?P<operator>[|;&\n()`]+)|\[?(?P<item>{_QUOTED})(?=[,\]}}:])"""
+    rf"""(?P<operator>[|;&\n()`]+)|\[?(?P<item>{_QUOTED})(?=[,\]}}])"""
     rf"""|(?P<word>(?:{_QUOTED}|(?!`)(?:{SUBSTITUTION})|\\.|[^\s|;&()`,\[]|(?<=\S)[,\[](?![\s"]))++"""
     r"""|\[redacted\])""",
     re.ASCII,
@@ -106,11 +107,13 @@ def _of_option(program: str, index: int, option: str, following: str) -> Iterato
         yield Argument(index, 2)
     elif program == "curl" and option in ("-b", "--cookie") and "=" in following:
         yield Argument(index + 1, following.index("=") + 1)
+    elif program in ("http", "https") and option == "-a" and ":" in following:
+        yield Argument(index + 1, following.index(":") + 1)
     elif (user := _USER_OPTION.match(option)) and not _RUNS_AS_USER.fullmatch(program):
         at, word, offset = (
             (index, option, user.end()) if option[user.end() :] else (index + 1, following, 0)
         )
-        account, colon, password = word[offset:].partition(":")
+        account, colon, password = word[offset:].partition(_USER_SEPARATORS.get(program, ":"))
         if colon and not password and not is_plain(account):
             yield Argument(at, offset)  # a key in place of the user's name
         elif colon and (program == "curl" or not (password == account or password.isdecimal())):
@@ -148,6 +151,7 @@ def in_script(text: str, start: int, end: int, depth: int = 0) -> Iterator[Span]
             if text[last - 1] in "\"'" and text.count(text[last - 1], first, last) == 1:
                 last -= text[last - 1] in argv[index][:offset]
             yield Span(first, last, certain)
+        echoed = _here_string(text, words) or echoed
         if echoed and any(map(_READS_SECRET.fullmatch, argv)):
             first = echoed.start
             if "chpasswd" in argv:
@@ -157,6 +161,14 @@ def in_script(text: str, start: int, end: int, depth: int = 0) -> Iterator[Span]
         is_piped = token is not None and token["operator"] == "|"
         echoed = words[-1] if is_piped and {"echo", "printf"} & set(argv[:-1]) else None
         words = []
+
+
+def _here_string(text: str, words: list[Span]) -> Span | None:
+    for word, following in zip(words, [*words[1:], None], strict=False):
+        if text.startswith("<<<", word.start):
+            is_joined = word.end > word.start + 3
+            return _inside_quotes(text, word.start + 3, word.end) if is_joined else following
+    return None
 
 
 def _inside_quotes(text: str, start: int, end: int) -> Span:

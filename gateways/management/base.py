@@ -6,7 +6,7 @@ from django.core.management.base import BaseCommand, CommandError
 from django.db import DatabaseError, OperationalError, connection
 
 from gateways.errors import InvalidData, Problem
-from gateways.migrating import migrate, require_migrated
+from gateways.migrating import prepare_database
 from gateways.models import Tenant
 
 ACTOR = "command line"
@@ -31,7 +31,7 @@ class ProductCommand(BaseCommand):
         embedded = connection.vendor == "sqlite"
         try:
             if self.prepares_database:
-                migrate() if embedded else require_migrated()
+                prepare_database()
             return super().execute(*arguments, **options)
         except InvalidData as invalid:
             # A JSON Pointer means nothing on a command line.

@@ -13,7 +13,8 @@ from gateways.secret_names import is_reference, is_secret
 from repocontext.dockerfile.reader import Dockerfile, Instruction
 from repocontext.dockerfile.words import Value, expand
 from repocontext.errors import Unreadable
-from repocontext.redaction import REDACTED, redact_arguments, redact_setting, suspects
+from repocontext.known_secrets import REDACTED
+from repocontext.redaction import redact_arguments, redact_setting, suspects
 
 _INERT = {"LABEL", "MAINTAINER", "ONBUILD", "STOPSIGNAL", "VOLUME"}
 _MOST_STAGES = 1000

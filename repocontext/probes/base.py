@@ -15,16 +15,11 @@ import msgspec
 
 from repocontext.errors import Unreadable
 from repocontext.git.tree import SYMLINK, Entry, Tree
+from repocontext.known_secrets import NONE_KNOWN, KnownSecrets, is_distinctive
 from repocontext.library import Library
 from repocontext.limits import Limits
 from repocontext.probes.facts import Confidence, Data, Output, lowest
-from repocontext.redaction import (
-    NONE_KNOWN,
-    KnownSecrets,
-    distinctive_secrets,
-    is_distinctive,
-    redact_file,
-)
+from repocontext.redaction import distinctive_secrets, redact_file
 
 Upstream = TypeVar("Upstream")
 Parsed = TypeVar("Parsed")

@@ -12,10 +12,11 @@ from repocontext.dockerfile.files import pipelines_of
 from repocontext.dockerfile.reader import read_dockerfile
 from repocontext.dockerfile.stages import Build, evaluate
 from repocontext.errors import Unreadable
+from repocontext.known_secrets import NONE_KNOWN, REDACTED, KnownSecrets
 from repocontext.probes.base import BuildSettings, Inputs, Probe
 from repocontext.probes.facts import Confidence, Finding, in_order
 from repocontext.probes.languages import language_of
-from repocontext.redaction import NONE_KNOWN, REDACTED, KnownSecrets, redact, redact_data
+from repocontext.redaction import redact, redact_data
 
 _NOT_DOCKERFILES = (".dockerignore", ".j2", ".template", ".md")
 _INSTALL = {"install", "reinstall", "groupinstall", "localinstall"}

@@ -8,9 +8,9 @@ from typing import Any, Protocol
 
 import msgspec
 
-from repocontext import redaction
 from repocontext.errors import GatherError, unexpected
 from repocontext.git.tree import Entry, Tree
+from repocontext.known_secrets import KnownSecrets
 from repocontext.manifest import REDACTION_VERSION, SCHEMA_VERSION, Manifest, Mode, Record
 from repocontext.probes.base import (
     Context,
@@ -27,6 +27,7 @@ from repocontext.probes.index_health import INDEX_HEALTH, VERSION, check_index
 from repocontext.probes.native_modules import CATALOG_VERSION
 from repocontext.probes.registry import PROBES
 from repocontext.probes.survey import SURVEY, take_survey
+from repocontext.redaction import redact_data
 
 _MOST_WARNINGS = 100
 
@@ -138,8 +139,8 @@ class Runner:
             warnings[_MOST_WARNINGS:] = [f"And {more:,} more."]
         status: Status = "partial" if inputs.partial else "not_applicable" if data is None else "ok"
         found = [msgspec.to_builtins(data), warnings]
-        known = redaction.KnownSecrets(inputs.secrets, inputs.surveyed_in(found))
-        data, warnings = redaction.redact_data(found, known)
+        known = KnownSecrets(inputs.secrets, inputs.surveyed_in(found))
+        data, warnings = redact_data(found, known)
         return Output(status, inputs.confidence, data, warnings)
 
     def _store(self, version: int, key: str | None, output: Output[Any]) -> Record:

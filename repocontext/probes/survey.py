@@ -12,6 +12,7 @@ from repocontext.dockerfile.reader import read_dockerfile
 from repocontext.dockerfile.stages import evaluate
 from repocontext.errors import Unreadable
 from repocontext.git.tree import Entry, Tree
+from repocontext.known_secrets import KnownSecrets, is_distinctive
 from repocontext.probes.base import (
     LOCKFILES,
     Hits,
@@ -24,13 +25,7 @@ from repocontext.probes.base import (
 )
 from repocontext.probes.dockerfiles import DOCKERFILES
 from repocontext.probes.facts import FLAGS
-from repocontext.redaction import (
-    KnownSecrets,
-    distinctive_secrets,
-    find_secrets,
-    is_distinctive,
-    takes_bare_values,
-)
+from repocontext.redaction import distinctive_secrets, find_secrets, takes_bare_values
 
 # Left unread, so that a large picture is not reported as a file that was too big to check.
 _BINARY_ENDINGS = tuple(

@@ -44,6 +44,8 @@ COMMANDS = [
     'echo "machine h login a password @" > .netrc',
     "echo '<password>@</password>' > settings.xml",
     'app "${DB_PASSWORD:-@}"',
+    'curl -u a:"@" h; lftp -u a,@ h; smbclient -U a%@ //h; http -a a:@ h',
+    'docker login --password-stdin h <<< @; chpasswd <<<"root:@"; app.exe /password:@',
 ]
 
 HARMLESS = [
@@ -104,6 +106,11 @@ def test_commands_in_any_order_on_one_line_keep_no_secret():
         ('curl -H "Authorization: Bearer X" -u a:b', 'curl -H "Authorization: Bearer @" -u a:@'),
         ("curl \\\n  -u 'a:two words' \\\n  h", "curl \\\n  -u 'a:@' \\\n  h"),
         ("git clone https://0a1b2c3d4e5f@h.test/a", "git clone https://[redacted]\0h.test/a"),
+        ("REDISCLI_AUTH=sesame PASSWORD='$ecret1' app", "REDISCLI_AUTH=@ PASSWORD='@' app"),
+        (
+            f"vault login hvs.{'Zq7' * 8}; app eyJ{'a' * 10}.eyJ{'b' * 10}.{'c' * 10}",
+            "vault login @; app @",
+        ),
         ("PASSWORD_ADMIN=123456 TOKEN=ab'cd'ef é", "PASSWORD_ADMIN=@ TOKEN=@ é"),
         (
             "[db]\npassword = abc\n  secret_key_base: abc\n",
