@@ -3,12 +3,15 @@
 A placeholder is a Person made by a grant to an address that nobody has signed in with yet.
 """
 
+import re
+
 from django.db.models import QuerySet
 
 from gateways.errors import InvalidData
 from gateways.models import Person
 
 ENTER_USER_ID = "Enter the person's user id, which they find at /me/."
+PASTED_WITH_MORE = re.compile(r"^mailto:|[<>]|@.*@|[.,;]$")
 
 
 def matching(people: QuerySet[Person], column: str, address: str) -> list[Person]:
@@ -41,10 +44,13 @@ def resolve_subject(issuer: str, name: str, *, removing: bool = False) -> str:
     if "@" not in name:
         return name
     exact = Person.objects.filter(issuer=issuer, subject=name).first()
-    if exact and (exact.seen_at or removing):
+    if exact and exact.seen_at:
         return name
-    if removing and (placeholders := placeholders_for(issuer, name)):
-        return placeholders[0].subject
+    waiting = exact or next(iter(placeholders_for(issuer, name)), None)
+    if waiting and removing:
+        return waiting.subject
+    if not waiting and PASTED_WITH_MORE.search(name):
+        raise InvalidData({"/subject": "Enter one email address, with nothing around it."})
     claimants = people_with(issuer, name)
     verified = [one.subject for one in claimants if one.email_verified]
     if len(verified) > 1:
@@ -52,4 +58,6 @@ def resolve_subject(issuer: str, name: str, *, removing: bool = False) -> str:
     if claimants and not verified:
         fault = f"The identity provider has not verified this address. {ENTER_USER_ID}"
         raise InvalidData({"/subject": fault})
-    return verified[0] if verified else name
+    if verified:
+        return verified[0]
+    return waiting.subject if waiting else name

@@ -37,6 +37,7 @@ def home(request: HttpRequest) -> HttpResponse:
         *([gateway_card(one, grants[one.pk]) for one in gateways] or [ui.card("", none)]),
         *(section(request, person, gateways) for section in sections),
         clients_card(request, person),
+        ui.tag("p", "muted", "Your user id is ", ui.code(person.subject)),
     ]
     return show(request, "My Gateways", content, wide=True)
 

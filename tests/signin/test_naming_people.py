@@ -98,6 +98,26 @@ def test_pages_name_a_person_without_a_verified_email_by_user_id(visit, branch):
     assert f"grant one to {visitor.login}." in words(visitor.go("/me/"))
 
 
+def test_a_person_finds_their_user_id_beside_their_gateways(idp, office, email, signin_replicas):
+    login = idp.add_user("Everyone", name="Someone", email=email, email_verified=True)
+
+    assert f"Your user id is {login}" in words(Visitor(signin_replicas[0], idp, login).go("/me/"))
+
+
+@pytest.mark.parametrize("written", ["{}.", "<{}>", "Someone <{}>", "mailto:{}", "{0}, x{0}"])
+def test_an_address_with_more_pasted_around_it_is_refused(written, email, attempt):
+    assert blamed(attempt(written.format(email))) == {"/subject"}
+
+
+def test_a_waiting_address_is_one_person_in_any_case(email, idp, branch, status):
+    apply(branch, idp, subject=email.upper())
+    apply(branch, idp, {"tools": {"readOnly": True}}, subject=email)
+
+    apply(branch, idp, None, subject=email)
+
+    assert status(idp.add_user(email=email, email_verified=True)) == 404
+
+
 def test_a_grant_before_the_first_sign_in_waits_for_the_verified_email(
     email, idp, branch, subsidiary, status
 ):
