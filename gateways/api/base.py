@@ -41,10 +41,12 @@ class AdminTokenAuthentication(BaseAuthentication):
 
 def require_administrator(owner: Person, tenant: Tenant) -> None:
     # Only here, so that a deployment without sign-in does not load its libraries.
-    from gateways.signin.vouching import confirmed_until
+    from gateways.signin.vouching import reconfirm
 
-    if not confirmed_until(owner):
-        detail = "This token is suspended until its owner signs in to the console again."
+    reconfirm(owner)
+    owner.refresh_from_db(fields=["refused"])
+    if owner.refused:
+        detail = "The identity provider refused this token's owner, who must sign in again."
         raise Problem(401, "authentication-failed", detail)
     if not is_administrator(owner, tenant):
         detail = "This token's owner is no longer an administrator."

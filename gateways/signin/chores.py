@@ -2,7 +2,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from gateways.background import every
-from gateways.models import AgentKey, Person
+from gateways.models import AdminToken, AgentKey, Person
 from gateways.signin.models import Authorization, TokenGroup
 from gateways.signin.tokens import CODE_LIFETIME, IDLE_LIFETIME
 from gateways.signin.vouching import due_confirmations, reconfirm
@@ -22,8 +22,11 @@ def forget_old_token_groups() -> None:
 
 @every(300)
 def confirm_owners() -> None:
-    """Keys and Upstream connections are used while their owner is away, and a call asks nobody."""
-    connected = Person.objects.exclude(connections=None)
-    owners = Q(person__in=AgentKey.objects.values("owner")) | Q(person__in=connected)
+    """What they own is used while they are away. Asking also keeps their refresh token alive."""
+    owners = (
+        Q(person__in=AgentKey.objects.values("owner"))
+        | Q(person__in=AdminToken.objects.values("owner"))
+        | Q(person__in=Person.objects.exclude(connections=None))
+    )
     for confirmation in due_confirmations().filter(owners).select_related("person"):
         reconfirm(confirmation.person)

@@ -15,11 +15,13 @@ TRANSIENT_ERRORS = ("server_error", "temporarily_unavailable")
 
 
 class FetchFailed(Exception):
-    """`error` is the OAuth error code, and `status` the HTTP status, if the host gave them."""
+    """With the OAuth error code, the HTTP status and the description, if the host gave them."""
 
-    def __init__(self, message: str, error: str = "", status: int = 0) -> None:
+    def __init__(
+        self, message: str, error: str = "", status: int = 0, description: str = ""
+    ) -> None:
         super().__init__(message)
-        self.error, self.status = error, status
+        self.error, self.status, self.description = error, status, description
 
 
 class HostUnavailable(FetchFailed):
@@ -59,5 +61,5 @@ async def fetch_json(
         code, description = (str(document.get(name, "")) for name in ("error", "error_description"))
         message = f"{url} answered {response.status} {code} {description[:300]}".strip()
         failure = HostUnavailable if code in TRANSIENT_ERRORS else failure
-        raise failure(message, code, response.status)
+        raise failure(message, code, response.status, description)
     return document

@@ -17,7 +17,8 @@ from gateways.concurrency import SharedWork
 from gateways.errors import RecordsUnavailable
 from gateways.models import DEFAULT_TENANT, Tenant
 from gateways.signin.claims import BadToken
-from gateways.signin.fetching import FetchFailed, HostUnavailable, fetch_json
+from gateways.signin.fetching import FetchFailed, fetch_json
+from gateways.signin.refusals import RefreshRefused, is_refusal
 
 logger = logging.getLogger(__name__)
 
@@ -30,8 +31,6 @@ CLOCK_SKEW_SECONDS = 60
 FETCHES, FETCH_WINDOW_SECONDS = 3, 30
 GOOGLE = "https://accounts.google.com"
 MICROSOFT_METADATA = {"cloud_instance_name", "microsoft_multi_refresh_token"}
-# These fault the gateway's own credentials, and say nothing of the person.
-CLIENT_ERRORS = ("invalid_client", "unauthorized_client")
 
 REASONS: dict[type[Exception], str] = {
     jwt.ExpiredSignatureError: "The token has expired.",
@@ -41,10 +40,6 @@ REASONS: dict[type[Exception], str] = {
     jwt.InvalidSignatureError: "The token's signature is wrong.",
     jwt.MissingRequiredClaimError: "The token needs the claims iss, aud and exp.",
 }
-
-
-class RefreshRefused(Exception):
-    """The identity provider no longer honours a person's refresh token."""
 
 
 class Provider:
@@ -101,7 +96,7 @@ class Provider:
                 return await self.request_tokens(**form)
         except FetchFailed as error:
             if is_refusal(error):
-                raise RefreshRefused(str(error)) from None
+                raise RefreshRefused(error) from None
             raise
 
     async def request_tokens(self, **form: str) -> dict[str, Any]:
@@ -170,12 +165,6 @@ class Provider:
             self._keys_due = time.monotonic() + FETCH_WINDOW_SECONDS
         finally:
             self._is_fetching = False
-
-
-def is_refusal(failure: FetchFailed) -> bool:
-    if isinstance(failure, HostUnavailable) or failure.error in ("", *CLIENT_ERRORS):
-        return False
-    return failure.status in (200, 400, 401, 403)
 
 
 def signing_keys(document: dict[str, Any]) -> dict[str | None, jwt.PyJWK]:

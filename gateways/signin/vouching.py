@@ -24,7 +24,8 @@ from gateways.signin.claims import BadToken, Identity, groups_in, has_verified_e
 from gateways.signin.fetching import FetchFailed, HostUnavailable
 from gateways.signin.identities import PROVIDER, note_profile, person_for, replace_groups
 from gateways.signin.models import Confirmation
-from gateways.signin.provider import RefreshRefused, provider
+from gateways.signin.provider import provider
+from gateways.signin.refusals import RefreshRefused
 from gateways.signin.standing import groups_of
 
 logger = logging.getLogger(__name__)
@@ -171,9 +172,12 @@ def ask_again(person: Person, known: Confirmation, claim: Claim) -> None:
         unchanged.update(outage=False, sealed_secrets="")
     except RefreshRefused as error:
         logger.warning("The identity provider refused %s: %s", person.subject, error)
+        run_out = timezone.now() - CONFIRMATION_LIFETIME
         with changing():
-            if unchanged.delete()[0]:
-                withdraw(person)
+            if unchanged.update(at=run_out, outage=False, sealed_secrets=""):
+                sign_out_everywhere(person)
+                if not error.is_expiry(unused_for=timezone.now() - known.at):
+                    suspend(person)
 
 
 def refreshed_identity(person: Person, answer: dict[str, Any]) -> Identity:
@@ -189,10 +193,14 @@ def refreshed_identity(person: Person, answer: dict[str, Any]) -> Identity:
     return Identity(person.subject, person.name, person.email, person.email_verified, groups)
 
 
-def withdraw(person: Person) -> None:
-    """End the person's sign-ins, and suspend what else rests on them. Call inside `changing`."""
+def suspend(person: Person) -> None:
+    """Stop their keys, admin tokens and Upstream connections until they next sign in."""
+    Confirmation.objects.filter(person=person).delete()
     Person.objects.filter(pk=person.pk).update(refused=True, email_verified=False)
     replace_groups(person, frozenset())
+
+
+def sign_out_everywhere(person: Person) -> None:
     # Django ends every session of a user whose password changes, even to another unusable one.
     User.objects.filter(person=person).update(password=make_password(None))
     for authorization in person.authorizations.all():

@@ -72,6 +72,10 @@ def in_console(visitor):
     return visitor
 
 
+def invalid_grant(description):
+    return {"tokenFailure": [400, {"error": "invalid_grant", "error_description": description}]}
+
+
 def mint(server, visitor):
     return Admin(server.url, secret(visitor.submit("tokens/new/", name=visitor.login)))
 
@@ -163,10 +167,11 @@ def test_a_disabled_administrator_loses_the_console(server, provider, visit, age
         assert set(pool.map(attempt, range(4))) == {"/admin/login/"}
 
 
-def test_a_refusal_ends_every_browser_session_for_good(server, provider, visit, age):
+@pytest.mark.parametrize("description", ["User disabled", "Token expired"])
+def test_a_refusal_ends_every_browser_session_for_good(description, server, provider, visit, age):
     forgotten = in_console(visit("Admins"))
     current = in_console(OidcVisitor(server, provider, forgotten.login))
-    provider.configure(tokenFailure=[400, {"error": "invalid_grant"}])
+    provider.configure(**invalid_grant(description))
     age(current, 31)
     assert current.get("tokens/").url.path == "/admin/login/"
 
@@ -195,6 +200,39 @@ def test_an_admin_token_works_while_its_owner_is_an_administrator(
     expect(script.get("/gateways"), 200)
 
 
+@pytest.mark.parametrize(
+    ("behaviour", "days", "status"),
+    [
+        ({"refreshTokens": "never"}, 30, 200),
+        ({"tokenFailure": [503, "Down"]}, 2, 200),
+        ({"tokenFailure": [401, {"error": "invalid_client"}]}, 0, 200),
+        ({"tokenFailure": [400, {"error": "interaction_required"}]}, 0, 200),
+        (invalid_grant("Refresh token expired"), 0, 200),
+        (invalid_grant("Token is not active"), 0, 200),
+        (invalid_grant("AADSTS70043: The refresh token has expired or is invalid due to"), 0, 200),
+        (invalid_grant("grant request is invalid"), 30, 200),
+        (invalid_grant("grant request is invalid"), 0, 401),
+        (invalid_grant("The refresh token is invalid or expired."), 0, 401),
+        (invalid_grant("The provided grant has expired due to it being revoked"), 0, 401),
+        (invalid_grant("User disabled"), 30, 401),
+    ],
+    ids=str,
+)
+def test_tokens_and_keys_outlast_a_sign_in_but_not_an_account(
+    behaviour, days, status, server, provider, visit, office, age
+):
+    provider.configure(refreshTokens=behaviour.get("refreshTokens", "standard"))
+    visitor = in_console(visit("Admins"))
+    script, owner = mint(server, visitor), person_path(server.admin, visitor.login)
+    agent = office.agent(token=office.create_key(ownerId=owner.rpartition("/")[2])["token"])
+    provider.configure(**behaviour)
+
+    age(visitor, days * 24 * 60 + 180)
+
+    assert (script.get("/gateways").status_code, agent.status()) == (status, status)
+    assert visitor.get("tokens/").url.path == "/admin/login/"
+
+
 def test_a_block_revokes_the_persons_admin_tokens(server, visit):
     visitor = in_console(visit("Admins"))
     script, path = mint(server, visitor), person_path(server.admin, visitor.login)
@@ -206,7 +244,7 @@ def test_a_block_revokes_the_persons_admin_tokens(server, visit):
     problem(script.get("/gateways"), 401, "authentication-failed")
 
 
-def test_a_key_is_suspended_while_the_provider_refuses_its_owner(
+def test_the_job_worker_asks_about_the_owners_of_keys_and_idle_admin_tokens(
     server, provider, visit, office, age
 ):
     visitor = visit()
@@ -214,12 +252,16 @@ def test_a_key_is_suspended_while_the_provider_refuses_its_owner(
     owner = person_path(server.admin, visitor.login).rpartition("/")[2]
     agent = office.agent(token=office.create_key(ownerId=owner)["token"])
     assert agent.status() == 200
-    provider.set_account(visitor.login, None)
-    age(visitor, 31)
+    administrator = in_console(visit("Admins"))
+    script = mint(server, administrator)
+    for disabled in (visitor, administrator):
+        provider.set_account(disabled.login, None)
+        age(disabled, 31)
 
     server.run("shell", "-c", CONFIRM_OWNERS)
 
-    assert agent.status() == 401
+    age(administrator, 30 * 24 * 60)
+    assert (agent.status(), script.get("/gateways").status_code) == (401, 401)
     provider.set_account(visitor.login, {})
     visitor.go("/me/")
     assert agent.status() == 200

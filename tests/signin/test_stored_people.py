@@ -1,7 +1,5 @@
 """What an upgrade makes of the people, blocks and admin tokens of the first release."""
 
-from datetime import timedelta
-
 import pytest
 from django.contrib.auth.models import User
 from django.db import connection
@@ -38,30 +36,14 @@ def signed_in(subject, **values):
 
 def test_an_admin_token_gets_the_person_who_made_it(tenant):
     person = signed_in("1", user=User.objects.create_user(EMAIL))
-    for name, actor in [("theirs", f"user {EMAIL}"), ("operators", "user admin")]:
-        create_admin_token(tenant, name, actor=actor)
+    Person.objects.create(issuer="https://former.test", user=User.objects.create_user("former"))
+    for name, user in [("theirs", EMAIL), ("operators", "admin"), ("former", "former")]:
+        create_admin_token(tenant, name, actor=f"user {user}")
 
     upgrade()
 
     owners = dict(tenant.admin_tokens.values_list("name", "owner"))
-    assert owners == {"theirs": person.pk, "operators": None}
-
-
-def test_only_a_stored_refusal_marks_a_person_as_refused(tenant):
-    now = timezone.now()
-    long_ago = now - timedelta(days=2)
-    for subject, asked_at, token in [
-        ("refused", now, ""),
-        ("idle", long_ago, ""),
-        ("out", now, "x"),
-    ]:
-        Confirmation.objects.create(
-            person=signed_in(subject), at=long_ago, asked_at=asked_at, sealed_secrets=token
-        )
-
-    upgrade()
-
-    assert [one.subject for one in Person.objects.filter(refused=True)] == ["refused"]
+    assert owners == {"theirs": person.pk, "operators": None, "former": None}
 
 
 def test_a_block_on_an_email_reaches_its_person_at_once(tenant):

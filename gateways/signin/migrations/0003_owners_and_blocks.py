@@ -1,14 +1,13 @@
-from datetime import timedelta
-
+from django.conf import settings
 from django.db import migrations
 from django.db.migrations.state import StateApps
-from django.db.models import F, Q
+from django.db.models import Q
 from django.utils import timezone
 
 
 def assign_token_owners(apps: StateApps, schema_editor: object) -> None:
     """The audit trail says who made each admin token."""
-    people = apps.get_model("gateways", "Person").objects
+    people = apps.get_model("gateways", "Person").objects.filter(issuer=settings.OIDC_ISSUER)
     creations = apps.get_model("gateways", "AuditEntry").objects.filter(
         action="created", target_type="admin token", actor__startswith="user "
     )
@@ -19,16 +18,6 @@ def assign_token_owners(apps: StateApps, schema_editor: object) -> None:
             user__username=entry.actor.removeprefix("user "), user__date_joined__lte=entry.at
         ).first()
         tokens.filter(tenant=entry.tenant_id, pk=entry.target_id).update(owner=owner)
-
-
-def mark_refused_people(apps: StateApps, schema_editor: object) -> None:
-    """A refusal was stored as a confirmation with no refresh token, set back by two days."""
-    refusals = apps.get_model("signin", "Confirmation").objects.filter(
-        sealed_secrets="", at__lt=F("asked_at") - timedelta(hours=47)
-    )
-    people = apps.get_model("gateways", "Person").objects
-    people.filter(pk__in=refusals.values("person")).update(refused=True)
-    refusals.delete()
 
 
 def extend_blocks_by_email(apps: StateApps, schema_editor: object) -> None:
@@ -48,5 +37,5 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.RunPython(step, migrations.RunPython.noop)
-        for step in (assign_token_owners, mark_refused_people, extend_blocks_by_email)
+        for step in (assign_token_owners, extend_blocks_by_email)
     ]
