@@ -6,12 +6,12 @@ from types import SimpleNamespace
 from redis import Redis
 
 from tests.oauth.test_client_credentials import Issuer
-from tests.support.admin import grant
+from tests.support.admin import Admin, grant
 from tests.support.agent import meta, text
-from tests.support.console import Console
+from tests.support.console import Console, secret
 from tests.support.git import GitRepo
 from tests.support.http import expect
-from tests.support.people import OAuthClient, Visitor, apply
+from tests.support.people import OAuthClient, Visitor, apply, person_path
 from tests.support.processes import eventually
 from tests.support.protected import connect
 from tests.support.repos import watch
@@ -43,6 +43,7 @@ def populate(server, stack, *, idp, protected, records_url, folder):
     add_surface(made, records_url)
     add_repo(made, folder)
     add_callers(made, idp)
+    add_people(made, idp)
     add_other_tenant(made)
     make_calls(made)
     return made
@@ -115,6 +116,33 @@ def add_callers(made, idp):
     made.tokens = made.client.sign_in(browser)
     refusal = gateway.agent(token=made.tokens["access_token"]).call("notes__mine")
     connect(browser, meta(refusal, "failure")["authorizeUrl"], made.login)
+
+
+def add_people(made, idp):
+    """Administrators' own tokens, and a grant and a block that were given to an email address."""
+    admin, gateway = made.server.admin, made.gateway
+
+    def sign_in(*groups):
+        login = idp.add_user(*groups, email_verified=True)
+        idp.users[login]["email"] = f"{login}@example.com"
+        visitor = Visitor(made.server, idp, login)
+        visitor.go("/me/")
+        return login, visitor
+
+    def mint(console, name):
+        return Admin(made.server.url, secret(console.submit("tokens/new/", name=name)))
+
+    made.administrator, console = sign_in("Admins")
+    made.own_token, made.operators_token = mint(console, "own"), mint(made.operator, "operators")
+    owner = person_path(admin, made.administrator).rpartition("/")[2]
+    made.owned_key = gateway.create_key(name="owned", ownerId=owner)
+
+    made.granted, _ = sign_in()
+    made.blocked, _ = sign_in("Writers")
+    for login in (made.granted, made.blocked):
+        apply(gateway, idp, subject=f"{login}@example.com")
+    [address] = (one for one in admin.items("/people", search=made.blocked) if "email" not in one)
+    expect(admin.post(f"/people/{address['personId']}/block"), 200)
 
 
 def add_other_tenant(made):

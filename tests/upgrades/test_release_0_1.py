@@ -18,6 +18,7 @@ from tests.support.agent import meta, text
 from tests.support.console import Console
 from tests.support.http import expect
 from tests.support.outside import has_commit, released_program
+from tests.support.people import person_path
 from tests.support.protected import serve_protected
 from tests.support.server import CONTEXTGW, Server, production_env
 from tests.upgrades import deployment
@@ -139,7 +140,9 @@ def losses(before, after, place=""):
 def test_every_record_reads_as_it_did(upgraded):
     found = losses(without_url_secrets(upgraded.documents), upgraded.documents_today)
 
-    assert [loss for loss in found if not MAY_CHANGE.search(loss[0])] == []
+    people = [one["subject"] for one in upgraded.documents["/people"]]
+    now_blocked = f"//people/{people.index(upgraded.blocked)}/blocked", False, True
+    assert [loss for loss in found if not MAY_CHANGE.search(loss[0])] == [now_blocked]
 
 
 def test_keys_keep_their_rights(upgraded):
@@ -203,6 +206,25 @@ def test_people_stay_signed_in_with_their_own_accounts(upgraded):
     agent = upgraded.gateway.agent(token=tokens["access_token"])
     assert text(agent.call("notes__mine")) == f"notes of {upgraded.login}"
     assert "Équipe" in Console(upgraded.today).log_in(*upgraded.viewer).get("gateways/").text
+
+
+def test_a_grant_and_a_block_by_email_reach_their_people(upgraded, idp):
+    def status(login):
+        return upgraded.gateway.agent(token=idp.token(login)).status()
+
+    assert (status(upgraded.granted), status(upgraded.blocked)) == (200, 403)
+
+
+def test_what_an_administrator_made_works_until_they_are_blocked(upgraded):
+    admin, agent = upgraded.today.admin, upgraded.gateway.agent(token=upgraded.owned_key["token"])
+
+    def statuses():
+        tokens = upgraded.own_token, upgraded.operators_token
+        return [agent.status(), *(token.get("/gateways").status_code for token in tokens)]
+
+    assert statuses() == [200, 200, 200]
+    expect(admin.post(f"{person_path(admin, upgraded.administrator)}/block"), 200)
+    assert statuses() == [401, 401, 200]
 
 
 def test_a_surface_has_all_its_records(upgraded):
