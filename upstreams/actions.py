@@ -1,6 +1,7 @@
 """Every write to an Upstream. Discovery comes first, so no transaction spans the network."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -160,11 +161,13 @@ def update_upstream(
     """
     upstream = find_upstream(upstream.gateway, upstream.pk)
     upstream.require_revision(revision)
-    address = address_of(upstream)
+    address, before = address_of(upstream), copy(upstream)
     changed, reconfigured = draft_change(upstream, config, tool_policies, **values)
 
     seen_catalog = upstream.active_catalog
-    rediscover = reconfigured or (config is not None and seen_catalog is None)
+    rediscover = (reconfigured and KINDS[upstream.kind].needs_discovery(before, upstream)) or (
+        config is not None and seen_catalog is None
+    )
     try:
         catalog, failure = discover(upstream) if rediscover else None, None
     except DiscoveryFailed as error:

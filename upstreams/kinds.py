@@ -104,6 +104,10 @@ class Kind(ABC):
         address: str | None = upstream.settings.get("endpoint") or upstream.settings.get("server")
         return address
 
+    def needs_discovery(self, before: Upstream, after: Upstream) -> bool:
+        """Whether a change of its configuration may change what it offers."""
+        return True
+
     def present(self, upstream: Upstream) -> Any:
         """What `response_document` shows."""
         return upstream.settings

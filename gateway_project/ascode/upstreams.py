@@ -120,6 +120,7 @@ class UpstreamPlanner:
         if before != after:
             refuse_if_suspended(draft)
             values["config"] = config
+        if before != after and KINDS[stored.kind].needs_discovery(stored, draft):
             self.to_discover.append(Wanted(entry, draft, stored, stated=stated))
         elif "tool_policies" in values:
             catalog = stored.active_catalog

@@ -30,3 +30,10 @@ def test_the_console_explains_and_saves_the_choice(server, gateway, upstream):
     console.submit(page, sessions="SHARED")
 
     assert added.reload()["mcp"]["sessions"] == "SHARED"
+
+
+def test_the_choice_is_saved_without_reaching_the_server(gateway, upstream):
+    added = gateway.add(upstream)
+    upstream.stop()
+
+    assert added.change(mcp={"sessions": "SHARED"})["mcp"]["sessions"] == "SHARED"

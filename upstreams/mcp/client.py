@@ -16,30 +16,26 @@ from gateways.concurrency import SharedWork
 from gateways.errors import ToolFailure
 from upstreams import revisions
 from upstreams.capabilities import Capabilities, as_json, is_wanted
-from upstreams.definitions import printable
 from upstreams.kinds import Call, Progress
 from upstreams.mcp import transport
 from upstreams.mcp.audience import GATEWAY, Audience, Listener, Owner
 from upstreams.mcp.bounds import Outage
 from upstreams.mcp.directory import FRESH_SECONDS, DirectoryEntry, SavedSession
 from upstreams.mcp.failures import FAULTS, ErrorAnswer, failure_for, rpc_error
-from upstreams.mcp.messages import Message, Unreadable, encode, member
+from upstreams.mcp.handshake import Handshake, Result
+from upstreams.mcp.messages import Message, encode, member
 from upstreams.mcp.session import Session
-from upstreams.mcp.transport import HttpRefusal, Link, SessionInDoubt, StreamEnded, TurnedAway
+from upstreams.mcp.transport import Link, SessionInDoubt, TurnedAway
 from upstreams.mcp.transports import transport_for
 from upstreams.models import Upstream
 from upstreams.relaying import Relay
 from upstreams.results import raw
 
 HANDSHAKE_TIMEOUT_SECONDS = 20
-# The revision before Streamable HTTP; servers still name it, and tools have not changed since.
-USABLE_LEGACY = (*revisions.LEGACY, "2024-11-05")
 DEMANDS = {
     revisions.MISSING_CAPABILITY: "requiredCapabilities",
     revisions.URL_ELICITATION_REQUIRED: "elicitations",
 }
-
-Result = dict[str, Raw]
 
 # Clients share connections, and a stray reply on one must answer nobody else's request.
 # Workers share sessions, so each counts from a place of its own.
@@ -176,7 +172,8 @@ class Client:
         return Session(link, saved.modern, saved.server, saved=state)
 
     async def _begin(self) -> Session:
-        session = await self._settle_era(await self._open())
+        handshake = Handshake(self._transport, self._capabilities, self._open, self._ask)
+        session = await handshake.run()
         session.is_new = self._keeps_state
         if self.entry and self.entry.resumable:
             saved = SavedSession(session.link.session_id, session.modern, session.server)
@@ -193,66 +190,6 @@ class Client:
 
         self._link = await self._transport.open(hear)
         return self._link
-
-    async def _settle_era(self, link: Link) -> Session:
-        if not self._transport.may_be_modern:
-            return await self._initialize(link)
-        try:
-            return await self._discover(link) or await self._initialize(link)
-        except StreamEnded:
-            # Some legacy servers exit when the first request is not `initialize`.
-            return await self._initialize(await self._open())
-        except ErrorAnswer as answer:
-            # A server that was slow to start took the probe, and is modern from then on.
-            slow = answer.error.code in (revisions.UNSUPPORTED_VERSION, revisions.METHOD_NOT_FOUND)
-            if slow and (session := await self._discover(link)):
-                return session
-            raise
-
-    async def _discover(self, link: Link) -> Session | None:
-        """None if the Upstream is of the legacy era. An outage decides nothing, and raises."""
-        session = Session(link, modern=True)
-        link.speak(revisions.MODERN)
-        try:
-            async with asyncio.timeout(link.probe_seconds) as patience:
-                result = await self._ask(session, "server/discover", {})
-        except TimeoutError:
-            if patience.expired():
-                return None
-            raise
-        except (HttpRefusal, ErrorAnswer, Unreadable) as fault:
-            if isinstance(fault, HttpRefusal) and fault.status in (401, 403, 429, 502, 503, 504):
-                raise
-            error = rpc_error(fault)
-            if error and error.code in (revisions.HEADER_MISMATCH, revisions.MISSING_CAPABILITY):
-                return session
-            return None
-        if revisions.MODERN not in member(result, "supportedVersions", list[str], []):
-            return None
-        meta = member(result, "_meta", dict[str, Raw])
-        session.server = describe(
-            result, member(meta, revisions.SERVER_INFO, dict), revisions.MODERN
-        )
-        return session
-
-    async def _initialize(self, link: Link) -> Session:
-        session = Session(link, modern=False)
-        link.speak(None)
-        offer = {
-            "protocolVersion": revisions.NEWEST_LEGACY,
-            "capabilities": as_json(self._capabilities),
-            "clientInfo": revisions.IMPLEMENTATION,
-        }
-        result = await self._ask(session, "initialize", offer)
-        version = member(result, "protocolVersion", str)
-        if version not in USABLE_LEGACY:
-            raise Unreadable("It speaks no protocol version that the gateway knows.")
-        link.speak(version)
-        session.server = describe(result, member(result, "serverInfo", dict), version)
-        if link.session_id:
-            session.server["issuesSessionIds"] = True
-        await link.send(encode(method="notifications/initialized"))
-        return session
 
     async def _ask(
         self, session: Session, method: str, params: dict[str, Any], call: Call | None = None
@@ -341,18 +278,3 @@ def with_demands(failure: ToolFailure, fault: Exception) -> ToolFailure:
     if error and (name := DEMANDS.get(error.code)) and isinstance(error.data, dict):
         failure.details[name] = error.data.get(name)
     return failure
-
-
-def describe(result: Result, info: dict[str, Any] | None, version: str) -> dict[str, Any]:
-    named = {key: (info or {}).get(key) for key in ("name", "version")}
-    capabilities = member(result, "capabilities", dict, {})
-    announces = any(
-        isinstance(options, dict) and options.get("listChanged") is True
-        for options in capabilities.values()
-    )
-    return {
-        **{key: printable(text) for key, text in named.items() if isinstance(text, str)},
-        "protocolVersion": version,
-        "capabilities": sorted(map(printable, capabilities)),
-        **({"announcesChanges": True} if announces else {}),
-    }

@@ -39,6 +39,12 @@ class McpKind(Kind):
     def present(self, upstream: Upstream) -> dict[str, Any]:
         return {"sessions": PER_CALLER, **upstream.settings}
 
+    def needs_discovery(self, before: Upstream, after: Upstream) -> bool:
+        """Not for `sessions` alone: a server that cannot run twice would fail the discovery."""
+        old, new = (one.settings | {"sessions": None} for one in (before, after))
+        is_same = old == new and before.sealed_secrets == after.sealed_secrets
+        return not is_same or before.active_catalog is None
+
     def secret_places(self, upstream: Upstream) -> list[str]:
         return secret_places(upstream)
 

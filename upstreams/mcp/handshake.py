@@ -1,0 +1,105 @@
+"""Opens a session, and finds out which protocol era the Upstream speaks."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import Raw
+
+from upstreams import revisions
+from upstreams.capabilities import Capabilities, as_json
+from upstreams.definitions import printable
+from upstreams.mcp.failures import ErrorAnswer, rpc_error
+from upstreams.mcp.messages import Unreadable, encode, member
+from upstreams.mcp.session import Session
+from upstreams.mcp.transport import HttpRefusal, Link, StreamEnded, Transport
+
+# The revision before Streamable HTTP; servers still name it, and tools have not changed since.
+USABLE_LEGACY = (*revisions.LEGACY, "2024-11-05")
+
+Result = dict[str, Raw]
+
+
+@dataclass
+class Handshake:
+    transport: Transport
+    capabilities: Capabilities
+    open_link: Callable[[], Awaitable[Link]]
+    ask: Callable[[Session, str, dict[str, Any]], Awaitable[Result]]
+
+    async def run(self) -> Session:
+        link = await self.open_link()
+        if not self.transport.may_be_modern:
+            return await self._initialize(link)
+        try:
+            return await self._discover(link) or await self._initialize(link)
+        except StreamEnded:
+            # Some legacy servers exit when the first request is not `initialize`.
+            return await self._initialize(await self.open_link())
+        except ErrorAnswer as answer:
+            # A server that was slow to start took the probe, and is modern from then on.
+            slow = answer.error.code in (revisions.UNSUPPORTED_VERSION, revisions.METHOD_NOT_FOUND)
+            if slow and (session := await self._discover(link)):
+                return session
+            raise
+
+    async def _discover(self, link: Link) -> Session | None:
+        """None if the Upstream is of the legacy era. An outage decides nothing, and raises."""
+        session = Session(link, modern=True)
+        link.speak(revisions.MODERN)
+        try:
+            async with asyncio.timeout(link.probe_seconds) as patience:
+                result = await self.ask(session, "server/discover", {})
+        except TimeoutError:
+            if patience.expired():
+                return None
+            raise
+        except (HttpRefusal, ErrorAnswer, Unreadable) as fault:
+            if isinstance(fault, HttpRefusal) and fault.status in (401, 403, 429, 502, 503, 504):
+                raise
+            error = rpc_error(fault)
+            if error and error.code in (revisions.HEADER_MISMATCH, revisions.MISSING_CAPABILITY):
+                return session
+            return None
+        if revisions.MODERN not in member(result, "supportedVersions", list[str], []):
+            return None
+        meta = member(result, "_meta", dict[str, Raw])
+        session.server = describe(
+            result, member(meta, revisions.SERVER_INFO, dict), revisions.MODERN
+        )
+        return session
+
+    async def _initialize(self, link: Link) -> Session:
+        session = Session(link, modern=False)
+        link.speak(None)
+        offer = {
+            "protocolVersion": revisions.NEWEST_LEGACY,
+            "capabilities": as_json(self.capabilities),
+            "clientInfo": revisions.IMPLEMENTATION,
+        }
+        result = await self.ask(session, "initialize", offer)
+        version = member(result, "protocolVersion", str)
+        if version not in USABLE_LEGACY:
+            raise Unreadable("It speaks no protocol version that the gateway knows.")
+        link.speak(version)
+        session.server = describe(result, member(result, "serverInfo", dict), version)
+        if link.session_id:
+            session.server["issuesSessionIds"] = True
+        await link.send(encode(method="notifications/initialized"))
+        return session
+
+
+def describe(result: Result, info: dict[str, Any] | None, version: str) -> dict[str, Any]:
+    named = {key: (info or {}).get(key) for key in ("name", "version")}
+    capabilities = member(result, "capabilities", dict, {})
+    announces = any(
+        isinstance(options, dict) and options.get("listChanged") is True
+        for options in capabilities.values()
+    )
+    return {
+        **{key: printable(text) for key, text in named.items() if isinstance(text, str)},
+        "protocolVersion": version,
+        "capabilities": sorted(map(printable, capabilities)),
+        **({"announcesChanges": True} if announces else {}),
+    }
