@@ -190,7 +190,8 @@ def update_upstream(
         stored = find_upstream(upstream.gateway, upstream.pk)
         stored.require_revision(revision)
         if changed or reconfigured:
-            upstream.renew_handle_epochs(stored)
+            shares_paths = KINDS[upstream.kind].shares_redaction_paths
+            upstream.renew_handle_epochs(stored, shares_paths=shares_paths)
             upstream.save_new_revision()
             record_change(upstream.tenant, actor, "changed", upstream, changed + reconfigured)
         if catalog and is_reviewed:

@@ -84,6 +84,8 @@ class Kind(ABC):
     generates_definitions: ClassVar[bool] = False
     # A cache policy on one of its tools is stored and has no effect, rather than being refused.
     accepts_idle_cache_policies: ClassVar[bool] = False
+    # A redaction path on one of its tools may bind the others.
+    shares_redaction_paths: ClassVar[bool] = False
 
     @abstractmethod
     def configure(self, upstream: Upstream, sent: dict[str, Any] | None) -> Configuration:

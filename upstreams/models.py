@@ -85,14 +85,17 @@ class Upstream(Revised):
         policies = self.tool_policies.values()
         return tuple(sorted({path for policy in policies for path in policy.get("redact", ())}))
 
-    def renew_handle_epochs(self, before: "Upstream") -> None:
+    def renew_handle_epochs(self, before: "Upstream", *, shares_paths: bool) -> None:
         """End the handles that hold what agents may no longer get."""
         if before.enabled and not self.enabled:
             self.handle_epoch, self.tool_handle_epochs = random_hex(), {}
         for tool, policy in self.tool_policies.items():
             earlier = before.tool_policies.get(tool, {})
             is_switched_off = earlier.get("enabled", True) and not policy.get("enabled", True)
-            if is_switched_off or set(policy.get("redact", ())) - set(earlier.get("redact", ())):
+            new_paths = set(policy.get("redact", ())) - set(earlier.get("redact", ()))
+            if new_paths and shares_paths:
+                self.handle_epoch = random_hex()
+            elif new_paths or is_switched_off:
                 self.tool_handle_epochs[tool] = random_hex()
 
     def handle_epoch_of(self, tool: str) -> str:

@@ -156,6 +156,16 @@ def test_a_field_that_points_to_redacted_keys_is_redacted(on_sqlite, surface_on,
     assert seller["city"] == "Leeds"
 
 
+def test_a_new_path_ends_the_handles_of_the_other_tools(on_sqlite, surface_on, shop):
+    surface = surface_on(on_sqlite, PRODUCT, SELLER).wait()
+    reading = {"handle": surface.hold("list_product")["handle"]}
+    assert "Zenith" in text(surface.agent.call("page_results", reading))
+
+    redact(surface, ["$..brand"], "get_product_by_id")
+
+    assert failure(surface.agent.call("page_results", reading))[0] == "unknown_handle"
+
+
 def test_an_absent_id_is_null_under_redaction(on_sqlite, surface_on, shop):
     surface = redact(surface_on(on_sqlite, PRODUCT, SELLER).wait(), PATHS)
 

@@ -27,6 +27,7 @@ class SurfaceKind(Kind):
     response_document = configuration.Surface
     generates_definitions = True
     accepts_idle_cache_policies = True
+    shares_redaction_paths = True
 
     def configure(self, upstream: Upstream, sent: dict[str, Any] | None) -> Configuration:
         return Configuration(configuration.merged(upstream, sent))
