@@ -1,7 +1,8 @@
 """What the pages of an Upstream share, and the form that each kind brings."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
 
 from django.db.models import Model, QuerySet
 
@@ -15,7 +16,8 @@ from upstreams.readability import is_readable, require_readable
 ADVANCED = "Advanced"
 
 
-class Notice(NamedTuple):
+@dataclass(frozen=True)
+class Notice:
     """What a kind shows in place of "Ready", and the page that explains it."""
 
     label: str
