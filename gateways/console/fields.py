@@ -55,6 +55,10 @@ class Member(forms.Field):
 class Line(Member, forms.CharField):
     widget = forms.TextInput({"autocomplete": "off", "spellcheck": "false"})
 
+    def from_json(self, value: Any) -> str:
+        """A browser would drop the line breaks."""
+        return " ".join(str(value).splitlines())
+
 
 class Paragraph(Member, forms.CharField):
     widget = forms.Textarea({"rows": 3})

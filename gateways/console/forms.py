@@ -95,10 +95,12 @@ class DocumentForm(forms.Form):
         return document
 
     def value_of(self, name: str, field: Member) -> Any:
-        """Untouched text stays as it is stored, though a form trims it and changes line ends."""
+        """An untouched value stays as it is stored, though the field may spell it another way."""
         value, stored = field.to_json(self.cleaned_data[name]), read(self.stored, field.pointer)
-        is_text = isinstance(stored, str) and isinstance(field, forms.CharField)
-        return stored if is_text and value == field.to_python(stored) else value
+        if stored in (None, ""):
+            return value
+        untouched = field.to_json(field.to_python(field.from_json(stored)))
+        return stored if value == untouched else value
 
     def add_faults(self, faults: Mapping[str, str]) -> None:
         for place, detail in faults.items():

@@ -32,7 +32,7 @@ class ToolRulesForm(DocumentForm):
     def document(self) -> dict[str, Any]:
         document = super().document()
         tools = document.pop("tools", None) or {}
-        tools = {name: value for name, value in tools.items() if value is not None}
+        tools = {name: value for name, value in tools.items() if value}
         if not {"allow", "deny", "read_only"} & {*self.changed_data} and "tools" in self.stored:
             return document | {"tools": self.stored["tools"]}  # as stored, not as the form shows it
         return document | ({"tools": tools} if tools else {})

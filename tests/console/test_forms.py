@@ -95,7 +95,7 @@ def test_an_upstream_that_is_down_can_be_disabled_whatever_its_settings(console,
 def test_a_tool_that_was_enabled_outright_stays_on_when_saved(console, gateway, upstream):
     added = gateway.add(upstream, toolPolicies={"echo": {"enabled": True}})
     console.submit(f"upstreams/{added.id}/tool/?name=echo", **{"policy-redact": "$.pin"})
-    assert added.reload()["toolPolicies"] == {"echo": {"redact": ["$.pin"]}}
+    assert added.reload()["toolPolicies"] == {"echo": {"enabled": True, "redact": ["$.pin"]}}
 
 
 def test_the_policy_of_a_tool_that_is_gone_blocks_no_other(console, gateway, upstream):

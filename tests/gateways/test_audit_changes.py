@@ -80,7 +80,8 @@ def test_a_grant_of_a_group(console, gateway, recorded):
 def test_a_gateway_and_an_upstream(console, gateway, upstream, recorded):
     methods = [{"bearer": {"value": "same"}}, {"query": {"name": "token", "value": "same"}}]
     mcp = {"authentication": {"methods": methods}}
-    added = gateway.add(upstream, mcp=mcp, toolPolicies={"echo": {"redact": ["$.a"]}})
+    policy = {"redact": ["$.a"], "enabled": True, "allowAbsent": True}
+    added = gateway.add(upstream, mcp=mcp, toolPolicies={"echo": policy})
 
     for step in (
         lambda: console.submit(f"gateways/{gateway.id}/settings/"),
@@ -91,6 +92,21 @@ def test_a_gateway_and_an_upstream(console, gateway, upstream, recorded):
     ):
         assert recorded(step) == []
     assert recorded(lambda: added.change(mcp=mcp, timeoutSeconds=5)) == [["timeout_seconds"]]
+
+
+def test_a_scope_that_a_form_would_split(console, gateway, upstream, recorded):
+    methods = [{"oauth2User": {"clientId": "app", "scopes": ["read,write"]}}]
+    mcp = {"endpoint": upstream.url, "authentication": {"methods": methods}}
+    added = gateway.create_upstream(name="up", kind="MCP", mcp=mcp)
+
+    assert recorded(lambda: console.submit(f"upstreams/{added.id}/settings/")) == []
+
+
+def test_clearing_the_rules_of_a_key_that_has_no_tools(console, admin, gateway, recorded):
+    page = f"keys/{admin.create_key(grant(gateway, tools={'allow': []}))['keyId']}/"
+
+    assert recorded(lambda: console.submit(page, **{"grants-0-deny": ""})) == [["grants"]]
+    assert "tools" not in admin.get(f"/v1/api-{page[:-1]}").json()["grants"][0]
 
 
 def test_a_repo_and_its_credential(console, admin, upstream, recorded):

@@ -62,6 +62,8 @@ def merged(upstream: Upstream, sent: dict[str, Any] | None) -> dict[str, Any]:
             faults |= {MODEL_POINTER + place: detail for place, detail in invalid.faults}
     if faults:
         raise InvalidData(faults)
+    if stored and sent["dataModel"] == document_of(upstream):
+        return dict(stored)  # at most the order of members differs
     text = msgspec.json.encode(sent["dataModel"]).decode() if "dataModel" in sent else ""
     return {"databaseId": database_id, "dataModelJson": text}
 

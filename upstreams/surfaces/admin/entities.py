@@ -19,6 +19,7 @@ from upstreams.surfaces.admin.forms import EntityForm
 from upstreams.surfaces.admin.surface import SurfacePage
 from upstreams.surfaces.configuration import MODEL_POINTER, document_of, model_of
 from upstreams.surfaces.datamodel import Entity
+from upstreams.surfaces.validation import InvalidModel, parse_model
 
 
 @page("upstreams/<str:pk>/model/", "surface-model", tab="Data model", order=10)
@@ -71,7 +72,8 @@ class ModelChange(SurfacePage, FormPage):
     def replace_with(self, *replacement: dict[str, Any]) -> HttpResponseBase:
         entities = list(self.document["entities"])
         entities[self.position : self.position + 1] = replacement
-        config = {"dataModel": self.document | {"entities": entities}}
+        edited = self.document | {"entities": entities}
+        config = {"dataModel": self.document if self.is_unchanged(edited) else edited}
         try:
             outcome = update_upstream(self.object, self.seen, actor=self.actor, config=config)
         except InvalidData as invalid:
@@ -79,6 +81,13 @@ class ModelChange(SurfacePage, FormPage):
         warn_of_dropped_policies(self.request, outcome)
         saved = f"Saved. It has {tool_count(outcome.upstream)}."
         return self.done(saved, url("surface-indexing", self.object))
+
+    def is_unchanged(self, edited: dict[str, Any]) -> bool:
+        """By meaning, since the form spells out defaults and leaves out empty members."""
+        try:
+            return parse_model(edited) == model_of(self.object)
+        except InvalidModel:
+            return False
 
     def placed(self, invalid: InvalidData, entities: list[Any], *, shown: bool) -> InvalidData:
         """Faults of the entity in the form go beside its fields, and others above it by name."""
