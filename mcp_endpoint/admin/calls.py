@@ -15,6 +15,7 @@ from gateways.console.export import csv_file
 from gateways.console.pages import ROWS_PER_PAGE, Page
 from gateways.console.site import page, url
 from gateways.models import Person
+from gateways.rotations import secrets_of
 from mcp_endpoint.admin.visitor import CONSOLE_CALLER
 from mcp_endpoint.models import LoggedCall
 from mcp_endpoint.usage import ANY_FAILURE, logged_calls, logged_gateways, logged_ids
@@ -69,7 +70,13 @@ class CallList(CallPage):
     @cached_property
     def wanted(self) -> dict[str, Any]:
         given = self.request.GET
-        wanted = {column: given[name] for name, column in FILTERS.items() if given.get(name)}
+        wanted: dict[str, Any] = {
+            column: given[name] for name, column in FILTERS.items() if given.get(name)
+        }
+        if key := self.tenant.keys.filter(pk=given.get("key", "")).first():
+            current, *earlier = secrets_of(key) or [key]
+            if earlier and key == current:
+                wanted["key_id__in"] = [wanted.pop("key_id"), *(one.pk for one in earlier)]
         if words := given.get("q", "").strip():
             wanted["trace_id" if re.fullmatch("[0-9a-f]{32}", words) else "tool__contains"] = words
         return wanted

@@ -11,6 +11,7 @@ from gateways.models import Tenant
 from tests.support.admin import grant
 from tests.support.console import Console, words
 from tests.support.http import expect
+from tests.support.processes import eventually
 
 
 @pytest.fixture(scope="module")
@@ -148,3 +149,17 @@ def test_stored_secrets_whose_grants_differ_are_flagged_until_saved(
 
     assert not old.grants.exists()
     assert "Has other grants" not in client.get(f"/admin/keys/{new.pk}/").text
+
+
+def test_a_keys_calls_include_those_of_its_earlier_secrets(console, wiki, secrets):
+    def logged(one):
+        export = console.get("calls/export/", key=one["keyId"]).text
+        return [secret["keyId"] in export for secret in secrets]
+
+    for one in secrets:
+        wiki.agent(token=one["token"]).call("up__echo", text="hi")
+    for one in secrets:
+        eventually(lambda one=one: wiki.admin.items(f"{wiki.path}/calls", keyId=one["keyId"]))
+
+    assert logged(secrets[2]) == [True, True, True]
+    assert logged(secrets[0]) == [True, False, False]
