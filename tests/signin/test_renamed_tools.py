@@ -60,6 +60,22 @@ def test_deny_matches_the_original_name_and_one_that_got_a_suffix(gateway, added
     assert set(exposed(agent)) == {LONG, "echo"}
 
 
+def test_deny_refuses_no_unrelated_tool(gateway, upstream):
+    kept = {"echo", "github_search", "undelete", "list_deleted", "x_delete_" + "draft" * 12}
+    for name in kept - {"echo"} | {"files.delete"}:
+        upstream.add_tool(name)
+    for namespace in ("github", "github-eu", "my-github"):
+        gateway.add(upstream, namespace)
+
+    listed = narrowed(gateway, deny=["github__*", "*_delete"]).tools()
+
+    assert {
+        (name.partition("__")[0], meta(tool, "tool")["originalName"])
+        for name, tool in listed.items()
+        if "__" in name
+    } == {(namespace, name) for namespace in ("github-eu", "my-github") for name in kept}
+
+
 def test_a_deny_of_a_short_form_outlasts_another_length_limit(gateway, added):
     gateway.change(maxToolNameLength=48)
     names = exposed(gateway.agent())
