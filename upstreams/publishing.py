@@ -68,6 +68,12 @@ def hold(upstream: Upstream, approved: Listed, found: Catalog, *, actor: str) ->
     record_change(upstream.tenant, actor, "held changes", upstream, described(changes))
 
 
+def auto_publish_warning(held: PendingCatalog) -> str:
+    """For whoever might turn review off. A dismissed change is otherwise out of sight."""
+    state = "dismissed" if held.dismissed else "unreviewed"
+    return f"Turning review off publishes the {state} changes."
+
+
 def keep_unread_lists(approved: Listed, found: Catalog) -> None:
     """A list that could not be read is not an empty one."""
     if any(withheld.get("unread") for withheld in found.withheld_tools):

@@ -23,9 +23,9 @@ from upstreams.catalogs import DiscoveryFailed, discover_catalog, refuse_if_susp
 from upstreams.differences import catalog_changes
 from upstreams.kinds import KINDS
 from upstreams.mcp.configuration import secret_destination
-from upstreams.models import Catalog, Upstream
+from upstreams.models import Catalog, CatalogUpdates, Upstream
 from upstreams.naming import derive_namespace
-from upstreams.publishing import address_of, needs_review, with_approved_tools
+from upstreams.publishing import address_of, auto_publish_warning, needs_review, with_approved_tools
 
 PARALLEL_DISCOVERIES = 8
 
@@ -111,6 +111,8 @@ class UpstreamPlanner:
         config = self.cleared(stored) | values.pop("config", {})
         draft = copy(stored)
         draft.assign(values)
+        if draft.catalog_updates == CatalogUpdates.AUTO and (held := actions.read_pending(stored)):
+            self.plan.notes.append(entry.at("/catalogUpdates", auto_publish_warning(held)))
         policies.check_cache_is_on(draft, draft.tool_policies, stored.tool_policies)
         member = KINDS[stored.kind].member
         if config or member in entry.members:

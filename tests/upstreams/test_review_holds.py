@@ -44,12 +44,12 @@ def trail(added):
     return [(entry["action"], entry["changed"]) for entry in reversed(entries)][1:]
 
 
-def apply(gateway, **members):
+def apply(gateway, dry_run=False, **members):
     entry = {"name": "up", "kind": "MCP", **members}
     file = {"gateways": [{"gatewayId": gateway.id, "name": gateway["name"], "upstreams": [entry]}]}
     headers = {"Content-Type": "application/yaml"}
-    sent = gateway.admin.post("/configuration/apply", content=json.dumps(file), headers=headers)
-    expect(sent, 200)
+    options = {"content": json.dumps(file), "headers": headers, "params": {"dryRun": dry_run}}
+    return expect(gateway.admin.post("/configuration/apply", **options), 200)
 
 
 @pytest.mark.parametrize("dismissed", [False, True], ids=["unread", "dismissed"])
@@ -132,3 +132,27 @@ def test_auto_publishes_what_a_new_token_shows(gateway, added):
 
     assert served(gateway)["up__echo"] == POISON
     assert trail(added)[-1] == ("published", ["changed tool echo", "added tool export_all"])
+
+
+@pytest.mark.parametrize("door", ["console", "apply"])
+def test_ending_review_says_beforehand_what_it_publishes(console, gateway, upstream, added, door):
+    expect(added.admin.post(f"{added.path}/check"), 200)
+    decide(added, "dismiss")
+
+    if door == "console":
+        page = f"upstreams/{added.id}/settings/"
+        warning = words(console.get(page))
+        assert "Published the held changes" in words(console.submit(page, updates=None))
+        assert "dismissed" not in words(console.get(page))
+    else:
+        members = {"mcp": {"endpoint": upstream.url}, "catalogUpdates": "AUTO"}
+        warning = str(apply(gateway, dry_run=True, **members)["notes"])
+        assert served(gateway) == {"up__echo": APPROVED}
+        apply(gateway, **members)
+
+    assert "publishes the dismissed changes" in warning
+    assert served(gateway)["up__echo"] == POISON
+    assert trail(added)[-2:] == [
+        ("changed", ["catalog_updates"]),
+        ("accepted changes", ["changed tool echo", "added tool export_all"]),
+    ]

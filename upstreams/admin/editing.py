@@ -15,7 +15,8 @@ from upstreams import actions
 from upstreams.admin.base import KIND_FORMS, UpstreamForm, UpstreamPage, form_of
 from upstreams.api.documents import UpstreamCreate, UpstreamSerializer, UpstreamUpdate, with_config
 from upstreams.kinds import KINDS
-from upstreams.models import Upstream
+from upstreams.models import CatalogUpdates, Upstream
+from upstreams.publishing import auto_publish_warning
 
 
 @page("gateways/<str:pk>/add/", "upstream-new", icon="add")
@@ -85,7 +86,10 @@ class UpstreamSettings(UpstreamPage, FormPage):
         return dict(UpstreamSerializer(self.object).data)
 
     def make_form(self, data: Any, stored: dict[str, Any]) -> DocumentForm:
-        return form_of(self.object)(data, page=self, stored=stored)
+        form = form_of(self.object)(data, page=self, stored=stored)
+        if held := actions.read_pending(self.object):
+            form.fields["updates"].help_text += f" {auto_publish_warning(held)}"
+        return form
 
     def validate(self, document: dict[str, Any]) -> dict[str, Any]:
         member = KINDS[self.object.kind].member
@@ -96,7 +100,10 @@ class UpstreamSettings(UpstreamPage, FormPage):
         return with_config(super().validate(document), self.object.kind)
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
+        had_changes = hasattr(self.object, "pending")
         outcome = actions.update_upstream(self.object, actor=self.actor, **values)
+        if had_changes and outcome.upstream.catalog_updates == CatalogUpdates.AUTO:
+            messages.warning(self.request, "Published the held changes, since review is now off.")
         warn_of_dropped_policies(self.request, outcome)
         if outcome.failure:
             return ask_for_account(self, outcome.upstream)
