@@ -91,9 +91,10 @@ def add_surface(made, records_url):
 
 def add_repo(made, folder):
     admin = made.server.admin
-    GitRepo(folder / "shop", {"Dockerfile": DOCKERFILE, "app.py": "print('open')\n"})
+    source = GitRepo(folder / "shop", {"Dockerfile": DOCKERFILE, "app.py": "print('open')\n"})
     made.repo = watch(admin, folder / "shop", slug="shop")
     assert made.repo.finished(1)["status"] == "PUBLISHED"
+    source.git("update-ref", "-d", "refs/heads/main")  # so that no later gather replaces this one
     made.gateway.create_upstream(name="repos", kind="REPO_CONTEXT")
     credential = {"name": "Git", "host": "localhost", "token": "git-secret"}
     expect(admin.post("/repo-credentials", credential), 201)

@@ -29,8 +29,8 @@ pytestmark = [
     pytest.mark.timeout(300),  # the first test installs the release
 ]
 
-# The places that are meant to differ after an upgrade.
-MAY_CHANGE = re.compile("/index/(syncedAt|skipped)$")
+# The upgrade indexes each Surface and gathers each repo again.
+MAY_CHANGE = re.compile("/index/(syncedAt|skipped)$|/currentGather/")
 
 
 @pytest.fixture(scope="module")
@@ -142,7 +142,13 @@ def test_every_record_reads_as_it_did(upgraded):
 
     people = [one["subject"] for one in upgraded.documents["/people"]]
     now_blocked = f"//people/{people.index(upgraded.blocked)}/blocked", False, True
-    assert [loss for loss in found if not MAY_CHANGE.search(loss[0])] == [now_blocked]
+    tools = f"{upgraded.surface.upstream.path}/tools"
+    never_cached = [
+        (f"/{tools}/{index}/cacheable", True, False)
+        for index in range(len(upgraded.documents[tools]))
+    ]
+    changes = [loss for loss in found if not MAY_CHANGE.search(loss[0])]
+    assert changes == [now_blocked, *never_cached]
 
 
 def test_keys_keep_their_rights(upgraded):
