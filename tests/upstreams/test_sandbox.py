@@ -96,15 +96,35 @@ def test_a_server_sees_its_own_processes_and_keeps_its_working_folder(server):
     assert (server.data_dir / "stdio/note").read_text() == "kept\n"
 
 
-@pytest.mark.parametrize(("cwd", "script"), [(".", "own/server.py"), ("own", "server.py")])
-def test_a_server_that_is_kept_in_the_data_directory_still_runs(server, cwd, script):
-    (server.data_dir / "own").mkdir(exist_ok=True)
-    shutil.copy(SCRIPT, server.data_dir / "own/server.py")
-    key = str(server.data_dir / "secret-key")
+def test_a_server_in_a_folder_of_the_data_directory_sees_only_what_it_names(host):
+    for name in ("own", "settings", "other"):
+        (host.data_dir / name).mkdir()
+    shutil.copy(SCRIPT, host.data_dir / "own/server.py")
+    (host.data_dir / "upwards").symlink_to(host.data_dir.parent)
+    args = ["-IS", "server.py", "modern", "--config=../settings/a", "../secret-key", "../upwards"]
 
-    agent = agent_for(server, sandboxed(cwd=cwd, args=["-IS", script, "modern", key]))
+    agent = agent_for(host, sandboxed(cwd=str(host.data_dir / "own"), args=args))
 
-    assert shell(agent, f"ls {server.data_dir}") == "own\n"
+    assert shell(agent, "ls ..") == "own\nsettings\n"
+
+
+@pytest.mark.parametrize("way", ["cwd", "HOME", "NOTES_FILE"])
+def test_a_server_that_works_in_the_data_directory_itself_still_does(host, way):
+    data = host.data_dir
+    for name in ("helper.py", "gateway.zip", "production.env"):
+        (data / name).write_text("CONTEXTGW_SECRET_KEY=1")
+    members = {
+        "cwd": {"cwd": str(data)},
+        "HOME": {"env": {"HOME": str(data)}},
+        "NOTES_FILE": {"env": {"NOTES_FILE": str(data / way)}},
+    }
+    first, second = (agent_for(host, sandboxed(**members[way])) for _ in range(2))
+
+    shell(first, f"echo kept > {data}/{way}")
+
+    assert shell(second, f"cat {data}/{way}") == "kept\n"
+    assert shell(second, f"cd {data}; grep -rl CONTEXTGW_SECRET_KEY") == "helper.py\n"
+    assert shell(second, f"cd {data}; ls secret-key *sqlite3*") == ""
 
 
 def test_a_hidden_file_that_is_replaced_is_hidden_again(host, home):

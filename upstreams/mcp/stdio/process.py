@@ -97,7 +97,7 @@ class Process:
             # Not the data directory itself, which a server that is given "." would expose.
             folder = settings.DATA_DIR / "stdio"
             folder.mkdir(exist_ok=True)
-        inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
+        env = {name: os.environ[name] for name in INHERITED if name in os.environ} | command.env
         arguments = [command.command, *command.args]
         if command.sandbox:
             with contextlib.suppress(Unavailable):  # `doctor` and the Upstream's page say so
@@ -105,13 +105,13 @@ class Process:
         if self._sandbox:
             if not is_installed(command.command, folder, command.env):
                 raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), command.command)
-            arguments = self._sandbox.wrap(command, folder.resolve())
+            arguments = self._sandbox.wrap(command, folder.resolve(), env)
         return subprocess.Popen(
             arguments,
             stdin=self._child_stdin,
             stdout=self._child_stdout,
             stderr=subprocess.PIPE,
-            env=inherited | command.env,
+            env=env,
             cwd=folder,
             start_new_session=True,
         )

@@ -3,9 +3,10 @@
 import contextlib
 import errno
 import os
+import re
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -23,16 +24,25 @@ DROPPED_CAPABILITIES = (
     "CAP_SYS_PTRACE",
     "CAP_SYS_RAWIO",
 )
+# Stands in for the data directory for a server that works there, and keeps what it creates.
+WRITABLE_ROOT = "stdio-root"
 # What the gateway itself keeps in the data directory. No entry can bring these into sight.
 GATEWAY_FILES = (
     "gateway.sqlite3*",
     "hot-views",
+    "migrate.lock",
     "mirrors",
     "secret-key*",
     "stdio-servers.json*",
     "storage",
     "store.sqlite3*",
+    "tmp????????",  # a private key while it is loaded, or a draft of the stdio file
+    WRITABLE_ROOT,
 )
+BACKUPS = ("*.zip", "backup*")
+# Paths also stand in `--option=path`, search paths, URLs and shell scripts.
+PATH_SEPARATORS = re.compile(r"""[\s=:,;'"]+""")
+MAX_NAME_BYTES = 255
 PROBE_SECONDS = 20
 
 # Once one has worked it is always used, so that a passing fault cannot start a server without it.
@@ -92,25 +102,51 @@ class Sandbox:
         """A mount does not cover a file that has been created or replaced since."""
         return not hidden_paths().items() <= self._hidden.items()
 
-    def wrap(self, command: Command, folder: Path) -> list[str]:
+    def wrap(self, command: Command, folder: Path, env: Mapping[str, str]) -> list[str]:
         arguments = list(self._bubblewrap)
         # A mount point cannot be renamed, so no server can move a hidden path into the sight of
         # the next. Each mount covers the deeper ones, which keeps the tree one file system.
         parents = {parent for path in self._hidden for parent in path.parents[:-1]}
         for parent in sorted(parents, reverse=True):
             arguments += ["--dev-bind", str(parent), str(parent)]
-        folders = [path for path in self._hidden if path.is_dir()]
-        shown = set(operators_files(command, folder)) - self._hidden.keys()
+        data_dir: Path = settings.DATA_DIR
+        named = named_in_data_dir([command.command, *command.args, *env.values()], folder)
+        # Such a server may need whatever lies beside its files, and may create more.
+        works_there = data_dir in (folder, Path(env.get("HOME", folder)).resolve()) or not all(
+            map(Path.is_dir, named)
+        )
+        if works_there:
+            (data_dir / WRITABLE_ROOT).mkdir(exist_ok=True)
+            named |= {path for path in data_dir.iterdir() if not any(map(path.match, BACKUPS))}
+        shown = set(filter(self._may_show, named))
+        read_only = []
         for path in sorted({*self._hidden, *shown}):
             if path in shown:
-                arguments += ["--bind", str(path), str(path)]
-            elif path in folders:
+                arguments += ["--bind-try", str(path), str(path)]
+            elif path == data_dir and works_there:
+                arguments += ["--bind", str(path / WRITABLE_ROOT), str(path)]
+            elif path.is_dir():
                 arguments += ["--tmpfs", str(path)]
-            else:
+                read_only += ["--remount-ro", str(path)]  # or what is saved there would be lost
+            elif path.parent != data_dir:
                 arguments += ["--ro-bind", os.devnull, str(path)]
-        for path in folders:
-            arguments += ["--remount-ro", str(path)]  # or what a server saved there would be lost
+        arguments += read_only
         return [*arguments, "--chdir", str(folder), "--", command.command, *command.args]
+
+    def _may_show(self, path: Path) -> bool:
+        """A mount shows what a symbolic link leads to, with nothing in it hidden."""
+        if is_gateways(path) or path in self._hidden:
+            return False
+        if not path.is_symlink():
+            return True
+        target = path.resolve()
+        if (top := entry_of_data_dir(target)) and is_gateways(top):
+            return False
+        return not any(
+            hidden.is_relative_to(target)
+            or (target.is_relative_to(hidden) and hidden != settings.DATA_DIR)
+            for hidden in self._hidden
+        )
 
 
 def hidden_paths() -> dict[Path, int]:
@@ -124,9 +160,10 @@ def hidden_paths() -> dict[Path, int]:
     for url in filter(None, settings.GATEWAY_DATABASES.values()):
         if url.startswith("unix:"):
             paths.add(Path(urlsplit(url).path))
-    with contextlib.suppress(OSError):
-        if b"CONTEXTGW_" in Path(".env").read_bytes():
-            paths.add(Path(".env"))
+    for file in (Path(".env"), *data_dir.glob("*.env")):
+        with contextlib.suppress(OSError):
+            if file.is_file() and b"CONTEXTGW_" in file.read_bytes():  # a pipe would block
+                paths.add(file)
     found = {}
     for path in map(Path.resolve, paths):
         if not (path.parent == data_dir and is_gateways(path)):  # hidden with their folder
@@ -139,13 +176,19 @@ def is_gateways(path: Path) -> bool:
     return any(map(path.match, GATEWAY_FILES))
 
 
-def operators_files(command: Command, folder: Path) -> Iterator[Path]:
-    """The files and folders of the data directory that an entry names, such as its program."""
-    data_dir: Path = settings.DATA_DIR
-    for word in (".", command.command, *command.args, *command.env.values()):
-        path = Path(os.path.normpath(folder / word))
-        if data_dir in path.parents:
-            top = data_dir / path.relative_to(data_dir).parts[0]
-            # Unlike pathlib's, this takes an argument that is too long to be a path.
-            if os.path.exists(top) and not is_gateways(top):  # noqa: PTH110
-                yield top
+def named_in_data_dir(words: Iterable[str], folder: Path) -> set[Path]:
+    """The operator's files and folders there that an entry names. They need not exist yet."""
+    found = set()
+    for word in (".", *words):
+        for text in {word, *PATH_SEPARATORS.split(word)}:
+            # The second is for a data directory that is reached through a symbolic link.
+            for normalized in (os.path.normpath, os.path.realpath):
+                top = entry_of_data_dir(Path(normalized(folder / text)))
+                if top and not is_gateways(top) and len(os.fsencode(top.name)) <= MAX_NAME_BYTES:
+                    found.add(top)
+    return found
+
+
+def entry_of_data_dir(path: Path) -> Path | None:
+    """The one that is this path or holds it."""
+    return next((each for each in (path, *path.parents) if each.parent == settings.DATA_DIR), None)
