@@ -21,7 +21,7 @@ from upstreams.catalogs import DiscoveryFailed
 from upstreams.definitions import printable
 from upstreams.mcp.documents import McpSettings
 from upstreams.mcp.stdio.servers import OPERATORS_ONLY, BadEntry, Command, add_command
-from upstreams.mcp.url_methods import PLACEHOLDER, QUERY
+from upstreams.mcp.url_methods import FROM_ENDPOINT, PLACEHOLDER, QUERY, methods_of, url_secret_name
 from upstreams.models import Upstream
 from upstreams.naming import derive_namespace, digest
 
@@ -131,6 +131,8 @@ def validated(config: dict[str, Any], tenant: Tenant) -> dict[str, Any]:
         place, detail = next(flatten(document.errors, ""))
         is_url = {"endpoint", QUERY, PLACEHOLDER} & set(place.split("/"))
         raise BadEntry(f"{'Its url' if is_url else 'One of its headers'}: {detail}")
+    for method in filter(url_secret_name, methods_of(document.validated_data)):
+        method[FROM_ENDPOINT] = True
     return dict(document.validated_data)
 
 

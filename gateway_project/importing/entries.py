@@ -1,7 +1,9 @@
 """Turns one entry of a client's file into a remote server or a command."""
 
 import os
+import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,8 +25,10 @@ from upstreams.mcp.stdio.servers import (
     read_command,
 )
 from upstreams.mcp.url_methods import split_endpoint
+from upstreams.mcp.url_secrets import parts_of
 
 HTTP_TYPES = ("http", "streamablehttp", "")
+USUAL_PATH_END = re.compile(r"^([^?]*)/(?:mcp|sse)/?(?=\?|$)")
 UNSUPPORTED = {
     "disabled": "It is disabled in the file.",
     "headersHelper": "It gets its headers from a command, which the gateway does not run.",
@@ -112,13 +116,20 @@ class Interpreter:
             for name, value in (remote.headers or {}).items()
             if value not in (None, "") and not RESERVED_HEADER.fullmatch(name.lower())
         ]
-        values = [self._variables.get(name) for name, _ in VARIABLE.findall(remote.url)]
-        endpoint, url_methods = split_endpoint(endpoint, list(filter(None, values)))
+        endpoint, url_methods = split_endpoint(endpoint, list(self._secrets_in(remote.url)))
         return {
             "transport": "sse" if is_sse else "streamable-http",
             "endpoint": endpoint,
             "authentication": {"methods": [*methods, *url_methods]},
         }
+
+    def _secrets_in(self, url: str) -> Iterator[str]:
+        """What each variable adds to the URL after its origin, which the network sees anyway."""
+        origin = parts_of(self._expand(url))[0]
+        for variable in VARIABLE.finditer(url):
+            start = len(self._expand(url[: variable.start()]))
+            added = self._expand(variable[0])[max(len(origin) - start, 0) :]
+            yield USUAL_PATH_END.sub(r"\1", added)
 
     def _command(self, written: dict[str, Any]) -> Command:
         if not self._host:

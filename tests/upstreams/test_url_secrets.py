@@ -14,7 +14,7 @@ from tests.gateway_project.test_import import agent_of
 from tests.oauth.test_client_credentials import Issuer
 from tests.support.agent import text
 from tests.support.console import Console, words
-from tests.support.http import blamed
+from tests.support.http import blamed, expect
 from tests.support.processes import eventually
 from tests.upstreams.test_credentials import bearer, header, using
 from tests.upstreams.test_old_sse import SSE, OldServer
@@ -90,6 +90,43 @@ def test_a_program_may_treat_such_a_secret_as_part_of_the_endpoint(gateway, upst
     assert called_at(gateway, upstream) == "/mcp"
 
 
+def test_a_harmless_query_stays_in_the_endpoint(gateway, upstream):
+    ending = "?db=sales&services=docs,web_search&limit=5000&since=2026-01-01&view=Full&v=1.2"
+    added = gateway.add(upstream, mcp={"endpoint": upstream.url + ending})
+
+    assert added["mcp"]["endpoint"] == upstream.url + ending
+    added.change(mcp=using(bearer("b"), endpoint=added["mcp"]["endpoint"]))
+    assert called_at(gateway, upstream) == f"/mcp{ending}"
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        "k=word",
+        "access=word",
+        "sid=12345",
+        "apiKey=word",
+        "who=my-secret",
+        "id=83920174",
+        "db=a1b2",
+        "id=correct-horse-battery",
+        "id=qwhdkeuzmxncbvla",
+    ],
+)
+def test_a_parameter_that_may_be_a_secret_is_one(pair):
+    from upstreams.mcp.url_secrets import split_secrets
+
+    assert split_secrets(f"https://example.com/mcp?{pair}").url == "https://example.com/mcp"
+
+
+def test_a_placeholder_keeps_its_secret_while_the_endpoint_has_it(gateway, upstream, token):
+    added = gateway.add(upstream, mcp={"endpoint": f"{upstream.url}/{token}"})
+
+    added.change(mcp=using(bearer("b"), endpoint=added["mcp"]["endpoint"]))
+
+    assert called_at(gateway, upstream) == f"/mcp/{token}"
+
+
 def test_a_new_secret_in_the_path_is_a_new_endpoint(gateway, upstream, token):
     added = gateway.add(upstream, mcp=using(bearer("b"), endpoint=f"{upstream.url}/{token}"))
     other = {"placeholder": {"name": "secret", "value": "other"}}
@@ -161,12 +198,17 @@ def test_import_hides_a_variable_wherever_it_stands_in_the_url(server, upstream,
         "path": {"url": upstream.origin + "/u-${T}/mcp"},
         "rooted": {"url": upstream.origin + "${ROOTED}"},
         "whole": {"url": "${WHOLE}"},
+        "base": {"url": "${BASE}/mcp"},
+        "tail": {"url": upstream.origin + "${TAIL}"},
+        "default": {"url": upstream.url + "?team=${UNSET:-more-words}"},
     }
     (file := tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": entries}))
     env = {
         "T": "plain/words",
         "ROOTED": "/plain/words",
-        "WHOLE": f"{upstream.url}?token=more-words",
+        "WHOLE": f"{upstream.origin}/plain/words/mcp?project=more-words",
+        "BASE": f"{upstream.origin}/plain/words",
+        "TAIL": "/plain/words?team=more-words#top",
     }
 
     done = server.run("import", file, env=env | {"CONTEXTGW_PUBLIC_URL": server.url})
@@ -178,11 +220,29 @@ def test_import_hides_a_variable_wherever_it_stands_in_the_url(server, upstream,
         "/mcp?version=plain/words",
         "/u-plain/words/mcp",
         "/plain/words",
-        "/mcp?token=more-words",
+        "/plain/words/mcp?project=more-words",
+        "/plain/words/mcp",
+        "/plain/words?team=more-words",
+        "/mcp?team=more-words",
     ]
     assert [request.path for request in upstream.received()] == paths
     for value in ("plain/words", "more-words"):
         assert not is_exposed(server, value) and value not in done.stderr
+
+
+def test_an_imported_secret_follows_its_endpoint(server, gateway, upstream, tmp_path):
+    entries = {"up": {"url": upstream.url + "?token=${T}"}, "plain": {"url": "${URL}"}}
+    (file := tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": entries}))
+    server.run("import", file, "--gateway", gateway.id, env={"T": "one", "URL": upstream.url})
+    listed = server.admin.items(f"{gateway.path}/upstreams")
+    paths = {each["name"]: f"{gateway.path}/upstreams/{each['upstreamId']}" for each in listed}
+    added = {name: server.admin.get(path).json() for name, path in paths.items()}
+
+    change = {"expectedRevision": added["up"]["revision"], "mcp": using(bearer("b"))}
+    expect(server.admin.patch(paths["up"], change), 200)
+
+    assert called_at(gateway, upstream) == "/mcp?token=one"
+    assert added["plain"]["mcp"]["endpoint"] == upstream.url
 
 
 def test_the_console_takes_it_in_the_url_or_as_a_credential(server, gateway, upstream, token):

@@ -69,11 +69,14 @@ def merged_endpoint(stored: Mapping[str, Any], sent: Mapping[str, Any]) -> dict[
     endpoint, found = split_endpoint(sent.get("endpoint") or stored["endpoint"])
     methods = methods_of(sent if "authentication" in sent else stored)
     implied = {url_secret_name(each): each for each in methods_of(stored) if FROM_ENDPOINT in each}
-    if "endpoint" not in sent:
-        listed = set(map(url_secret_name, methods))
-        methods += [method for name, method in implied.items() if name not in listed]
-    elif "authentication" not in sent and (found or endpoint != stored.get("endpoint")):
+    if "authentication" not in sent and (found or endpoint != stored.get("endpoint")):
         methods = [method for method in methods if FROM_ENDPOINT not in method]
+    listed = set(map(url_secret_name, methods))
+    methods += [
+        method
+        for name, method in implied.items()
+        if name not in listed and ("endpoint" not in sent or fills(method, endpoint))
+    ]
     new = {url_secret_name(method): method for method in found}
     marked = implied.keys() | new.keys()
     for index, method in enumerate(methods):
@@ -81,7 +84,7 @@ def merged_endpoint(stored: Mapping[str, Any], sent: Mapping[str, Any]) -> dict[
         name = url_secret_name(method)
         if name in new and "value" in (method.get(QUERY) or method[PLACEHOLDER]):
             raise InvalidData({place: "The endpoint holds a value for this too. Give only one."})
-        if PLACEHOLDER in method and method[PLACEHOLDER]["name"] not in placeholders_in(endpoint):
+        if PLACEHOLDER in method and not fills(method, endpoint):
             missing = method[PLACEHOLDER]["name"]
             raise InvalidData({place: f"The endpoint's path and query have no {{{missing}}}."})
         methods[index] = new.pop(name, method)
@@ -90,6 +93,10 @@ def merged_endpoint(stored: Mapping[str, Any], sent: Mapping[str, Any]) -> dict[
         for method in [*methods, *new.values()]
     ]
     return {"endpoint": endpoint, "authentication": {"methods": methods}}
+
+
+def fills(method: Method, endpoint: str) -> bool:
+    return PLACEHOLDER in method and method[PLACEHOLDER]["name"] in placeholders_in(endpoint)
 
 
 def split_token_url(url: str) -> tuple[str, str | None]:

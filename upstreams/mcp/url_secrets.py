@@ -23,8 +23,16 @@ SETTING_NAME = re.compile(
     r"|(env(ironment)?|org(anization)?|project|team|tenant|workspace)([-_]?(id|name|ref))?",
     re.IGNORECASE,
 )
-SETTING_VALUE = re.compile(r"|true|false|yes|no|on|off|\d{1,3}", re.IGNORECASE)
+SETTING_VALUE = re.compile(
+    r"(?:(?:^|,|%2C)(?:"  # a list of
+    r"[A-Z]?[a-z]{1,12}(?:[-_][a-z]{1,12})?"  # words,
+    r"|v?\d{1,5}(?:\.\d{1,2}){0,2}|\d{4}-\d\d-\d\d"  # numbers, versions or dates
+    r"))+"
+)
+SWITCH = re.compile(r"true|false|yes|no|on|off|\d{1,3}|\d\.\d", re.IGNORECASE)
 SECRET_NAME = re.compile("auth|code|cred|key|pass|pin|pw|secret|sig|token", re.IGNORECASE)
+# Names under which even a plain word may be a secret.
+SUSPECT_NAME = re.compile("^.?$|access|bearer|hash|jwt|licen|otp|sess|sid|ticket", re.IGNORECASE)
 FLAG = re.compile(r"[a-z]{0,12}([-_A-Z][a-z]{1,12}){0,3}")
 RANDOM_TEXT = re.compile(
     r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{16}"  # letters and digits, unbroken
@@ -43,7 +51,7 @@ class SplitUrl(NamedTuple):
 def split_secrets(url: str, known: Collection[str] = ()) -> SplitUrl:
     """`known` are texts that are secret whatever they look like. A fragment is never sent."""
     origin, path, query = parts_of(url)
-    known = {secret.strip("/") for secret in known} - {""}
+    known = {piece.strip("/") for secret in known for piece in re.split("[?&#]", secret)} - {""}
     names = (f"secret{number if number > 1 else ''}" for number in count(1))
     placeholders: dict[str, str] = {}
 
@@ -58,12 +66,13 @@ def split_secrets(url: str, known: Collection[str] = ()) -> SplitUrl:
         return replaced(text) if is_secret else text
 
     # A known secret may span several segments.
-    path = re.sub(f"(?:{'|'.join([*map(re.escape, known), '[^/]'])})+", segment, path)
+    longest_first = map(re.escape, sorted(known, key=len, reverse=True))
+    path = re.sub(f"(?:{'|'.join([*longest_first, '[^/]'])})+", segment, path)
     pairs = query.split("&")
     secret_pairs = [pair for pair in pairs if is_secret_parameter(pair, known)]
     public_pairs = [pair for pair in pairs if pair not in secret_pairs]
     parameters = named_parameters(secret_pairs, public_pairs, known)
-    if parameters is None or any("&" in secret and secret in query for secret in known):
+    if parameters is None:
         query, parameters = replaced(query), {}
     else:
         query = "&".join(public_pairs)
@@ -137,8 +146,12 @@ def is_secret_parameter(pair: str, known: Collection[str] = ()) -> bool:
         return False
     if not value:
         return not FLAG.fullmatch(name)
-    is_switch = SETTING_VALUE.fullmatch(value) and not SECRET_NAME.search(name)
-    return not (is_switch or SETTING_NAME.fullmatch(name))
+    if SETTING_NAME.fullmatch(name):
+        return False
+    if SECRET_NAME.search(pair):
+        return True
+    is_plain = SETTING_VALUE.fullmatch(value) and not SUSPECT_NAME.search(name)
+    return not (is_plain or SWITCH.fullmatch(value))
 
 
 def named_parameters(
