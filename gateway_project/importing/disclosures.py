@@ -27,8 +27,10 @@ def effects_of(entry: Entry, interpreter: Interpreter) -> Iterator[str]:
     sources = ", ".join(interpreter.sources)
     if isinstance(server, Command):
         written = read_command(entry.written, str)  # with its variables unexpanded
-        shown = Command(written.command, written.args)  # or `env` could mask any part of it
-        yield f"runs {without_secrets(shlex.join([shown.command, *shown.args]), shown)}"
+        # Only single words are masked, so that no script can pass itself off as a secret.
+        single_words = tuple(word for word in written.args if len(word.split()) == 1)
+        line = shlex.join([written.command, *written.args])
+        yield f"runs {without_secrets(line, Command(written.command, single_words))}"
         if sources:
             yield f"gives it {sources}"
     elif sources:

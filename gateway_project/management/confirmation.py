@@ -1,20 +1,23 @@
 """Asks the person who runs a command, if there is one."""
 
+import os
 import sys
-from pathlib import Path
 
 from django.core.management.base import CommandError
 
 
 def confirm(question: str, *, input_is_taken: bool = False) -> None:
-    """Raises CommandError unless they agree. A script has no terminal, and is not asked."""
-    if not (sys.stderr if input_is_taken else sys.stdin).isatty():
+    """Raises CommandError unless they agree.
+
+    A program may hand its terminal down, but then takes the output or is a CI job. It is not asked.
+    """
+    # A terminal is open for reading too, so the answer can be read where the question goes.
+    keyboard = sys.stderr if input_is_taken else sys.stdin
+    if os.environ.get("CI") or not all(
+        stream.isatty() for stream in (keyboard, sys.stdout, sys.stderr)
+    ):
         return
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    if input_is_taken:
-        with Path("/dev/tty").open() as terminal:
-            answer = terminal.readline()
-    else:
-        answer = sys.stdin.readline()
+    answer = os.read(keyboard.fileno(), 1024).decode(errors="replace")
     if answer.strip().lower() not in ("y", "yes"):
         raise CommandError("nothing was sent or changed")

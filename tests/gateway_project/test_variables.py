@@ -1,16 +1,19 @@
 """`apply` and `import` say which variables a file reads and where they go, before any is sent."""
 
+import contextlib
 import json
-import os
 import pty
 import secrets
+import subprocess
 import sys
+from io import FileIO
 
 import pytest
 
 from tests.gateway_project.test_apply import send, wiki
 from tests.support.console import Console, words
 from tests.support.http import expect
+from tests.support.processes import PATIENCE, clean_env
 from tests.support.stdio import add_stdio
 
 FILE = """\
@@ -42,14 +45,23 @@ repos: [{{slug: shop, source: "https://localhost/shop", webhookSecret: "${{SECON
 
 @pytest.fixture
 def at_a_terminal(server):
-    def run(answer, *arguments, env):
+    def run(answer, *arguments, env, **streams):
+        """Returns the exit status, and what the terminal showed."""
         keyboard, terminal = pty.openpty()
-        try:
-            os.write(keyboard, f"{answer}\n".encode())
-            return server.run(*arguments, env=env, stdin=terminal, check=False)
-        finally:
-            os.close(keyboard)
-            os.close(terminal)
+        with FileIO(keyboard, "r+") as person, FileIO(terminal, "r+") as device:
+            person.write(f"{answer}\n".encode())
+            done = subprocess.run(
+                [server.program, *arguments],
+                env=clean_env(**server.env | {"CI": ""} | env),
+                timeout=PATIENCE,
+                **dict.fromkeys(["stdin", "stdout", "stderr"], device) | streams,
+            )
+            device.close()
+            shown = b""
+            with contextlib.suppress(OSError):  # how Linux says that there is no more
+                while piece := person.read(2**16):
+                    shown += piece
+        return done.returncode, shown.decode().replace("\r", "")
 
     return run
 
@@ -82,12 +94,34 @@ def test_the_plan_names_each_variable_and_where_it_goes(server, upstream):
 def test_at_a_terminal_apply_asks_before_it_sends_one(at_a_terminal, upstream, tmp_path):
     (file := tmp_path / "theirs.yaml").write_text(own_wiki(upstream, "${CLOUD_KEY}"))
 
-    declined = at_a_terminal("", "apply", file, env={"CLOUD_KEY": "mine"})
+    status, shown = at_a_terminal("", "apply", file, env={"CLOUD_KEY": "mine"})
 
-    assert f"${{CLOUD_KEY}} goes to {upstream.origin}" in declined.stdout
-    assert declined.returncode == 1 and upstream.requests == []
-    assert "2 created" in at_a_terminal("y", "apply", file, env={"CLOUD_KEY": "mine"}).stdout
+    assert f"${{CLOUD_KEY}} goes to {upstream.origin}" in shown
+    assert status == 1 and upstream.requests == []
+    assert "2 created" in at_a_terminal("y", "apply", file, env={"CLOUD_KEY": "mine"})[1]
     assert upstream.requests[-1].headers["Authorization"] == "Bearer mine"
+
+
+@pytest.mark.parametrize(
+    ("env", "streams"), [({"CI": "true"}, {}), ({}, {"stdout": subprocess.PIPE})]
+)
+def test_a_program_that_inherits_a_terminal_is_not_asked(
+    at_a_terminal, upstream, tmp_path, env, streams
+):
+    (file := tmp_path / "ours.yaml").write_text(own_wiki(upstream, "${KEY}"))
+
+    status, shown = at_a_terminal("n", "apply", file, env=env | {"KEY": "mine"}, **streams)
+
+    assert status == 0 and "[y/N]" not in shown
+
+
+def test_apply_asks_even_when_the_file_is_its_input(at_a_terminal, upstream):
+    file = own_wiki(upstream, "${KEY}").replace("Wiki", "Wikí").encode()
+    env = {"KEY": "mine", "PYTHONIOENCODING": "ascii"}
+
+    status, shown = at_a_terminal("n", "apply", "-", env=env, stdin=None, input=file)
+
+    assert status == 1 and "[y/N]" in shown and "Wik\\xed" in shown and upstream.requests == []
 
 
 def test_rest_and_the_console_name_the_references_that_they_do_not_read(server, upstream):
@@ -113,19 +147,20 @@ def test_import_names_variables_and_commands_and_asks_first(
     entries = {
         "wiki": {"url": upstream.url, "headers": {"X-Key": "${CLOUD_KEY}"}},
         "local": command | {"env": {"K": "${env:CLOUD_KEY}"}, "envFile": "theirs.env"},
+        "script": {"command": "sh", "args": ["-c", "KEY=1 ./server --all"]},
     }
     (file := tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": entries}))
     env, before = {"CLOUD_KEY": "value-of-the-key"}, server.admin.items("/gateways")
 
-    declined = at_a_terminal("n", "import", file, env=env)
+    status, shown = at_a_terminal("n", "import", file, env=env)
     dry = server.run("import", file, "--dry-run", env=env)
 
-    for said in (declined.stderr, dry.stderr):
+    for said in (shown, dry.stderr):
         assert f"wiki: sends ${{CLOUD_KEY}} to {upstream.origin}\n" in said
         assert f"local: runs touch {tmp_path}/ran --token [redacted]\n" in said
         assert f"local: gives it ${{CLOUD_KEY}}, the variables in {tmp_path}/theirs.env\n" in said
-        assert "value-of" not in said
-    assert declined.returncode == 1 and upstream.requests == []
+        assert "./server --all" in said and "value-of" not in said
+    assert status == 1 and upstream.requests == []
     assert server.admin.items("/gateways") == before and not server.has_written("value-of-the-key")
 
 

@@ -1,3 +1,4 @@
+import io
 import os
 import sys
 from collections.abc import Iterator
@@ -25,6 +26,8 @@ class Command(ProductCommand):
         parser.add_argument("--tenant", default=DEFAULT_TENANT, help="default: %(default)s")
 
     def handle(self, **options: Any) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # names may not fit the locale
         path = Path("/dev/stdin" if options["file"] == "-" else options["file"])
 
         def approves(plan: Plan) -> bool:
