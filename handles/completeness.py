@@ -8,52 +8,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
+from urllib.parse import parse_qsl
 
 import msgspec
 from msgspec import Raw
 
+from handles import paging_names as names
 from handles.payload import Payload, starts_with
 
 MAX_DEPTH = 8
 MAX_OBJECTS = 200
+MAX_MEMBERS = 500  # from each end of an object
 MAX_SMALL_BYTES = 8192
-
-_CURSOR = "(cursor|token|marker|key|link|url|uri|href|offset|id|number)"
-# True means that there is more, and false that this is the last page.
-HAS_MORE = re.compile(
-    r"has(more|next)(page|pages|items|results|rows|records|data)?"
-    r"|more(items|results|rows|records|data|pages)?(available|remaining|incollection)?"
-)
-# The opposite. `last` and `done` also have other meanings, so alone they prove no end.
-IS_LAST = re.compile(r"is(last|complete)(page)?|lastpage|last|done|complete")
-IS_CUT = re.compile(
-    r"\w*truncated|(is)?(partial|incomplete|capped|sampled)(results?|data|search)?|timedout"
-    r"|terminatedearly|limit(reached|exceeded)|exceeded\w*limit|has(previous|prev|before)(page)?"
-)
-OTHER_PAGE = re.compile(
-    rf"(odata)?(next|previous|prev)(page|records|results)?{_CURSOR}?"
-    rf"|(next)?continuation{_CURSOR}?|lastevaluatedkey"
-)
-OFFSET = re.compile(r"offset|skip|startat|startrow")
-PAGE_NUMBER = re.compile(r"(current)?page(number|num|no)?|startindex|startposition")
-PAGE_COUNT = re.compile(r"(total|num|nb|numberof)?pages|pagecount|lastpage")
-TOTAL = re.compile(
-    r"total(count|items|results|rows|records|hits|elements|entries|matches|rowcount)?"
-    r"|odatacount|nbhits|numfound"
-)
-OTHER_COUNT = re.compile(r"count|matched|totalsize|resultsizeestimate")
-GIVEN_CURSOR = re.compile(
-    r"(start|page|next|after|before)?cursor|(next)?(page|continuation|next|pagination|skip)token"
-    r"|startingafter|startafter|endingbefore|exclusivestartkey|marker"
-)
-# These may be a position in the list, or a filter such as a date.
-MAYBE_POSITION = re.compile(r"after|before|start|from|pageindex")
-# Objects that describe the list beside them.
-PAGING = re.compile(
-    r"(response|result|search)?(meta|metadata|info|information)|pag(e|er|ing|ination|eable)(info)?"
-    r"|links|cursors?"
-)
-MONEY = {"currency", "subtotal", "tax"}
+# What sources send for "no such page", and what callers send for the first.
+NO_CURSOR = (0, -1, "0", "-1", "*")
 NOT_IN_NAME = re.compile(r"[^a-z0-9]")
 
 Facts = dict[str, Any]  # an object's small members, by normalised name
@@ -82,93 +50,134 @@ FEWER = "It gives a larger total."
 
 
 def assess(payload: Payload, arguments: bytes) -> Evidence:
-    evidence = Evidence()
-    envelopes, length = _main_list(payload)
-    for members in islice(_objects(payload.members, MAX_DEPTH), MAX_OBJECTS):
-        _read_flags(evidence, _facts(members))
-    for envelope in envelopes:
-        for facts in _paging_facts(envelope, MAX_DEPTH):
-            _read_flags(evidence, facts)
-            _read_position(evidence, facts)
-            _read_extent(evidence, facts, length)
-    for members in islice(_objects(_members(Raw(arguments)), 2), MAX_OBJECTS):
-        facts = _facts(members)
+    evidence = _assess_json(Raw(payload.data if payload.is_json else b""), MAX_DEPTH)
+    for facts in _argument_facts(arguments):
         _read_position(evidence, facts)
-        if any(_values(facts, GIVEN_CURSOR)):
+        if any(map(_is_cursor, _values(facts, names.GIVEN_CURSOR))):
             evidence.gaps.append(LATER_PAGE)
     return evidence
 
 
+def _assess_json(value: Raw, depth: int) -> Evidence:
+    evidence = Evidence()
+    envelopes, items = _main_list(value)
+    for members in islice(_objects(envelopes[0], MAX_DEPTH), MAX_OBJECTS) if envelopes else ():
+        _read_flags(evidence, _facts(members))
+    for envelope in envelopes:
+        for facts in _paging_facts(envelope, MAX_DEPTH):
+            _drop_ambiguous(evidence, facts)
+            _read_flags(evidence, facts)
+            _read_position(evidence, facts)
+            _read_end(evidence, facts)
+            if items is not None:
+                _read_extent(evidence, facts, len(items), envelope)
+    # A list of one may only wrap the real one, whose end says nothing of the outer list's.
+    if depth and items and len(items) == 1 and len(items[0]) > MAX_SMALL_BYTES:
+        evidence.gaps += _assess_json(items[0], depth - 1).gaps
+    return evidence
+
+
+def _drop_ambiguous(evidence: Evidence, facts: Facts) -> None:
+    if _values(facts, names.MONEY):
+        facts.pop("total", None)
+    if _values(facts, names.OF_A_RECORD) and not _values(facts, names.OF_A_PAGE):
+        for name in list(filter(names.AMBIGUOUS.fullmatch, facts)):
+            del facts[name]
+            evidence.is_doubtful = True
+
+
 def _read_flags(evidence: Evidence, facts: Facts) -> None:
     """What shows a gap wherever it stands."""
-    for pattern, gap in ((HAS_MORE, MORE), (IS_CUT, CUT)):
+    for pattern, gap in ((names.HAS_MORE, MORE), (names.IS_CUT, CUT)):
         for value in _values(facts, pattern):
             if value == 1:
                 evidence.gaps.append(gap)
             elif value:
                 evidence.is_doubtful = True
+    if any(_numbers(facts, names.LEFT_OUT)):
+        evidence.gaps.append(CUT)
 
 
 def _read_position(evidence: Evidence, facts: Facts) -> None:
-    is_later = any(offset > 0 for offset in _numbers(facts, OFFSET))
-    if is_later or any(page > 1 for page in _numbers(facts, PAGE_NUMBER)):
+    pages = _numbers(facts, names.PAGE_NUMBER)
+    if any(_numbers(facts, names.OFFSET)) or any(page > 1 for page in pages):
         evidence.gaps.append(LATER_PAGE)
-    positions = _values(facts, MAYBE_POSITION)
-    evidence.is_doubtful |= any(value and value != "0" for value in positions)
+    evidence.is_doubtful |= any(map(_is_cursor, _values(facts, names.MAYBE_POSITION)))
 
 
-def _read_extent(evidence: Evidence, facts: Facts, length: int | None) -> None:
-    """What counts only if it is said of the main list."""
-    evidence.reaches_end |= any(value is False for value in _values(facts, HAS_MORE))
+def _read_end(evidence: Evidence, facts: Facts) -> None:
+    evidence.reaches_end |= any(value is False for value in _values(facts, names.HAS_MORE))
     evidence.reaches_end |= facts.get("islast") is True or facts.get("islastpage") is True
-    if (
-        any(_values(facts, OTHER_PAGE))
-        or any(count > 1 for count in _numbers(facts, PAGE_COUNT))
-        or (length is not None and any(value is False for value in _values(facts, IS_LAST)))
-    ):
-        evidence.gaps.append(MORE)
     evidence.is_doubtful |= facts.get("first") is False
-    if length is None:
-        return
-    if facts.keys() & MONEY:
-        facts = facts | {"total": None}
-    elif isinstance(total := facts.get("total"), dict):  # as in Elasticsearch
-        facts = facts | {"total": total.get("value")}
-    totals = list(_numbers(facts, TOTAL))
-    if totals:
+    has_other_page = any(map(_is_cursor, _values(facts, names.OTHER_PAGE)))
+    page_counts = [*_numbers(facts, names.PAGE_COUNT), *_numbers(facts, names.OTHER_PAGE_COUNT)]
+    is_numbered = bool(list(_numbers(facts, names.PAGE_NUMBER)))
+    if has_other_page or (is_numbered and any(count > 1 for count in page_counts)):
+        evidence.gaps.append(MORE)
+    evidence.is_doubtful |= any(count > 1 for count in page_counts)
+
+
+def _read_extent(evidence: Evidence, facts: Facts, length: int, envelope: dict[str, Raw]) -> None:
+    """What counts only if it is said of a list."""
+    pages_here = length if "pages" in facts else 1  # the items may be a document's pages
+    is_not_last = any(value is False for value in _values(facts, names.IS_LAST))
+    if is_not_last or any(count > pages_here for count in _numbers(facts, names.PAGE_COUNT)):
+        evidence.gaps.append(MORE)
+    if isinstance(total := facts.get("total"), dict):  # as in Elasticsearch
+        facts["total"] = total.get("value")
+    if "done" in facts:  # as in Salesforce. Elsewhere it tends to be bytes.
+        facts.setdefault("total", facts.get("totalsize"))
+    if totals := list(_numbers(facts, names.TOTAL)):
         evidence.total = max(totals)
-    if any(count > length for count in [*totals, *_numbers(facts, OTHER_COUNT)]):
-        evidence.gaps.append(FEWER)
+        evidence.is_doubtful |= evidence.total != length
+    if larger := {n for n in [*totals, *_numbers(facts, names.OTHER_COUNT)] if n > length}:
+        evidence.is_doubtful = True
+        if larger - _other_lengths(envelope):
+            evidence.gaps.append(FEWER)
 
 
-def _main_list(payload: Payload) -> tuple[list[dict[str, Raw]], int | None]:
-    """The objects on the way to the bulk of the payload, and its length if it is a list."""
+def _other_lengths(envelope: dict[str, Raw]) -> set[int]:
+    """What else a total may count: all of the lists together, or records that are keyed by id."""
+    values = [value for name, value in envelope.items() if _may_hold_items(name, value)]
+    keyed = [_all_members(value).values() for value in values]
+    maps = [inner for inner in keyed if all(starts_with(one, b"{") for one in inner)]
+    return {sum(len(_items(value) or ()) for value in values), *map(len, maps)}
+
+
+def _is_cursor(value: Any) -> bool:
+    if isinstance(value, dict):  # {"href": null}
+        return any(value.values())
+    return bool(value) and value not in NO_CURSOR
+
+
+def _main_list(value: Raw) -> tuple[list[dict[str, Raw]], list[Raw] | None]:
+    """The objects on the way to the bulk of a value, and its items if that is a list."""
     envelopes: list[dict[str, Raw]] = []
-    value, length = Raw(payload.data if payload.is_json else b""), None
-    for _ in range(MAX_DEPTH):
-        if starts_with(value, b"["):
-            is_known = payload.array is not None and len(value) == len(payload.array)
-            items = payload.items if is_known else msgspec.json.decode(value, type=list[Raw])
-            length = len(items)
-            # A list of one may only wrap the real one, but a small record is no wrapper.
-            if length != 1 or len(value) <= MAX_SMALL_BYTES:
-                break
-            value = items[0]
-        elif members := _members(value) if envelopes or length else payload.members:
-            envelopes.append(members)
-            inner = [one for name, one in members.items() if _may_hold_items(name, one)]
-            value = max(inner, key=len, default=Raw())
-        else:
-            break
-    if length is None and payload.array is not None:
-        length = len(payload.items)
-    return envelopes, length
+    while len(envelopes) < MAX_DEPTH and (members := _members(value)):
+        envelopes.append(members)
+        inner = [one for name, one in members.items() if _may_hold_items(name, one)]
+        value = max(inner, key=len, default=Raw())
+    items = _items(value)
+    if items is None and envelopes:
+        lists = [one for one in envelopes[0].values() if starts_with(one, b"[")]
+        items = _items(max(lists, key=len, default=Raw()))
+    return envelopes, items
 
 
 def _may_hold_items(name: str, value: Raw) -> bool:
+    if not (starts_with(value, b"[") or starts_with(value, b"{")):
+        return False
     name = _normalised(name)
-    is_container = starts_with(value, b"[") or starts_with(value, b"{")
-    return is_container and not (PAGING.fullmatch(name) or TOTAL.fullmatch(name))
+    return not (names.PAGING.fullmatch(name) or names.TOTAL.fullmatch(name))
+
+
+def _argument_facts(arguments: bytes) -> Iterator[Facts]:
+    """Of the call's arguments, and of the query of each that is a URL or a path."""
+    for members in islice(_objects(_members(Raw(arguments)), 2), MAX_OBJECTS):
+        yield (facts := _facts(members))
+        for value in facts.values():
+            if isinstance(value, str) and (url := re.match(r"\S*?\?([^\s#]+)", value)):
+                yield {_normalised(name): given for name, given in parse_qsl(url[1])}
 
 
 def _objects(members: dict[str, Raw], depth: int) -> Iterator[dict[str, Raw]]:
@@ -181,16 +190,21 @@ def _objects(members: dict[str, Raw], depth: int) -> Iterator[dict[str, Raw]]:
 
 def _paging_facts(members: dict[str, Raw], depth: int) -> Iterator[Facts]:
     yield _facts(members)
-    paging = (value for name, value in members.items() if PAGING.fullmatch(_normalised(name)))
+    paging = (value for name, value in members.items() if names.PAGING.fullmatch(_normalised(name)))
     for value in islice(paging, MAX_DEPTH if depth else 0):
         if inner := _members(value):
             yield from _paging_facts(inner, depth - 1)
         elif isinstance(links := _small(value), list):  # [{"rel": "next", "href": …}]
-            yield {str(link.get("rel")): True for link in links if isinstance(link, dict)}
+            yield {
+                str(one.get("rel")): one.get("href", True) for one in links if isinstance(one, dict)
+            }
 
 
 def _facts(members: dict[str, Raw]) -> Facts:
-    return {_normalised(name): _small(value) for name, value in members.items()}
+    facts = {_normalised(name): _small(value) for name, value in members.items()}
+    if isinstance(page := facts.get("page"), dict):  # as in JSON:API
+        facts.setdefault("pagenumber", page.get("number"))
+    return facts
 
 
 def _small(value: Raw) -> Any:
@@ -215,7 +229,17 @@ def _numbers(facts: Facts, pattern: re.Pattern[str]) -> Iterator[int]:
 
 
 def _members(value: Raw) -> dict[str, Raw]:
+    """Of a huge object, which holds records by id, only the first and the last."""
+    members = list(_all_members(value).items())
+    return dict(members[:MAX_MEMBERS] + members[-MAX_MEMBERS:])
+
+
+def _all_members(value: Raw) -> dict[str, Raw]:
     return msgspec.json.decode(value, type=dict[str, Raw]) if starts_with(value, b"{") else {}
+
+
+def _items(value: Raw) -> list[Raw] | None:
+    return msgspec.json.decode(value, type=list[Raw]) if starts_with(value, b"[") else None
 
 
 def _normalised(name: str) -> str:

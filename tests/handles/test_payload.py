@@ -177,6 +177,70 @@ def test_a_gap_is_found_wherever_the_bulk_lies(data):
     assert describe(data).description["completeness"] == "partial"
 
 
+LONG = {"id": 7, "body": "x" * 9000}
+LAST = {"has_more": False}
+
+
+@pytest.mark.parametrize(
+    ("data", "completeness"),
+    [
+        ({"items": [LONG | {"labels": []}], "total_count": 1} | LAST, "complete"),
+        ({"items": [LONG | {"labels": ROWS, "page": 4, "done": False}]} | LAST, "complete"),
+        ({"items": [LONG | {"labels": ROWS}], "total_count": 2} | LAST, "partial"),
+        ({"items": [LONG | {"comments": {"data": ROWS} | LAST}]}, "unknown"),
+        ({"id": 7, "title": "Ship it", "done": False, "comments": ROWS}, "unknown"),
+        ({"id": 7, "total": 1999, "lines": ROWS}, "unknown"),
+        ({"id": 7, "total": 1999, "limit": 2, "lines": ROWS}, "partial"),
+        ({"id": 7, "total": 1999, "lines": {"data": ROWS} | LAST}, "unknown"),
+        ({"title": "Chapter 2", "previous": "/1", "next": "/3", "text": "Once"}, "unknown"),
+        ({"page_count": 12, "text": "A whole document"}, "unknown"),
+        ({"total_pages": 2, "pages": ROWS}, "unknown"),
+        ({"total_pages": 5, "pages": ROWS}, "partial"),
+        ({"metadata": {"pages": 12}, "tables": ROWS}, "unknown"),
+        ({"page": 1, "pages": 2, "rows": ROWS}, "partial"),
+        ({"files": ROWS, "total_size": 52_000}, "unknown"),
+        ({"records": ROWS, "totalSize": 900, "done": True}, "partial"),
+        ({"open": ROWS, "closed": [1], "total": 3}, "unknown"),
+        ({"total": 3, "users": {name: {"tags": [1]} for name in "abc"}}, "unknown"),
+        ({"data": [1], "included": ROWS * 5, "total": 9} | LAST, "unknown"),
+        ({"rows": ROWS, "next_cursor": "0", "next_page": -1} | LAST, "complete"),
+        ({"rows": ROWS, "links": {"next": {"href": None}}} | LAST, "complete"),
+        ({"rows": ROWS, "links": [{"rel": "next", "href": None}]} | LAST, "complete"),
+        ({"rows": ROWS, "summary": {"total_count": 900}} | LAST, "partial"),
+        ({"rows": ROWS, "meta": {"page": {"number": 3}}} | LAST, "partial"),
+        ({"rows": ROWS, "metadata": {"continue": "c"}}, "partial"),
+        ({"rows": ROWS, "omitted": 40} | LAST, "partial"),
+        ({"rows": ROWS, "truncated": 40}, "partial"),
+    ],
+)
+def test_a_whole_result_is_not_partial_and_a_part_is_not_complete(data, completeness):
+    assert describe(data).description["completeness"] == completeness
+
+
+@pytest.mark.parametrize(
+    ("arguments", "completeness"),
+    [
+        ({"cursor": "*", "offset": 0, "page": 1}, "complete"),
+        ({"cursor": "0"}, "complete"),
+        ({"url": "https://example.com/rows?page=1&per_page=50"}, "complete"),
+        ({"url": "https://example.com/rows?page=3"}, "partial"),
+        ({"path": "/v1/charges?starting_after=ch_1"}, "partial"),
+        ({"page": {"number": 2}}, "partial"),
+        ({"page[offset]": 50}, "partial"),
+        ({"sysparm_offset": 50}, "partial"),
+        ({"utc_offset": 60}, "complete"),
+        ({"offset": "itr1/rec1"}, "unknown"),
+        ({"pagination_cursor": "c"}, "partial"),
+        ({"search_after": [1, "a"]}, "partial"),
+        ({"since_id": 20}, "unknown"),
+    ],
+)
+def test_the_calls_arguments_may_show_a_later_page(arguments, completeness):
+    stub = describe({"rows": ROWS} | LAST, arguments=json.dumps(arguments))
+
+    assert stub.description["completeness"] == completeness
+
+
 def test_what_the_upstream_kind_knows_outranks_the_flags():
     known = {"completeness": "partial", "warning": "Still indexing.", "total_items": 7}
 
