@@ -18,10 +18,10 @@ class Requester(NamedTuple):
 def within_share(size: int, *, held: int, free: int, ratio: int) -> bool:
     """Whether a tenant that holds `held` may take `size` of what is `free`.
 
-    It may hold `ratio` times what it leaves free, so there is always room for one more tenant,
-    and busy tenants tend to equal shares. One that holds nothing may take whatever fits.
+    What it already holds may be `ratio` times what it would leave free. So there is room for one
+    more tenant, busy tenants tend to equal shares, and one that holds little gets whatever fits.
     """
-    return held + size <= ratio * (free - size) if held else size <= free
+    return held <= ratio * (free - size)
 
 
 class FairSlots:

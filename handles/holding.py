@@ -38,8 +38,8 @@ QUOTA = Quota(
     memory_share=settings.COMPRESSION_MAX_MEMORY_SHARE,
     tenant_ratio=1,
 )
-# No handle is ever evicted, so even a store's only tenant leaves a little for the next to come.
-SOLE_TENANT_QUOTA = replace(QUOTA, tenant_ratio=19)
+# No handle is ever evicted, so even a store's only tenant leaves an eighth for the next to come.
+SOLE_TENANT_QUOTA = replace(QUOTA, tenant_ratio=7)
 
 
 def has_several_tenants(database_id: str) -> bool:

@@ -76,7 +76,7 @@ local function fault()
   local left = pool_limit - used('total') - size
   if left < 0 then return 'pool' end
   local held = tonumber(redis.call('ZSCORE', tenants, tenant) or 0)
-  if ratio > 0 and held > 0 and held + size > ratio * left then return 'tenant' end
+  if ratio > 0 and held > ratio * left then return 'tenant' end
 end
 
 -- The largest tenant's entry nearest to expiry, unless the first of all is no tenant's.

@@ -135,7 +135,17 @@ async def test_a_tenant_holds_no_more_than_it_leaves_free(store):
     assert [await fill(store, quota, tenant) for tenant in ("a", "ab", "c")] == [20, 10, 5]
     for number in range(20):
         assert await store.delete(quota, f"a{number}")
-    assert await fill(store, quota, "a") == 12
+    assert await fill(store, quota, "a") == 13
+
+
+async def test_a_tenants_small_entry_does_not_cost_it_a_large_one(store):
+    quota = replace(ROOMY, max_bytes=40_000, tenant_ratio=1)
+    await fill(store, quota, "a")
+    await put(store, "small", quota, tenant="b")
+
+    await store.put(quota, "large", bytes(15_000), tenant="b", ttl_seconds=60)
+
+    assert await store.get(quota, "large") == bytes(15_000)
 
 
 async def test_a_tenants_expired_entries_do_not_count_against_it(store):

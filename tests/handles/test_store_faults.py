@@ -144,22 +144,27 @@ def test_a_query_whose_worker_is_killed_under_it_is_run_again(small_server, upst
     assert counted["structuredContent"]["count"] == 1
 
 
-def test_one_tenants_keys_leave_room_for_another_tenants_handles(start_server, upstream):
-    env = {"CONTEXTGW_COMPRESSION_MAX_BYTES": 350_000, "CONTEXTGW_OUTBOUND_ALLOW": "127.0.0.1/32"}
+def fill_store(gateway):
+    """Returns an agent, its first stub, and how many handles eight keys got together."""
+    crowd = [gateway.agent(token=gateway.create_key()["token"]) for _ in range(8)]
+    results = list(map(as_handle, crowd * 2))
+    assert refusal(results[-1]) == ("handle_storage_full", "dispatched", "skipped_low_memory")
+    assert "tenant" in results[-1]["content"][0]["text"]
+    return crowd[0], results[0], sum(not result.get("isError") for result in results)
+
+
+def test_a_tenant_that_comes_to_a_filled_store_gets_handles(start_server, upstream):
+    env = {"CONTEXTGW_COMPRESSION_MAX_BYTES": 1_050_000, "CONTEXTGW_OUTBOUND_ALLOW": "127.0.0.1/32"}
     server = start_server(env=env)
-    other = server.create_tenant("neighbour").create_gateway()
     gateway = set_up(server, upstream, "default")
+    agent, first, count = fill_store(gateway)
+    other = server.create_tenant("neighbour").create_gateway()
     other.add(upstream)
-    crowd = [gateway.agent(token=gateway.create_key()["token"]) for _ in range(4)]
-    first, *_, last = map(as_handle, crowd)
 
-    held = as_handle(other.agent())
+    held = [as_handle(other.agent(), tool) for tool in ("cached", "issues")]
 
-    assert "handle" in held["structuredContent"]
-    assert refusal(last) == ("handle_storage_full", "dispatched", "skipped_low_memory")
-    assert "tenant" in last["content"][0]["text"]
-    assert (
-        not crowd[0]
-        .call("page_results", handle=first["structuredContent"]["handle"])
-        .get("isError")
-    )
+    assert count == 8
+    assert all("handle" in stub["structuredContent"] for stub in held)
+    handle = first["structuredContent"]["handle"]
+    assert agent.call("release_results", handle=handle)["structuredContent"]["released"]
+    assert refusal(as_handle(agent))[0] == "handle_storage_full"
