@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from itertools import chain
 
@@ -13,7 +15,7 @@ from gateways.concurrency import spawn
 from gateways.errors import Problem, RecordsUnavailable
 from gateways.fairness import Requester
 from gateways.freshness import LEASE_SECONDS, lease
-from gateways.unsent import SMALL_BYTES, body_messages, budget, client_socket
+from gateways.unsent import SMALL_BYTES, ClientSocket, body_messages, budget, client_socket
 from mcp_endpoint.changes import changes
 from mcp_endpoint.exchange import Answer, Exchange, cut_off
 from mcp_endpoint.routes import Route, routes
@@ -165,11 +167,33 @@ class McpConsumer(AsyncHttpConsumer):
     async def send_large(self, start: Message | None, body: bytes, *, more: bool = False) -> None:
         """Returns once the client has taken nearly all of the body, or is gone."""
         client = client_socket(self.scope)
-        with budget.holding(client, self.requester, len(body)):
+        with budget.holding(client, self.requester, len(body)), self.watching_access(client):
             for message in chain([start] if start else [], body_messages(client, body, more=more)):
                 if client and client.closed:
                     return
                 await self.base_send(message)
+
+    @contextmanager
+    def watching_access(self, client: ClientSocket | None) -> Iterator[None]:
+        """Otherwise a revoked key could keep a response in memory by reading it slowly."""
+
+        async def drop_if_refused() -> None:
+            try:
+                await self.admit(time.monotonic())
+            except RecordsUnavailable:
+                pass
+            except Problem:
+                if client and client.buffered():
+                    client.drop()
+
+        def records_changed() -> None:
+            spawn(drop_if_refused())
+
+        with changes.calling(records_changed):
+            try:
+                yield
+            finally:
+                client = None  # a proxy may now use the connection for another caller
 
     async def finish(self, answer: Answer) -> None:
         status, messages = answer.status, answer.messages

@@ -17,6 +17,7 @@ from gateways.fairness import Requester
 from tests import support
 from tests.support.admin import PREFIX
 from tests.support.agent import messages, text
+from tests.support.processes import eventually
 from tests.support.upstream import text_result
 
 MIB = 2**20
@@ -87,6 +88,20 @@ def test_stalled_readers_are_cut_off_and_a_slow_one_is_not(name, start_server, u
     assert len(text(greedy.call("up__big", mib=3))) == 3 * MIB
     assert server.output.count("too many unread responses") == 1
     assert "Traceback" not in server.output
+
+
+def test_revoking_a_key_ends_its_unread_responses(gateway, upstream):
+    add_big_tool(gateway, upstream)
+    key = gateway.create_key()
+
+    with ExitStack() as stack:
+        kept = begin(stack, gateway.agent(), JSON)
+        agent = gateway.agent(token=key["token"])
+        unread = [begin(stack, agent, accept) for accept in (JSON, EVENTS)]
+        gateway.admin.delete(f"/v1/api-keys/{key['keyId']}").raise_for_status()
+
+        eventually(lambda: all(map(is_reset, unread)))
+        assert len(kept.read()) > 12 * MIB
 
 
 def test_a_batchs_answers_are_bounded_together(gateway, upstream):
