@@ -1,5 +1,6 @@
 """Redaction paths, compiled into one automaton that follows them all in a single pass."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -11,6 +12,9 @@ from jsonpath_ng.parser import parse
 
 SYNTAX = "Use $ followed by names, [*] and .., as in $.users[*].email."
 MAX_LABEL_LENGTH = 256
+MAX_CACHED_NAMES = 512
+# Of a flattened name: user.email, user[email], ('user', 'email'), or an XML attribute's @email.
+NAME_SEPARATOR = re.compile(r"""[.\[\]]+|^@|^\('|', '|',?\)$""")
 
 # A bit for each step of each path that may come next, and one after each path's last step.
 State = int
@@ -60,7 +64,7 @@ class Paths:
             for names, descends in parse_path(text):
                 self._descents |= bit if descends else 0
                 for name in names:
-                    self._steps_by_name[name] |= bit
+                    self._steps_by_name[name.lower()] |= bit
                 if names:
                     self._named |= bit
                     last_names, leading = names, 2 * bit - first
@@ -71,20 +75,38 @@ class Paths:
             self._final_bits[text] = bit
             self.final |= bit
             bit <<= 1
-        self.names = frozenset(self._steps_by_name)
+        self.names = frozenset(
+            name for text in texts for step in parse_path(text) for name in step.names
+        )
+        self._steps_by_member: dict[str, tuple[State, list[State]]] = {}
         self._by_lower_case: dict[str, list[str]] = defaultdict(list)
         for name in self.names:
             self._by_lower_case[name.lower()].append(name)
 
     def member(self, state: State, name: str) -> State:
         """The state of an object's member. `user.email` also counts as `email` within `user`."""
-        following = (state & (self._steps_by_name.get(name, 0) | self._wildcards)) << 1
-        following |= state & self._descents
-        if "." in name:
-            for part in name.split("."):
-                state = self.member(state, part) | state & self.final
+        steps, parts = self._steps_by_member.get(name) or self._steps_for(name)
+        following = (state & steps) << 1 | state & self._descents
+        if parts:
+            for steps in parts:
+                state = (state & steps) << 1 | state & (self._descents | self.final)
             following |= state
         return following
+
+    def _steps_for(self, name: str) -> tuple[State, list[State]]:
+        """The steps that a member's name takes in any case, and those that each part takes."""
+        whole = name.lower()
+        parts = list(filter(None, NAME_SEPARATOR.split(whole)))
+        if parts == [whole] or self._steps_by_name.keys().isdisjoint(parts):
+            parts = []
+        first, *rest = (
+            self._steps_by_name.get(one, 0) | self._wildcards for one in [whole, *parts]
+        )
+        if len(name) <= MAX_LABEL_LENGTH:
+            if len(self._steps_by_member) >= MAX_CACHED_NAMES:
+                self._steps_by_member.clear()
+            self._steps_by_member[name] = first, rest
+        return first, rest
 
     def item(self, state: State) -> State:
         """The state of a list's items. A name waits for them, so it applies to each."""

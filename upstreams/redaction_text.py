@@ -39,23 +39,28 @@ def usage(before: str, after: str, elsewhere: str = "") -> Usage:
 
 
 MARKS = r"""["'`*]{0,8}"""
-CELL_START = r"""(?:[\t|│] *|  |["']|(?:\A|[\r\n])[ #>]*)"""
+CELL_START = r"""(?:[\t|│┃║] *|  |["']|(?:\A|[\r\n])[ #>]*)"""
 SEVERAL_LINES = r"""[\r\n] *\S|["'], ?["']"""  # or a list of them
-ROWS = r"\[\s*[\[(]|- +[-\[]|(?:rows|data|values|records|results)\W{0,2}[:=(]"
+ROWS = r"\[\s*[\[(]|- +[-\[]|(?:rows|data|values|records|results)\W{0,2}[:=(]|from stdin"
+LITERAL = r"""\s*(?:["']|[^\s@\d]{0,64}[@\d])"""
+# Code that names a value without holding it: a comparison, a scope or a type.
+CODE = r"==|::|: (?:str|string)(?:[,;)\r\n]|\Z)"
 USAGES = (
     # email: x    "email" = x    [email] => x
-    usage("", rf"{MARKS}[\])]?\s*(?::|=|->|→){MARKS}\s*\S"),
+    usage("", rf"{MARKS}\]?\s*(?!{CODE})(?::|=|->|→){MARKS}\s*\S"),
+    # email == "x"    (email): x@y
+    usage("", rf"{MARKS}(?:[\])]?\s*(?:===?|::)|\)\s*(?::|=>?|->|→)){LITERAL}"),
     # ["id", "email"]    name="email"
-    usage(r"""[\[({,:=]\s*[bu]?["']+""", r"""["']+\s*(?:[\])},;/>]|\w+=|\Z)"""),
+    usage(r"""[\[({,:=][\s+]*[bu]?["']+""", r"""["']+\s*(?:[\])},;/>]|\w+=|\Z)"""),
     # <email>x    <th>email</th>
-    usage(r"<(?:\w+:)?", r"(?:\s[^<>]{0,200})?>(?:\S|\s+[^<>]{0,200}<)"),
+    usage(r"<(?:[\w.-]+:)?", r"(?:\s[^<>]{0,200})?>(?:\S|\s+[^<>]{0,200}<)"),
     usage(r">\s*", r"\s*</"),
     # name: email, beside a value
-    usage(r"\w *[:=] *", r" *(?:[\r\n,;&}]|\w+=|\Z)", "value"),
+    usage(r"\w *[:=] *", r" *(?:[\r\n,;&}]|\w+=|\Z)", "value|dtype"),
     # - email    (id, email), beside rows
     usage(r"[\[(,-] *`?", r"`? *(?:[\])\r\n,]|\Z)", ROWS),
     # A cell between tabs or bars, or in aligned columns
-    usage(CELL_START + MARKS, rf"{MARKS}(?: *[\t|│]|  +\S)"),
+    usage(CELL_START + MARKS, rf"{MARKS}(?: *[\t|│┃║]|  +\S)"),
     usage(CELL_START + MARKS, rf"{MARKS} *[\r\n]\s*\S"),
     # A cell between commas. Prose would have a space after them.
     usage(rf"[,;]{MARKS}", rf"{MARKS}[,;\r\n]", SEVERAL_LINES),
@@ -118,7 +123,7 @@ class LabelFinder:
             fits = are_short and delimiter in next_line
         else:
             cells = line.split()
-            has_data = re.search(r"[\d@]|--", next_line)
+            has_data = re.search(r"(?<![#\d])\d|@|--", next_line)
             fits = bool(has_data) and len(next_line.split()) - len(cells) in (0, 1)
         return next((name for name in self._names if name in cells), None) if fits else None
 

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Sequence
-from itertools import islice
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice, repeat
 from typing import Any
 
 import msgspec
@@ -127,7 +127,7 @@ class Redactor:
         paths, aliases, are_rows = self.paths, None, False
         if self._finds_tables or self._open_strings:
             if table and name is None and table.is_record(members):
-                table = None
+                state, table = state | table.state, None
             declared = tables.declared_table(members, state, paths)
             if declared and (declared.names or not (table and table.names)):
                 table = declared
@@ -147,8 +147,9 @@ class Redactor:
                 members[key] = self.value(value, inner, key, None)
 
     def _list(self, items: list[Any], state: State, name: str | None, table: Table | None) -> None:
-        paths, inner_table = self.paths, None
+        paths = self.paths
         aliases: Aliases = {}
+        inner_tables: Iterator[Table | None] = repeat(None)
         if self._finds_tables or self._open_strings:
             is_row = name is None or bool(table and table.is_flat_row(items, name))
             aliases = tables.item_aliases(items, paths, table)
@@ -157,8 +158,13 @@ class Redactor:
                 aliases = {i: {*cells.get(i, ()), *aliases.get(i, ())} for i in {*cells, *aliases}}
             outer = table if not is_row or tables.is_rows(items) else None
             inner_table = tables.leading_table(items, paths, outer) or outer
+            if tables.is_rows(items) and not (inner_table and inner_table.is_declared):
+                inner_tables = tables.table_of_each(items, paths, inner_table)
+            else:
+                inner_tables = repeat(inner_table)
         inner = paths.item(state)
         for index, item in enumerate(items):
+            inner_table = next(inner_tables)
             if aliases and (names := aliases.get(index)):
                 items[index] = self._cell(item, inner, state, names, table)
             else:

@@ -76,6 +76,20 @@ def test_a_narrowed_grant_ends_the_handles_of_the_tools_that_it_lost(admin, gate
         assert has_ended(agent, lost) and not has_ended(agent, kept)
 
 
+def test_a_tool_that_returns_to_the_catalog_has_none_of_its_old_handles(gateway, upstream):
+    upstream.add_tool("back")
+    added, agent = gateway.add(upstream), gateway.agent()
+    old, other = hold(agent, "up__back"), hold(agent)
+
+    del upstream.tools["back"]
+    added.refresh()
+    upstream.add_tool("back")
+    added.refresh().change(name="Renamed")
+
+    assert has_ended(agent, old) and not has_ended(agent, other)
+    assert not has_ended(agent, hold(agent, "up__back"))
+
+
 def test_only_the_handles_of_the_tool_that_went_or_changed_end(gateway, upstream):
     upstream.add_tool("gone")
     upstream.add_tool("other")

@@ -7,7 +7,16 @@ import pytest
 from mcp.server.mcpserver import MCPServer
 
 from tests.support.agent import meta, official_client
-from tests.support.planting import ENCODINGS, NAMES, TABLES, parts, planted, spellings
+from tests.support.planting import (
+    ENCODINGS,
+    NAMES,
+    TABLES,
+    described,
+    parts,
+    planted,
+    records,
+    spellings,
+)
 from tests.support.sdk_upstream import serve_sdk
 from tests.support.upstream import data_result, text_result
 from upstreams.redaction import NotRedactable, redact
@@ -49,6 +58,9 @@ def leaks(answer):
         ("<user><email>x</email></user>", HIDDEN),
         ("INSERT INTO users (id, email) VALUES (1, 'x')", HIDDEN),
         ("   id email\n0   1   x@y", HIDDEN),
+        ("WHERE email == 'x'", HIDDEN),
+        ("Contact (email): x@y", HIDDEN),
+        ("0    x\nName: email, dtype: str", HIDDEN),
         ("id, email, city\n1, x, Lyon", HIDDEN),
         ("data:text/csv;base64,aWQsZW1haWwKMSx4", HIDDEN),
         ("H4sIAAAAAAAAA6tWSs1NzMxRslKqUKoFAA==", HIDDEN),
@@ -69,6 +81,12 @@ def test_a_string_that_holds_the_name_is_redacted_or_withheld(body, expected):
         "Please send an email\nwhen you are done",
         "[1] See [email](https://example.test/email) for more",
         "Enter your email:",
+        "def send(name, email):\n    return post(name, email)",
+        "def send(email: str, urgent: bool)",
+        "if email == other:\n    pass",
+        "use crate::email::send;",
+        "feat(email): add a retry",
+        "Fix email\nCloses #12",
         "work_email_verified: true",
         '{"id": 1, "cut": "sho',
         "id,city\n1,Lyon",
@@ -100,6 +118,22 @@ def test_a_column_is_redacted_and_the_others_are_kept(path):
     assert redacted(table, path) == table | {"rows": rows}
 
 
+@pytest.mark.parametrize("shape", ["described fields", "header far down", "records with a schema"])
+def test_a_path_without_descent_finds_the_column(shape):
+    header, rows = ["id", "email"], [[1, SECRET]]
+    with_schema = {"schema": {"fields": described(header)}, "data": records(header, rows)}
+
+    table = TABLES[shape](header, rows) if shape in TABLES else with_schema
+
+    assert not leaks(redacted({"users": table}, "$.users[*].email"))
+
+
+def test_a_row_that_looks_like_a_header_hides_no_less():
+    sheet = [["name", "email", "channel"], *[["Al"]] * 6, ["Bo", SECRET, "email"], ["Cy", SECRET]]
+
+    assert not leaks(redacted({"values": sheet}))
+
+
 def test_each_of_several_tables_has_its_own_columns():
     def tables(email):
         first = {"columns": ["email"], "rows": [[email]]}
@@ -120,7 +154,12 @@ def test_every_shape_of_table_hides_the_column_in_every_encoding(shape):
 
 
 @pytest.mark.parametrize(
-    "shape", ["schema apart", "wrapped cells", "rows by key", "header row", "named pairs"]
+    "shape",
+    [
+        *("schema apart", "wrapped cells", "rows by key", "header row", "named pairs"),
+        *("rows of cells", "header far down", "numbered rows", "lettered columns"),
+        *("addressed cells", "described pairs"),
+    ],
 )
 def test_the_rest_of_a_table_is_kept(shape):
     rows = [[number, SECRET, "Lyon"] for number in range(5)]

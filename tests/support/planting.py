@@ -4,7 +4,7 @@ import base64
 import csv
 import io
 import json
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 import yaml
 
@@ -102,6 +102,43 @@ TABLES = {
     "named pairs": lambda h, rows: [{"Key": k, "Value": v} for k, v in pairs(h, rows)],
     "table of pairs": lambda h, rows: {"columns": ["key", "value"], "rows": pairs(h, rows)},
     "table of attributes": lambda h, rows: {"cols": ["attribute", "is"], "rows": pairs(h, rows)},
+    "capital letters": lambda h, rows: records([name.upper() for name in h], rows),
+    "form fields": lambda h, rows: records([f"user[{name}]" for name in h], rows),
+    "XML attributes": lambda h, rows: records([f"@{name}" for name in h], rows),
+    "XML elements": lambda h, rows: [{"@name": k, "#text": v} for k, v in pairs(h, rows)],
+    "column levels": lambda h, rows: records([str((name, "first")) for name in h], rows),
+    "series": lambda h, rows: {"name": 0, "index": h, "data": rows[0]},
+    "column of records": lambda h, rows: {
+        "schema": {"fields": [{"name": "user", "type": "RECORD", "fields": described(h)}]},
+        "rows": [{"f": [{"v": {"f": [{"v": cell} for cell in row]}}]} for row in rows],
+    },
+    "rows of cells": lambda h, rows: {
+        "columns": [{"id": number, "title": name} for number, name in enumerate(h)],
+        "rows": [{"id": 1, "cells": [{"value": cell} for cell in row]} for row in rows],
+    },
+    "header far down": lambda h, rows: [["Report"], *[[]] * 6, h, *rows],
+    "second table in a sheet": lambda h, rows: [*[[1, 2]] * 6, [None, None], h, *rows],
+    "numbered rows": lambda h, rows: [
+        {"row": number, "values": row} for number, row in enumerate([h, *rows])
+    ],
+    "formatted cells": lambda h, rows: [
+        {"values": [{"formattedValue": cell, "note": ""} for cell in row]} for row in [h, *rows]
+    ],
+    "lettered columns": lambda h, rows: records("ABCD"[: len(h)], [h, *rows]),
+    "addressed cells": lambda h, rows: [
+        {"row": number, "column": column, "value": cell}
+        for number, row in enumerate([h, *rows])
+        for column, cell in enumerate(row)
+    ],
+    "described pairs": lambda h, rows: [
+        {"field": {"name": k}, "text": v} for k, v in pairs(h, rows)
+    ],
+    "changes": lambda h, rows: [{"field": k, "toString": v} for k, v in pairs(h, rows)],
+    "validation errors": lambda h, rows: [
+        {"loc": ["body", k], "input": v} for k, v in pairs(h, rows)
+    ],
+    "dump": lambda h, rows: f"COPY t ({', '.join(h)}) FROM stdin;\n{rows}",
+    "boxed": lambda h, rows: markdown(h, rows).replace("|", "┃"),
     "dotted names": lambda h, rows: records([f"user.{name}" for name in h], rows),
     "CSV": lambda h, rows: delimited(h, rows, ","),
     "TSV": lambda h, rows: delimited(h, rows, "\t"),
@@ -136,6 +173,7 @@ ENCODINGS = {
     "repr": lambda value: repr([value]),
     "YAML": lambda value: yaml.safe_dump({"found": value}, allow_unicode=True, width=10**6),
     "percent": lambda value: quote(json.dumps(value)),
+    "form": lambda value: f"payload={quote_plus(json.dumps(value))}",
     "base64": lambda value: base64.encodebytes(json.dumps(value).encode()).decode(),
 }
 
