@@ -41,22 +41,22 @@ def usage(before: str, after: str, elsewhere: str = "") -> Usage:
 MARKS = r"""["'`*]{0,8}"""
 CELL_START = r"""(?:[\t|│┃║] *|  |["']|(?:\A|[\r\n])[ #>]*)"""
 SEVERAL_LINES = r"""[\r\n] *\S|["'], ?["']"""  # or a list of them
-ROWS = r"\[\s*[\[(]|- +[-\[]|(?:rows|data|values|records|results)\W{0,2}[:=(]|from stdin"
+ROWS = r"\[\s*[\[(]|- +[-\[]|(?:rows|data|values|records|results)\W{0,2}[:=(]|from stdin|\bloc:"
 LITERAL = r"""\s*(?:["']|[^\s@\d]{0,64}[@\d])"""
 # Code that names a value without holding it: a comparison, a scope or a type.
-CODE = r"==|::|: (?:str|string)(?:[,;)\r\n]|\Z)"
+CODE = r"===? |::\w|: (?:str|string)(?:[,;)\r\n]|\Z)"
 USAGES = (
     # email: x    "email" = x    [email] => x
-    usage("", rf"{MARKS}\]?\s*(?!{CODE})(?::|=|->|→){MARKS}\s*\S"),
+    usage("", rf"{MARKS}(?:\]{MARKS})?\s*(?!{CODE})(?::|=|->|→){MARKS}\s*\S"),
     # email == "x"    (email): x@y
     usage("", rf"{MARKS}(?:[\])]?\s*(?:===?|::)|\)\s*(?::|=>?|->|→)){LITERAL}"),
     # ["id", "email"]    name="email"
-    usage(r"""[\[({,:=][\s+]*[bu]?["']+""", r"""["']+\s*(?:[\])},;/>]|\w+=|\Z)"""),
+    usage(r"""[\[({,:=]\s*[bu]?["']+""", r"""["']+\s*(?:[\])},;/>]|\w+=|\Z)"""),
     # <email>x    <th>email</th>
     usage(r"<(?:[\w.-]+:)?", r"(?:\s[^<>]{0,200})?>(?:\S|\s+[^<>]{0,200}<)"),
     usage(r">\s*", r"\s*</"),
     # name: email, beside a value
-    usage(r"\w *[:=] *", r" *(?:[\r\n,;&}]|\w+=|\Z)", "value|dtype"),
+    usage(r"""\w["']? *[:=] *""", r" *(?:[\r\n,;&}]|\w+=|\Z)", "value|dtype|#text"),
     # - email    (id, email), beside rows
     usage(r"[\[(,-] *`?", r"`? *(?:[\])\r\n,]|\Z)", ROWS),
     # A cell between tabs or bars, or in aligned columns
@@ -80,8 +80,11 @@ class LabelFinder:
 
     def find(self, text: str) -> list[str]:
         """The first name that is a label here, or all names if the text cannot be decoded."""
-        for _ in range(MAX_DECODINGS):
-            if (name := self._first_label(text.lower())) is not None:
+        for decodings in range(MAX_DECODINGS):
+            name = self._first_label(text.lower())
+            if name is None and decodings and "+" in text:  # a form's spaces
+                name = self._first_label(text.lower().replace("+", " "))
+            if name is not None:
                 return [name]
             if ESCAPE.search(text) and (decoded := unescaped(text)) != text:
                 text = decoded
