@@ -3,7 +3,8 @@
 import msgspec
 
 from gateways.errors import Problem, ToolFailure
-from upstreams.definitions import sort_out
+from gateways.models import random_hex
+from upstreams.definitions import read_definitions, sort_out
 from upstreams.kinds import KINDS
 from upstreams.models import Catalog, CatalogCheck, PendingCatalog, Upstream
 from upstreams.offerings import sort_out_offerings
@@ -75,10 +76,29 @@ def publish(upstream: Upstream, catalog: Catalog) -> None:
 
 
 def save_catalog(upstream: Upstream, catalog: Catalog) -> None:
+    end_handles_of_returning_tools(upstream, catalog)
     upstream.catalog = catalog
     catalog.save()
     CatalogCheck.objects.filter(upstream=upstream).update(error="")
     KINDS[upstream.kind].published(upstream)
+
+
+def end_handles_of_returning_tools(upstream: Upstream, catalog: Catalog) -> None:
+    """An absent tool's handles are refused anyway, so only listed tools need an epoch."""
+    row = Upstream.objects.filter(pk=upstream.pk)
+    try:
+        before = tool_names(Catalog.objects.get(upstream=upstream))
+    except (Catalog.DoesNotExist, ValueError):  # none yet, or a damaged one
+        row.update(handle_epoch=random_hex(), tool_handle_epochs={})
+        return
+    if (listed := tool_names(catalog)) != before:
+        epochs = row.values_list("tool_handle_epochs", flat=True).get()
+        kept = {tool: epoch for tool, epoch in epochs.items() if tool in listed}
+        row.update(tool_handle_epochs=kept | {tool: random_hex() for tool in listed - before})
+
+
+def tool_names(catalog: Catalog) -> set[str]:
+    return {tool.name for tool in read_definitions(catalog.tools)}
 
 
 def drop_pending(upstream: Upstream) -> None:

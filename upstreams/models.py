@@ -87,6 +87,8 @@ class Upstream(Revised):
 
     def renew_handle_epochs(self, before: "Upstream", *, shares_paths: bool) -> None:
         """End the handles that hold what agents may no longer get."""
+        # A new catalog may have renewed some since this row was read.
+        self.handle_epoch, self.tool_handle_epochs = before.handle_epoch, before.tool_handle_epochs
         if before.enabled and not self.enabled:
             self.handle_epoch, self.tool_handle_epochs = random_hex(), {}
         for tool, policy in self.tool_policies.items():
