@@ -11,10 +11,11 @@ _KEY_KINDS = (
     "api|private|secret|access|master|encryption|signing|licen[cs]e|app|auth|deploy|ssh"
     "|account|admin|shared|hmac|jwt|subscription"
 )
+_PASSWORD_OWNERS = "store|key|require|ssh|db|pg|admin|root|user|mysql|sql|redis|smtp|mail|ftp|vnc"
 # Every secret name matches NAME_HINT. Both hints suit RE2 and `re` alike.
 STRONG_NAME_HINT = rf"(?i:pass|pwd|secret|token|cred|authorization|(?:{_KEY_KINDS})[_.-]?key)"
 NAME_HINT = (
-    rf"(?:{STRONG_NAME_HINT}|(?i:key|auth|salt|pepper|jwt|sig|cookie|bearer|[_.-](?:pw|pat)))"
+    rf"(?:{STRONG_NAME_HINT}|(?i:key|auth|salt|pepper|jwt|sig|cookie|bearer|pw|ps[wk]|[_.-]pat))"
 )
 
 KNOWN_TOKEN = "|".join(
@@ -33,6 +34,8 @@ KNOWN_TOKEN = "|".join(
         r"dckr_pat_[\w-]{20,}",
         r"SG\.[\w-]{20,}\.[\w-]{20,}",
         r"hooks\.slack\.com/services/T\w+/B\w+/\w{20,}",
+        r"discord(?:app)?\.com/api/webhooks/\d+/[\w-]{30,}",
+        r"(?:bot)?\d{8,10}:AA[\w-]{30,}",
         r"hv[sb]\.[\w-]{24,}",
         r"eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,}",
         r"iris_[0-9a-f]{32}\.[\w-]{16,}",
@@ -43,13 +46,13 @@ PRIVATE_KEY_START = r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # Both are searched in a name's words, in lower case and with a space between them.
 _STRONG = re.compile(
-    r"pass ?(?:words?|wd|phrase|code)|secret(?!ar|ion|lint)s?|token(?!i[sz])s?|credentials?"
-    rf"|(?:{_KEY_KINDS}) ?keys?\b|\b(?:store|key|require|ssh|db|pg|admin|root|user)?pass\b"
-    r"|(?<=\w )(?:pwd?|pat)\b|\b(?:creds|authorization|bearer)\b"
+    r"pass ?(?:words?|wr?d|phrase|code)|secret(?!ar|ion|lint)s?|token(?!i[sz])s?|credentials?"
+    rf"|(?:{_KEY_KINDS}) ?keys?\b|\bpass\b|\b(?:{_PASSWORD_OWNERS})(?:pass|pwd?)\b"
+    r"|(?<=\w )(?:pwd?|ps[wk]|pat)\b|\b(?:creds|authorization|bearer)\b"
 )
 _WEAK = re.compile(r"\b(?:keys?|o?auth|salt|pepper|jwt|sig|signature|cookie|pwd)\b")
 _PUBLIC = re.compile(
-    r"\b(?:(?:public|pub|publishable|gpg|pgp|recv|apt|repo|host|cache|sort|primary|foreign"
+    r"\b(?:(?:public|pub|publishable|gpg|pgp|recv|list|lsign|apt|repo|host|cache|sort|primary|foreign"
     r"|partition|routing|project|idempotency) keys?|(?:proxy|fastcgi|uwsgi|grpc|scgi) pass)\b"
 )
 # After a secret word, these make the name that of a setting about the secret.
@@ -59,9 +62,15 @@ _DESCRIPTOR = re.compile(
     r"|field|label|prefix|param|env|var|provider|backend|store|storage|source|manager|helper"
     r"|engine|driver|command|cmd|algorithm|alg|encryption|scheme|policy|issuer|audience|scope"
     r"|charset|spec|region|namespace|version|ttl"
-    r"|timeout|lifetime|expiry|expires|expires in|expiration|age"
+    r"|timeout|lifetime|expiry|expire|expires in|expiration|age"
     r"|interval|length|size|count|limit|budget|rounds|bits|bytes|seconds|minutes|hours|days|ms)s?$"
 )
+# In PASSWORD_USER the last word says whose password it is.
+_WHOSE_PASSWORD = re.compile(r"pass\w* (?:user|server|host|email|manager|store|backend)$")
+_CHECKSUM = re.compile(r"\b(?:sha|sha sum|checksum|fingerprint)$")
+_HEX = re.compile(r"[\da-fA-F]{32,128}")
+_PGP_FINGERPRINT = re.compile(r"[\dA-F]{40}")
+_PACKAGE_VERSION = re.compile(r"(?:\d:)?\d+\.\d[\d.]*-r?\d[\w.+~]*")
 _QUANTITY = re.compile(r"\b(?:max|min|num|total|per|tokens)\b")
 _SWITCH = re.compile(r"(?i:true|false|yes|no|on|off|none|null)")
 _MODE = re.compile(
@@ -77,7 +86,10 @@ _PATH = re.compile(
     r"(?:~|\.{1,2}|\$\w+|\$\{\w+\}|[A-Z]:)?[/\\][\w./\\${}-]*"
     r"|[\w./-]+\.(?:pem|key|crt|pub|gpg|asc|jks|p12|json|ya?ml|toml|txt|env|conf)"
 )
-_RANDOM_RUN = re.compile(r"(?=[a-z0-9]{0,15}[A-Z])(?=[A-Z0-9]{0,15}[a-z])[A-Za-z0-9]{16}")
+_RANDOM_RUN = re.compile(
+    r"(?=[a-z0-9]{0,15}[A-Z])(?=[A-Z0-9]{0,15}[a-z])[A-Za-z0-9]{16}"
+    r"|^(?=.*[a-z][A-Z])(?=.*\d)[A-Za-z0-9/]{40}$"  # an AWS secret key may start with a slash
+)
 _LONGEST_HARMLESS = 300
 
 # What a shell, a CI system or a template puts a value in place of.
@@ -112,9 +124,9 @@ def naming_of(name: str) -> Naming:
     words = _PUBLIC.sub("", words_of(name))
     if strong := list(_STRONG.finditer(words)):
         rest = words[strong[-1].end() :]
-        return (
-            Naming.SETTING if _DESCRIPTOR.search(rest) else Naming.CONTAINS if rest else Naming.ENDS
-        )
+        if _DESCRIPTOR.search(rest) and not _WHOSE_PASSWORD.search(words):
+            return Naming.SETTING
+        return Naming.CONTAINS if rest else Naming.ENDS
     if not (weak := list(_WEAK.finditer(words))) or _DESCRIPTOR.search(words):
         return Naming.NONE
     return Naming.WEAK if weak[-1].end() == len(words) and words != "key" else Naming.HINT
@@ -133,7 +145,7 @@ def is_secret(name: str, value: str) -> bool:
         return False
     if len(value) > _LONGEST_HARMLESS:
         return True
-    if _NUMBER.fullmatch(value) and _QUANTITY.search(words_of(name)):
+    if _is_public_value(words_of(name), value):
         return False
     match naming:
         case Naming.ENDS:
@@ -149,6 +161,16 @@ def is_secret(name: str, value: str) -> bool:
         case _:
             # A URL's parameters have names of their own.
             return not is_plain(value.partition("?")[0] if "://" in value else value)
+
+
+def _is_public_value(words: str, value: str) -> bool:
+    """A quantity, a package's version, or what a download is verified with."""
+    return bool(
+        (_NUMBER.fullmatch(value) and _QUANTITY.search(words))
+        or _PACKAGE_VERSION.fullmatch(value)
+        or (_PGP_FINGERPRINT.fullmatch(value) and words in ("key", "keys"))
+        or (_HEX.fullmatch(value) and _CHECKSUM.search(words) and "pass" not in words)
+    )
 
 
 def is_reference(value: str) -> bool:

@@ -8,7 +8,7 @@ from repocontext.probes.facts import Confidence, Status
 
 SCHEMA_VERSION = 1
 # Of the rules that find secrets. Raising it redacts and gathers again all that is stored.
-REDACTION_VERSION = 4
+REDACTION_VERSION = 5
 
 Mode = Literal["incremental", "force", "cached_only"]
 

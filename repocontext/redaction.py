@@ -29,6 +29,7 @@ from repocontext.known_secrets import (
 )
 from repocontext.secret_assignments import AFTER_NAME, Assignment, assignments
 from repocontext.secret_commands import COMMAND_HINT, Span, in_arguments, in_script
+from repocontext.secret_phrases import PHRASE_HINT, in_phrases
 
 _BETWEEN_LINES = r"""(?:\\[rn]|[\s"'+,\\])"""
 
@@ -38,20 +39,17 @@ _PRIVATE_KEY = compile_re2(
     rf"(?:[A-Za-z0-9+/=]|{_BETWEEN_LINES})*(?:-----END [A-Z0-9 ]*-----)?"
 )
 _KNOWN_TOKEN = compile_re2(rf"\b(?:{KNOWN_TOKEN})")
-_URL_PASSWORD = compile_re2(r"""://[^\s/:@"'`]*:([^\s/"'`]+)@[\w\[${]""")
-_URL_USER = compile_re2(r"""https?://([\w.~%-]{8,})(?::|:x-oauth-basic)?@[\w\[${]""")
+_URL_PASSWORD = compile_re2(
+    r"""://(?:[^\s/:"'`]*:([^\s/"'`]+)|[\w.-]*:([^\s@,"'`]+))@(sha256:|[\w\[${])"""
+)
+_PORT_AND_PATH = re.compile(r"(?:\d*|[$%{<:].*?)[/?]")
+_URL_USER = compile_re2(r"""(?:https?|nats)://([\w.~%-]{8,})(?::|:x-oauth-basic)?@[\w\[${]""")
 _NAMES_IN_CODE = compile_re2(rf"[\w-]*{STRONG_NAME_HINT}[\w-]*{AFTER_NAME}")
 _NAMES = compile_re2(rf"[\w.-]*{NAME_HINT}[\w.-]*{AFTER_NAME}")
 _SPACED_ENV = compile_re2(rf"""(?m)^[ \t]*(?i:ENV)[ \t]+(\w*{NAME_HINT}\w*)[ \t]+["']?([^\s"']+)""")
-# SQL, .netrc and redis.conf
-_AFTER_KEYWORD = compile_re2(
-    r"""(?m)\b(?i:(?:user|role) +\S+ +(?:\w+ +){0,5}password"""
-    r"""|identified +(?:with +\w+ +)?by) +\\?'([^'\\\n]+)"""
-    r"""|(?:\blogin\s+\S+\s+password|(?:^|["'])(?:requirepass|masterauth)) +([^\s"'\\]+)"""
-)
 _COMMAND_HINT = compile_re2(f"(?m){COMMAND_HINT}")
 _HINT = compile_re2(
-    rf"(?m){NAME_HINT}|://[^\s/]*@|{KNOWN_TOKEN}|{COMMAND_HINT}|(?i:identified)",
+    rf"(?m){NAME_HINT}|://[^\s]*@|{KNOWN_TOKEN}|{COMMAND_HINT}|{PHRASE_HINT}",
 )
 
 _PLAINLY_SECRET = re.compile(
@@ -192,8 +190,11 @@ def _is_name(key: str, value: object) -> bool:
 
 def _in_urls(content: bytes) -> Iterator[tuple[int, int]]:
     for match in _URL_PASSWORD.finditer(content):
-        if not is_reference(match[1].decode(errors="replace")):
-            yield match.span(1)
+        group = 1 if match[1] else 2  # the second has a slash that was not escaped
+        password = match[group].decode(errors="replace")
+        is_address = match[3] == b"sha256:" or (group == 2 and _PORT_AND_PATH.match(password))
+        if not is_address and not is_reference(password):
+            yield match.span(group)
     for match in _URL_USER.finditer(content):
         if not is_plain(match[1].decode()):
             yield match.span(1)
@@ -208,10 +209,7 @@ def _named(content: bytes, text: str, names: Any) -> Iterator[Assignment]:
 
 
 def _in_commands(content: bytes, text: str) -> Iterator[Span]:
-    for match in _AFTER_KEYWORD.finditer(content):
-        start, end = match.span(match.lastindex)
-        if not is_reference(text[start:end]):
-            yield Span(start, end, certain=match.lastindex == 1)
+    yield from in_phrases(content)
     joined = text.replace("\\\r\n", "   ").replace("\\\n", "  ")
     lines, position = joined.encode("latin-1"), 0
     while position < len(lines) and (hint := _COMMAND_HINT.search(lines, position)):

@@ -33,6 +33,7 @@ _DEFAULT = re.compile(r""":?[-=]["']?((?:[^{}"'\n]|\{\w*+\})++)["']?\}""")
 _ELEMENT = re.compile(r">([^<>\n]++)</")
 _HEADER = re.compile(rf""": *+{_SCHEME}{_BARE}(?=\\*["']|\\n|$)""", re.ASCII | re.MULTILINE)
 _SPACED_HEADER = re.compile(rf"(?=: ){_HEADER.pattern}", _HEADER.flags)
+_ECHOED_SETTING = re.compile(rf""" ++= *+{_BARE}(?=\\*["']|\\n)""", re.ASCII)
 _JOINED_HEADER = re.compile(rf":{_BARE}", re.ASCII)
 _AUTHORIZATION = re.compile(rf": *+(?i:bearer|basic|token) ++{_BARE}", re.ASCII)
 _REST_OF_QUOTE = re.compile(rf""": *+{_SCHEME}((?:{SUBSTITUTION}|[^"'\\\n])++)""", re.ASCII)
@@ -53,6 +54,7 @@ def assignments(text: str, names_at: Iterable[int]) -> Iterator[Assignment]:
     """Of the names that start at these places, in order, those that are given a secret."""
     hidden_until = 0
     for at in names_at:
+        at += text.startswith("\\n", at - 1)  # the n of an escaped line end is no part of the name
         # A harmless value is still searched, since a URL or a list of options may hold a secret.
         if at >= hidden_until and (found := _assignment(text, at)):
             value = text[found.start : found.end]
@@ -95,3 +97,4 @@ def _forms_after(before: str, name: str) -> Iterator[tuple[Form, re.Pattern[str]
         yield "header", _JOINED_HEADER
     elif is_quoted and before:
         yield "header", _SPACED_HEADER
+        yield "header", _ECHOED_SETTING

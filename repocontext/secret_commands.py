@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from gateways.secret_names import (
     NAME_HINT,
+    STRONG_NAME_HINT,
     SUBSTITUTION,
+    Naming,
     is_plain,
     is_reference,
     is_secret,
+    naming_of,
     words_of,
 )
 
@@ -22,22 +26,44 @@ _PASSWORD_OPTIONS = {
     **dict.fromkeys(("ldapsearch", "ldapadd", "ldapmodify"), ("-w",)),
     **dict.fromkeys(("redis-cli", "valkey-cli"), ("-a",)),
     "nuget": ("-k", "-p"),
-    "openssl": (),
+    "ssh-keygen": ("-N", "-P"),
     "htpasswd": (),
     **dict.fromkeys(("curl", "http", "https", "lftp", "smbclient"), ()),
 }
+# By program and subcommand, which of the operands after it is the password.
+_PASSWORD_OPERANDS = {
+    **{program: {"login": 0} for program in ("vault", "cargo", "wandb")},
+    **{program: {"password": 0} for program in ("mysqladmin", "mariadb-admin")},
+    "rabbitmqctl": {"add_user": 1, "change_password": 1},
+    "openssl": {"passwd": 0},
+    "ngrok": {"authtoken": 0},
+    "cf": {"auth": 1},
+    "net": {"user": 1},
+    "mc": {"set": 3},
+}
+_OPTIONS_WITH_VALUES = {"-salt", "-in", "--registry", "--host", "-address"}
+_NO_OPERAND = re.compile(r"\d?[<>#]|/[a-z]+(?::|$)|[a-z_]+=[^=]")
+# Their arguments name files and packages, so that `find /etc/mysql -print` runs no mysql.
+_TAKE_NO_CREDENTIALS = {"find", "install", "mkdir", "cp", "chown", "date", "sort", "apt-get", "apk"}
+_NO_PASSWORD = re.compile(r"[*!]+|(?:[\d.]+:)?\d{2,5}:\d{2,5}(?:/\w+)?")  # a locked account, ports
 _JOINED_PASSWORD = re.compile(r"(?:mysql|mariadb)[\w-]*|7z[ar]?")  # a lone -p asks for it
 _RUNS_AS_USER = re.compile(r"docker|docker-compose|podman|nerdctl|buildah|chroot|python[\d.]*")
-_USER_OPTION = re.compile(r"--(?:proxy-)?user(?:=|$)|-[sSfLkvigGI#]*[uU]")
+_USER_OPTION = re.compile(r"--(?:proxy-)?user(?:=|$)|-[sSfLkvigGIOJ#]*[uU]")
 _USER_SEPARATORS = {"lftp": ",", "smbclient": "%"}
 _OPTION = re.compile(r"--?[A-Za-z][\w.-]*")
 _TAKES_NO_VALUE = re.compile(r"^(?:no|disabled?|enable|with|without|ask|skip|use|allow)\b|stdin$")
 _SETTERS = {"set", "config", "setx", "setenv"}
-_READS_SECRET = re.compile(r"chpasswd|passwd|--[\w-]*(?:password|token)-stdin|--with-token")
+_READS_SECRET = re.compile(
+    r"(?:^|bin/| )(?:ch|smb|vnc)?passwd(?: |$)|--[\w-]{0,30}(?:password|token)-stdin|--with-token"
+    r"|--passphrase-fd|sudo -S"
+)
+_ECHO_TO_FILE = re.compile(r"(?:echo(?: -n)?|printf(?: %s)?) ([^\s\[>]++) >>? ?(\S++)")
 
 # A line without this, or a secret option, has no such arguments. It suits RE2 and `re` alike.
 COMMAND_HINT = (
-    rf"""(?:^|[\s"'])(?:-[\w.-]*{NAME_HINT}|-[sSfLkvigGI#]*[uU]|--(?:proxy-)?user)|passwd"""
+    rf"""(?:^|[\s"'])(?:-[\w.-]*{NAME_HINT}|-[sSfLkvigGIOJ#]*[uU]|--(?:proxy-)?user)|passwd"""
+    rf"|sudo -S|\b(?:echo|printf) [^\n]*>[^\n]*{STRONG_NAME_HINT}"
+    rf"|\b(?:{'|'.join(_PASSWORD_OPERANDS)}) [^\n]*(?:login|pass|user|auth|set)"
     rf"|\b(?:{'|'.join(_PASSWORD_OPTIONS)}|mysql|mariadb|7z)[^\n]*[\s\"']-|pass:"
     rf"|\b(?:{'|'.join(sorted(_SETTERS))}) [^\n]*{NAME_HINT}"
 )
@@ -70,13 +96,16 @@ class Span(NamedTuple):
 def in_arguments(words: Sequence[str]) -> Iterator[Argument]:
     """The secrets among the words of one command, which have no quotes around them."""
     for found in _candidates(words):
-        if found.position < len(words) and not is_reference(
-            _unquoted(words[found.position][found.offset :])
-        ):
-            yield found
+        if found.position < len(words):
+            value = _unquoted(words[found.position][found.offset :])
+            if not is_reference(value) and not _NO_PASSWORD.fullmatch(value):
+                yield found
 
 
 def _candidates(words: Sequence[str]) -> Iterator[Argument]:
+    if words and words[0] in _TAKE_NO_CREDENTIALS and "-exec" not in words:
+        return
+    yield from _written_to_secret_file(words)
     program, is_setting = "", False
     for index, word in enumerate(words):
         following = words[index + 1] if index + 1 < len(words) else ""
@@ -90,14 +119,39 @@ def _candidates(words: Sequence[str]) -> Iterator[Argument]:
                 program = ""  # the options that follow are those of the program it runs
         elif word.startswith("pass:"):
             yield Argument(index, len("pass:"))
+        elif word in _PASSWORD_OPERANDS.get(program, ()):
+            yield from _operand(words, index + 1, _PASSWORD_OPERANDS[program][word])
         elif is_setting and "=" not in word and _is_value_of(word, following):
             yield Argument(index + 1, 0, certain=False)
         elif name in _PASSWORD_OPTIONS or _JOINED_PASSWORD.fullmatch(name):
             # In `docker run --name mongo -p 1:1` it is no program.
             program = program if index and words[index - 1] == "--name" else name
-        elif _RUNS_AS_USER.fullmatch(name):
+        elif name in _PASSWORD_OPERANDS or _RUNS_AS_USER.fullmatch(name):
             program = name
         is_setting = word in _SETTERS or (is_setting and word.startswith("-"))
+
+
+def _operand(words: Sequence[str], start: int, number: int) -> Iterator[Argument]:
+    nearby = range(start, min(start + 8, len(words)))
+    operands = [
+        at
+        for at in takewhile(lambda at: not _NO_OPERAND.match(words[at]), nearby)
+        if not words[at].startswith("-") and words[at - 1] not in _OPTIONS_WITH_VALUES
+    ]
+    if number < len(operands):
+        yield Argument(operands[number], 0, certain=False)
+
+
+def _written_to_secret_file(words: Sequence[str]) -> Iterator[Argument]:
+    if not (echo := _ECHO_TO_FILE.fullmatch(" ".join(words))):
+        return
+    value, file = echo[1], echo[2].rpartition("/")[2]
+    if value not in words:  # it is a part of a quoted text
+        return
+    if file == ".pgpass":
+        yield Argument(words.index(value), value.rfind(":") + 1)
+    elif naming_of(file) is Naming.ENDS and not re.search(r":|=[^=]", value):
+        yield Argument(words.index(value), 0, certain=False)
 
 
 def _of_option(program: str, index: int, option: str, following: str) -> Iterator[Argument]:
@@ -114,6 +168,8 @@ def _of_option(program: str, index: int, option: str, following: str) -> Iterato
             (index, option, user.end()) if option[user.end() :] else (index + 1, following, 0)
         )
         account, colon, password = word[offset:].partition(_USER_SEPARATORS.get(program, ":"))
+        if password.startswith("//"):
+            return  # pip install -U https://...
         if colon and not password and not is_plain(account):
             yield Argument(at, offset)  # a key in place of the user's name
         elif colon and (program == "curl" or not (password == account or password.isdecimal())):
@@ -152,9 +208,9 @@ def in_script(text: str, start: int, end: int, depth: int = 0) -> Iterator[Span]
                 last -= text[last - 1] in argv[index][:offset]
             yield Span(first, last, certain)
         echoed = _here_string(text, words) or echoed
-        if echoed and any(map(_READS_SECRET.fullmatch, argv)):
+        if echoed and _READS_SECRET.search(" ".join(argv)):
             first = echoed.start
-            if "chpasswd" in argv:
+            if any(word.endswith("chpasswd") for word in argv):
                 first = max(first, text.find(":", first, echoed.end) + 1)
             if not is_reference(text[first : echoed.end]):
                 yield Span(first, echoed.end)

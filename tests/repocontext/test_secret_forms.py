@@ -15,7 +15,7 @@ NAMES = """
     SECRET_KEY_BASE secretKeyBase secret-key-base SECRETKEYBASE PASSWORD_ADMIN db.password.prod
     TOKEN_GITHUB GitHubTokenValue API_KEY_2 apikey1 RAILS_MASTER_KEY STRIPE_KEY DB_PASS_PROD
     AWS_SECRET_ACCESS_KEY_PROD DB_CREDENTIALS REDISCLI_AUTH HASH_SALT API_TOKENS VAULT_SECRET_ID
-    SSHPASS DB_PW GH_PAT
+    SSHPASS DB_PW GH_PAT DBPWD ROOTPW SMTPPASS DB_PSW WIFI_PSK
 """.split()  # noqa: SIM905
 
 # Each @ is a secret, and all the rest is kept.
@@ -46,6 +46,17 @@ COMMANDS = [
     'app "${DB_PASSWORD:-@}"',
     'curl -u a:"@" h; lftp -u a,@ h; smbclient -U a%@ //h; http -a a:@ h',
     'docker login --password-stdin h <<< @; chpasswd <<<"root:@"; app.exe /password:@',
+    "mysqladmin -u root password '@'; rabbitmqctl add_user a @; vault login @; cargo login @",
+    "mc alias set s3 https://h.test a @; net user a @ /add; openssl passwd -6 @",
+    "openssl enc -aes-256-cbc -k @ -in a; ssh-keygen -N @ -f k; curl -OJLu a:@ h",
+    "echo a:@ | /usr/sbin/chpasswd; echo @ | sudo -S id; echo @ | gpg --passphrase-fd 0",
+    'echo "db:5432:app:a:@" > ~/.pgpass; echo @ >/run/db_password; echo "@" >> config/master.key',
+    'echo "aws_secret_access_key = @" >> a; printf "[a]\\npassword = @\\n" > b',
+    'printf "machine h\\nlogin a\\npassword @\\n" > a; echo "password @" >> ~/.netrc',
+    'echo "mysql-server mysql-server/root_password password @" | debconf-set-selections',
+    """mysql -e 'CREATE USER a IDENTIFIED BY "@"' -e "SET PASSWORD = PASSWORD('@')" db""",
+    "composer config -g http-basic.h.test a @; bundle config gems.h.test a:@",
+    'curl -H "X-JFrog-Art-Api: @" h; mvn -Dsonar.login=@; echo -n a:@ | base64',
 ]
 
 HARMLESS = [
@@ -64,6 +75,15 @@ HARMLESS = [
     "apt-key adv --keyserver h.test --recv-keys 3B4FE6ACC0B21F32 && pip install tokenizers==0.2",
     "git clone https://github.com/a/token-service.git && git clone ssh://git@h.test/a",
     "npm config set always-auth true && useradd -u 1000 app && mkdir -p /run/secrets",
+    "key='B97B0AFCAA1A47F044F244A07FCC7D46ACCC4CF8'; gpg --list-keys 3B4FE6ACC0B21F32",
+    f"KEY_SHA512={'e09fa32f' * 16} GIT_SECRET_SHA256={'07a4356e' * 8} TOKEN_EXPIRE=3600 app",
+    "find /etc/mysql -name '*.cnf' -print0; install -d -o mysql -pv /a; mkdir /a/login -p /b",
+    "docker run --link mongo -p 8081:8081 i; docker run --network mysql -p3306:3306 i",
+    "pip install -U git+https://h.test/a; rpm -U https://h/a; date -u +%H:%M; usermod -p '*' a",
+    "apk add sshpass=1.10-r0 libsecret=0.20.5-r0; skopeo inspect docker://a:3@sha256:ab12",
+    "curl https://h.test:8443/@a/b http://h:$PORT/a@1 http://[::1]:80/@a ssh://git@h:a/b@v1",
+    'echo "[default]" > .aws/credentials; echo "h:1:d:a:$P" > .pgpass; echo a:x:1 >> /etc/passwd',
+    "vault login -method=oidc role=a; cargo login ${{ secrets.T }}; net user a /add; wandb login",
 ]
 
 
@@ -111,6 +131,16 @@ def test_commands_in_any_order_on_one_line_keep_no_secret():
             f"vault login hvs.{'Zq7' * 8}; app eyJ{'a' * 10}.eyJ{'b' * 10}.{'c' * 10}",
             "vault login @; app @",
         ),
+        (
+            "postgres://a:b/c+d@h/db https://a@b.test:c@h",
+            "postgres://a:@\0h/db https://a\0b.test:@\0h",
+        ),
+        (
+            "a:b@tcp(h:3306)/db jdbc:oracle:thin:a/b@h",
+            "a:@\0tcp(h:3306)/db jdbc:oracle:thin:a/@\0h",
+        ),
+        ("PASSWORD_USER=sesame SECRET_KEY=/aB3/" + "cD4e/" * 7, "PASSWORD_USER=@ SECRET_KEY=@"),
+        (f"curl h/bot123456789:AA{'Zq7' * 11}/getMe", "curl h/@/getMe"),
         ("PASSWORD_ADMIN=123456 TOKEN=ab'cd'ef é", "PASSWORD_ADMIN=@ TOKEN=@ é"),
         (
             "[db]\npassword = abc\n  secret_key_base: abc\n",
@@ -238,6 +268,7 @@ def test_a_secret_that_looks_like_a_word_is_hidden_in_other_files_commands(probe
         ),
         *("echo a | chpasswd ", "Authorization: ", "token=$a", "password '", "token_file=/a/"),
         *("keyboard=", "authorization:", "htpasswd -b ", "token=`", "\ncurl -u ", "${token:-"),
+        *("vault login ", "echo a > token ", "openssl ", "://a:/", "a:a", "'token = "),
     ],
 )
 def test_the_time_taken_grows_no_faster_than_the_text(piece):
