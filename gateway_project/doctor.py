@@ -68,7 +68,7 @@ def store(database_id: str) -> Findings:
     checked = get_store(database_id)
     if isinstance(checked, LocalStore):
         try:
-            checked.file.verify()
+            checked.verify()
         except Damaged as damage:
             yield Finding(
                 "FAILED",

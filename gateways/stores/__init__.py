@@ -32,7 +32,7 @@ def recover_local_store() -> None:
     """Replace the local store if any part of it is damaged. Calls can do without one."""
     if not settings.REDIS_URL and isinstance(store := get_store("default"), LocalStore):
         try:
-            store.file.with_recovery(store.file.verify)
+            store.file.with_recovery(store.verify)
         except (sqlite3.Error, OSError) as error:
             logger.warning(
                 "Cannot use %s, so no result is held or cached: %s", store.file.path, error

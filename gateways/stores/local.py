@@ -3,6 +3,7 @@
 import sqlite3
 import threading
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +19,7 @@ from gateways.stores.base import (
     pool_full,
     tenant_full,
 )
-from gateways.stores.sqlite_file import SQLiteFile
+from gateways.stores.sqlite_file import Damaged, SQLiteFile, verify_integrity
 
 # SQLite walks a blob from its start, so values are cut up to make any range cheap to read.
 CHUNK_BYTES = 16 * 1024
@@ -38,6 +39,13 @@ CREATE INDEX IF NOT EXISTS entries_by_owner ON entries (pool, owner, expires_at)
 CREATE TABLE IF NOT EXISTS chunks (
     entry INTEGER, number INTEGER, data BLOB, UNIQUE (entry, number)
 );
+-- SQLite notices damage to its own structure, but not to a value. Older entries have no checksums.
+CREATE TABLE IF NOT EXISTS checksums (
+    entry INTEGER, number INTEGER, crc INTEGER, PRIMARY KEY (entry, number)
+) WITHOUT ROWID;
+CREATE TRIGGER IF NOT EXISTS checksums_removed AFTER DELETE ON entries BEGIN
+    DELETE FROM checksums WHERE entry = old.id;
+END;
 CREATE TABLE IF NOT EXISTS usage (
     pool TEXT, owner TEXT, size INTEGER, PRIMARY KEY (pool, owner)
 );
@@ -55,9 +63,12 @@ END;
 """
 
 READ_RANGE = """
-SELECT data FROM entries LEFT JOIN chunks ON entry = id AND number BETWEEN ? AND ?
+SELECT data, crc FROM entries
+LEFT JOIN chunks ON chunks.entry = id AND chunks.number BETWEEN ? AND ?
+LEFT JOIN checksums USING (entry, number)
 WHERE pool = ? AND key = ? AND expires_at > ? ORDER BY number
 """
+READ_ALL = "SELECT data, crc FROM chunks JOIN checksums USING (entry, number)"
 # "0" is the character after the slash.
 USED_BY_TENANT = """
 SELECT total(size) FROM usage WHERE pool = ?1 AND owner >= ?2 || '/' AND owner < ?2 || '0'
@@ -82,6 +93,12 @@ class LocalStore(Store):
         # SQLite makes waiting writers poll; within one process they can queue instead.
         self._write_lock = threading.Lock()
 
+    def verify(self) -> None:
+        """Read the whole file, and raise `Damaged` for the first fault in it."""
+        verify_integrity(self.file.connection)
+        for chunk, crc in self.file.connection().execute(READ_ALL):
+            _checked(chunk, crc)
+
     async def _run(self, operation: Callable[[], T]) -> T:
         return await super()._run(lambda: self.file.with_recovery(operation))
 
@@ -92,7 +109,7 @@ class LocalStore(Store):
         rows = self.file.connection().execute(READ_RANGE, arguments).fetchall()
         if not rows:
             return None
-        data = b"".join(chunk or b"" for (chunk,) in rows)
+        data = b"".join(_checked(chunk or b"", crc) for chunk, crc in rows)
         return data[skip : None if length is None else skip + length]
 
     def _put(self, quota: Quota, key: str, value: bytes, owner: str, ttl_seconds: float) -> None:
@@ -100,6 +117,8 @@ class LocalStore(Store):
         if size > quota.max_bytes:
             raise pool_full()
         view = memoryview(value)
+        chunks = [view[start : start + CHUNK_BYTES] for start in range(0, len(value), CHUNK_BYTES)]
+        checksums = list(map(zlib.crc32, chunks))
         with self._writing() as db:
             db.execute("DELETE FROM entries WHERE pool = ? AND key = ?", (quota.pool, key))
             _make_room(db, quota, owner, size)
@@ -109,10 +128,11 @@ class LocalStore(Store):
             ).lastrowid
             db.executemany(
                 "INSERT INTO chunks VALUES (?, ?, ?)",
-                (
-                    (entry, number, view[start : start + CHUNK_BYTES])
-                    for number, start in enumerate(range(0, len(value), CHUNK_BYTES))
-                ),
+                ((entry, number, chunk) for number, chunk in enumerate(chunks)),
+            )
+            db.executemany(
+                "INSERT INTO checksums VALUES (?, ?, ?)",
+                ((entry, number, crc) for number, crc in enumerate(checksums)),
             )
 
     def _delete(self, quota: Quota, key: str) -> bool:
@@ -135,6 +155,12 @@ class LocalStore(Store):
             if error.sqlite_errorcode == sqlite3.SQLITE_FULL:
                 raise StoreRefusal("out_of_memory", "the store's disk is full") from error
             raise
+
+
+def _checked(chunk: object, crc: int | None) -> bytes:
+    if not isinstance(chunk, bytes) or crc not in (None, zlib.crc32(chunk)):
+        raise Damaged("a value does not match its checksum")
+    return chunk
 
 
 def _make_room(db: sqlite3.Connection, quota: Quota, owner: str, size: int) -> None:

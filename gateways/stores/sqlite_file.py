@@ -55,9 +55,6 @@ class SQLiteFile:
             self._replace(damage)
         return operation()
 
-    def verify(self) -> None:
-        verify_integrity(self.connection)
-
     def _replace(self, damage: Damaged) -> None:
         with self._locked():
             if self._local.inode == self._inode():  # else another thread or process has done it

@@ -10,6 +10,7 @@ import pytest
 
 from gateways.stores import StoreError
 from gateways.stores.local import LocalStore
+from gateways.stores.sqlite_file import Damaged
 from tests.gateways.test_stores import ROOMY, put
 
 PAGE = 4096
@@ -47,6 +48,29 @@ async def test_a_store_damaged_before_the_start_is_replaced(path, damage, caplog
     assert [await store.get(ROOMY, key) for key in ("old", "new")] == [None, VALUE]
     assert caplog.text.count("store.sqlite3 was damaged") == 1
     assert path.stat().st_mode & 0o077 == 0
+
+
+async def test_a_value_damaged_in_a_sound_file_is_never_served(path):
+    path.write_bytes(path.read_bytes().replace(b"v" * 100, b"w" * 100, 1))
+    store = LocalStore(path)
+
+    assert await store.get(ROOMY, "old") is None
+
+
+def test_verifying_reads_the_values_too(path):
+    path.write_bytes(path.read_bytes().replace(b"v" * 100, b"w" * 100, 1))
+
+    with pytest.raises(Damaged, match="checksum"):
+        LocalStore(path).verify()
+
+
+async def test_a_store_from_before_checksums_is_read(path):
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript("DROP TRIGGER checksums_removed; DROP TABLE checksums")
+    store = LocalStore(path)
+
+    store.verify()
+    assert await store.get(ROOMY, "old") == VALUE
 
 
 async def test_every_process_moves_to_the_replacement(path, caplog):
