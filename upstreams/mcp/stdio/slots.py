@@ -34,10 +34,12 @@ class Slot:
 async def take_slot(upstream_id: str) -> Slot:
     """Makes room by stopping the process that has been idle longest. Raises Overloaded."""
     slot = Slot(upstream_id)
-    deadline = time.monotonic() + WAIT_SECONDS
     stopping: Slot | None = None
+    seen, deadline = set[Slot](), 0.0
     while rivals := claim(slot):
-        if time.monotonic() > deadline:
+        if set(rivals) != seen:  # processes come and go, so its turn will come
+            seen, deadline = set(rivals), time.monotonic() + WAIT_SECONDS
+        elif time.monotonic() > deadline:
             raise Overloaded(
                 "Every stdio process that CONTEXTGW_STDIO_MAX_PROCESSES allows is busy."
             )
