@@ -1,4 +1,4 @@
-"""On stdio all calls share one stream, so only a process of the caller's own tells them apart."""
+"""On stdio all calls share one stream, so a question is relayed only if they are one caller's."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -49,9 +49,33 @@ def test_a_server_on_this_host_is_never_offered_a_clients_roots(server, gateway,
     assert "roots" not in received
 
 
-def test_a_question_of_a_shared_process_reaches_nobody(server, gateway):
-    add_stdio(server, gateway, scripted("legacy")).change(mcp={"sessions": "SHARED"})
-    agent = new_caller(gateway)
+def test_a_shared_process_asks_the_only_caller_on_either_replica(replicas):
+    gateway = replicas[0].admin.create_gateway()
+    added = add_stdio(replicas[0], gateway, {"command": str(npm_program("mcp-server-everything"))})
+    added.change(mcp={"sessions": "SHARED"})
+    params = {"name": "up__trigger-elicitation-request", "arguments": {}}
 
-    assert agent.call("up__ask")["structuredContent"] == {}
+    for server, version in zip(replicas, [MODERN, LEGACY], strict=True):
+        token = gateway.create_key()["token"]
+        agent = gateway.agent(version, token=token, capabilities=FORMS, server=server)
+        accept = {"action": "accept", "content": {"name": version}}
+        done = converse(agent, "tools/call", params, lambda _, accept=accept: accept)
+        assert version in text(done["result"])
+
+
+@pytest.mark.parametrize("timed_out", [False, True])
+def test_a_question_that_may_be_for_another_callers_call_reaches_nobody(
+    server, gateway, tmp_path, timed_out
+):
+    added = add_stdio(server, gateway, scripted("legacy"), timeoutSeconds=1 if timed_out else 60)
+    added.change(mcp={"sessions": "SHARED"})
+    plain, agent = gateway.agent(), new_caller(gateway)
+
+    with ThreadPoolExecutor(1) as threads:
+        waiting = threads.submit(plain.call, "up__wait", until=str(tmp_path / "go"))
+        eventually(lambda: waiting.done() if timed_out else list(tmp_path.glob("*.waiting")))
+        asked = agent.call("up__ask")
+        (tmp_path / "go").touch()
+
+    assert asked["structuredContent"] == {}
     eventually(lambda: "No client can be asked" in str(agent.call("up__received")))

@@ -216,7 +216,12 @@ def test_an_upstream_redeployed_in_the_other_era_keeps_working(gateway, start_up
 
 def test_a_session_that_is_always_lost_is_tried_just_twice(gateway, start_upstream):
     upstream = start_upstream(LEGACY)
-    upstream.add_tool("lost", lambda request: request.error(-32600, "Session not found", 404))
+
+    def lose(request):
+        upstream.sessions.clear()
+        request.error(-32600, "Session not found", 404)
+
+    upstream.add_tool("lost", lose)
     gateway.add(upstream)
 
     assert gateway.agent().call("up__lost")["isError"] is True

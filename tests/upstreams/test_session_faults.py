@@ -14,9 +14,10 @@ from tests.support.server import production_env
 from tests.support.stdio import add_stdio, scripted
 from tests.support.talkative import session_of
 from tests.upstreams import test_sessions
-from tests.upstreams.test_sessions import is_new, on_each, process, session
+from tests.upstreams.test_sessions import FORMS, is_new, on_each, process, session
 from upstreams.mcp import directory, pool
 from upstreams.mcp.audience import Owner
+from upstreams.mcp.stdio import slots
 from upstreams.models import Upstream
 
 stateful = test_sessions.stateful
@@ -101,22 +102,45 @@ def test_a_stopping_replica_hands_its_sessions_over_and_ends_its_calls(pair, sta
     assert process(other) != pid
 
 
-def test_a_call_whose_holder_dies_is_not_sent_again_and_the_next_starts_afresh(pair, tmp_path):
+def test_when_a_holder_dies_no_call_is_sent_again_and_only_processes_are_lost(
+    pair, stateful, tmp_path
+):
     if not pair[1].is_ready():
         pair[1].start()
     holder, other = on_each(pair[::-1], add_process(pair[0]))
-    pid = process(holder)
+    over_http = pair[0].admin.create_gateway()
+    over_http.add(stateful)
+    first, second = on_each(pair[::-1], over_http, capabilities=FORMS)
+    pid, own = process(holder), session(first)
 
-    with ThreadPoolExecutor(1) as threads:
+    with ThreadPoolExecutor(2) as threads:
         running = threads.submit(other.call, "up__wait", until=str(tmp_path / "never"))
         eventually(lambda: list(tmp_path.glob("*.waiting")))
         pair[1].process.kill()
+        resumed = threads.submit(session, second)
         following = other.call("up__about")
 
+    assert resumed.result() == own
+    eventually(lambda: own in map(session_of, stateful.streams))
     assert failure(running.result()) == ("connection_lost", "unknown")
     assert [mark.name for mark in tmp_path.glob("*.waiting")] == [f"never.{pid}.waiting"]
     assert is_new(following)
     assert following["structuredContent"]["pid"] != pid
+
+
+async def test_a_caller_waits_for_a_process_as_long_as_others_get_their_turn(settings, monkeypatch):
+    settings.STDIO_MAX_PROCESSES = 2
+    monkeypatch.setattr(slots, "WAIT_SECONDS", 0.3)
+    monkeypatch.setattr(slots, "POLL_SECONDS", 0.005)
+
+    async def use_a_process():
+        slot = await slots.take_slot("crowded")
+        await asyncio.sleep(0.05)
+        slot.release()
+
+    outcomes = await asyncio.gather(*(use_a_process() for _ in range(10)), return_exceptions=True)
+
+    assert outcomes == [None] * 10
 
 
 def unsaved_upstream():

@@ -5,8 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.agent import failure, messages, meta, text
+from tests.support.console import Console
 from tests.support.http import expect
 from tests.support.outside import npm_program
+from tests.support.people import apply, person_path
 from tests.support.processes import eventually
 from tests.support.protocol import LEGACY, MODERN
 from tests.support.stdio import add_stdio, scripted
@@ -64,6 +66,54 @@ def test_callers_share_an_http_session_only_if_so_chosen(gateway, stateful, sess
     callers += [gateway.agent(LEGACY, token=callers[0].token)]
 
     assert len({session(one) for one in callers * 2}) == count
+
+
+@pytest.mark.parametrize("declared", [{}, FORMS])
+def test_a_key_keeps_its_state_through_every_era_and_replica(replicas, spread, stateful, declared):
+    spread.add(stateful, name="http")
+    add_stdio(replicas[0], spread, scripted("legacy"))
+    agents = [
+        spread.agent(era, server=one, capabilities=declared)
+        for era in (MODERN, LEGACY, "2025-06-18")
+        for one in replicas
+    ]
+
+    with ThreadPoolExecutor(len(agents)) as threads:
+        assert len(set(threads.map(process, agents))) == 1
+        assert len(set(threads.map(lambda one: text(one.call("http__whose")), agents))) == 1
+
+
+def test_a_console_user_has_their_own_session_in_the_playground(server, gateway, stateful):
+    console = Console.of_operator(server)
+    gateway.add(stateful)
+    session(gateway.agent())
+
+    for _ in range(2):
+        console.submit(f"gateways/{gateway.id}/playground/?tool=up__whose")
+
+    of_key, first, second = map(session_of, stateful.received())
+    assert of_key != first == second
+
+
+def test_a_person_keeps_their_sessions_until_blocked(signin_replicas, idp, stateful):
+    company = signin_replicas[0].admin
+    gateway = company.create_gateway()
+    gateway.add(stateful)
+    apply(gateway, idp, group="Buyers")
+    ada, bob = idp.add_user("Buyers"), idp.add_user("Buyers")
+
+    def sessions(login):
+        return {
+            session(gateway.agent(token=idp.token(login), server=one, capabilities=FORMS))
+            for one in signin_replicas
+        }
+
+    [of_ada], [of_bob] = sessions(ada), sessions(bob)
+    assert of_ada != of_bob
+
+    expect(company.post(f"{person_path(company, ada)}/block"), 200)
+    assert sessions(bob) == {of_bob}
+    eventually(lambda: of_ada not in stateful.sessions)
 
 
 def test_plain_callers_have_their_own_http_sessions(gateway, stateful):

@@ -1,11 +1,13 @@
 """Decides whose client gets what an Upstream sends besides answers.
 
-A message is relayed only if it came on one call's own stream, or on a session that one caller
-has alone. Any other request is refused at once, so that the Upstream waits for nobody.
+A message is relayed only if it came on one call's own stream, or on a session where only one
+caller has calls. Any other request is refused at once, so that the Upstream waits for nobody.
 """
 
 import asyncio
 import math
+import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -14,7 +16,7 @@ from typing import NamedTuple
 from gateways.concurrency import spawn
 from upstreams import revisions
 from upstreams.capabilities import NONE, Capabilities, needed_for
-from upstreams.kinds import Progress
+from upstreams.kinds import Call, Progress
 from upstreams.mcp.messages import Message, encode, member
 from upstreams.mcp.transport import Link
 from upstreams.relaying import Outcome, Relay, Unanswered
@@ -23,6 +25,8 @@ FOR_THE_CALLER = ("notifications/message", "notifications/elicitation/complete")
 LIST_CHANGED = {f"notifications/{name}/list_changed" for name in ("tools", "prompts", "resources")}
 ALL_CALLERS = "*"
 WITHOUT_ROOTS = frozenset(["elicitation.form", "elicitation.url", "sampling"])
+# A server may ignore a cancellation, so an abandoned call counts as running for this long.
+ABANDONED_SECONDS = 60
 
 
 class Owner(NamedTuple):
@@ -43,30 +47,51 @@ GATEWAY = Owner()
 
 
 class Audience:
-    def __init__(self, on_list_changed: Callable[[], None]) -> None:
+    def __init__(self, on_list_changed: Callable[[], None], *, is_private: bool) -> None:
         self.on_list_changed = on_list_changed
         self.on_updated: Callable[[str], None] | None = None
-        # Filled only on a private session: its calls in flight, oldest first, and the last one
-        # of a client that has a standing stream.
-        self.calls: list[Relay] = []
-        self.latest: Relay | None = None
-        self.was_asked = False
+        self._is_private = is_private
+        # Of the calls that have joined: their relays, oldest first, and their number by caller.
+        self._relays: list[Relay] = []
+        self._running: Counter[str] = Counter()
+        self._abandoned_at: dict[str, float] = {}
+        # On a private session, the last relay of a client that has a standing stream.
+        self._latest: Relay | None = None
+        self._was_asked = False
         self._questions: dict[int | str, tuple[Relay, asyncio.Task[None]]] = {}
 
-    def join(self, relay: Relay) -> None:
-        """A private session's call begins. Remove it from `calls` when it ends."""
-        self.calls.append(relay)
-        self.latest = relay if relay.peer.session else None
-        if self.was_asked:
-            relay.privacy.note_question()  # the Upstream may remember an earlier answer
+    def join(self, call: Call) -> None:
+        self._running[call.caller.id] += 1
+        if relay := call.relay:
+            self._relays.append(relay)
+            self._latest = relay if self._is_private and relay.peer.session else None
+            if self._was_asked:
+                relay.privacy.note_question()  # the Upstream may remember an earlier answer
+
+    def leave(self, call: Call) -> None:
+        self._running[call.caller.id] -= 1
+        if not self._running[call.caller.id]:
+            del self._running[call.caller.id]
+        if call.relay:
+            self._relays.remove(call.relay)
+
+    def note_abandoned(self, call: Call) -> None:
+        self._abandoned_at[call.caller.id] = time.monotonic()
+
+    def _sole_callers_relays(self) -> list[Relay]:
+        """Empty if the Upstream may be working for more than one caller."""
+        since = time.monotonic() - ABANDONED_SECONDS
+        self._abandoned_at = {one: at for one, at in self._abandoned_at.items() if at > since}
+        return self._relays[:] if len({*self._running, *self._abandoned_at}) == 1 else []
 
     async def hear(self, link: Link, message: Message, relay: Relay | None = None) -> None:
         """`relay` is that of the call on whose own stream the message came."""
         method, params = message.method, message.params or {}
         if message.id is not None:
-            await self._take_request(link, message, [relay] if relay else self.calls[:])
+            relays = [relay] if relay else self._sole_callers_relays()
+            await self._take_request(link, message, relays)
         elif method in FOR_THE_CALLER:
-            if relay := relay or (self.calls[-1] if self.calls else self.latest):
+            if relay := relay or next(reversed(self._sole_callers_relays()), self._latest):
                 await relay.notify(method, params)
         elif method in LIST_CHANGED:
             self.on_list_changed()
@@ -83,7 +108,7 @@ class Audience:
         needed = needed_for(request.method, request.params)
         # Any of one caller's calls will do, best one that is not already waiting for the user.
         relay = min(reversed(calls), key=lambda call: call.open_questions, default=None)
-        self.was_asked |= needed is not None
+        self._was_asked |= needed is not None
         if request.method == "ping":
             await link.tell(encode(id=request.id, result={}))
         elif relay and needed in relay.peer.capabilities and request.id not in self._questions:

@@ -15,7 +15,7 @@ from msgspec import Raw
 from gateways.concurrency import SharedWork
 from gateways.errors import ToolFailure
 from upstreams import revisions
-from upstreams.capabilities import Capabilities, as_json, is_wanted
+from upstreams.capabilities import NONE, Capabilities, as_json, is_wanted
 from upstreams.kinds import Call, Progress
 from upstreams.mcp import transport
 from upstreams.mcp.audience import GATEWAY, Audience, Listener, Owner
@@ -25,7 +25,13 @@ from upstreams.mcp.failures import FAULTS, ErrorAnswer, failure_for, rpc_error
 from upstreams.mcp.handshake import Handshake, Result
 from upstreams.mcp.messages import Message, encode, member
 from upstreams.mcp.session import Session
-from upstreams.mcp.transport import Link, SessionInDoubt, TurnedAway
+from upstreams.mcp.transport import (
+    COURTESY_TIMEOUT_SECONDS,
+    Link,
+    SeemsTurnedAway,
+    SessionInDoubt,
+    TurnedAway,
+)
 from upstreams.mcp.transports import transport_for
 from upstreams.models import Upstream
 from upstreams.relaying import Relay
@@ -62,11 +68,15 @@ class Client:
         owner: Owner = GATEWAY,
         on_list_changed: Callable[[], None] = lambda: None,
     ) -> None:
-        self.audience = Audience(on_list_changed)
+        self.audience = Audience(on_list_changed, is_private=owner.is_private)
         self._capabilities = owner.capabilities
         self._is_private = owner.is_private
         self._keeps_state = owner.caller_id is not None
         self._transport = transport_for(upstream, owner.account)
+        # Whether every call on the session, from any worker, is one that the audience can know of.
+        self._tracks_calls = self._is_private or (
+            self._keeps_state and not self._transport.resumable
+        )
         self.entry: DirectoryEntry | None = None
         if self._keeps_state and settings.REDIS_URL:
             self.entry = DirectoryEntry(upstream, owner, resumable=self._transport.resumable)
@@ -83,12 +93,12 @@ class Client:
 
         A request is repeated only if the Upstream turned it away unread.
         """
-        relay = call.relay if call and self._is_private else None
+        tracked = call if self._tracks_calls else None
         if call and self.entry:
             # A question may come on the session's own stream, which only the holder reads.
-            await self.entry.locate(needs_holder=relay is not None)
-        if relay:
-            self.audience.join(relay)
+            await self.entry.locate(needs_holder=bool(tracked and tracked.relay))
+        if tracked:
+            self.audience.join(tracked)
         try:
             session = await self.connect()
             try:
@@ -106,8 +116,20 @@ class Client:
             failure = failure_for(fault, sent=sent, quote=self._transport.quote)
             raise with_demands(failure, fault) from None
         finally:
-            if relay:
-                self.audience.calls.remove(relay)
+            if tracked:
+                self.audience.leave(tracked)
+
+    async def _confirm(self, refusal: SeemsTurnedAway, session: Session) -> None:
+        """Raises SessionInDoubt, unless a ping, which runs no tool, is turned away as well."""
+        params = {"_meta": modern_meta(self._capabilities)} if session.modern else {}
+        ping = encode(id=next(_request_ids), method="ping", params=params)
+        with contextlib.suppress(*FAULTS, ToolFailure):
+            try:
+                await asyncio.wait_for(session.link.send(ping), COURTESY_TIMEOUT_SECONDS)
+            except TurnedAway as again:
+                if again.status == refusal.status:
+                    return
+        raise SessionInDoubt(refusal.status, refusal.text, refusal.message)
 
     async def listen(
         self, session: Session, notifications: dict[str, Any], listener: transport.Listener
@@ -163,6 +185,9 @@ class Client:
             return None
         if self.session and self.session.saved and self.session.link.ended:
             await entry.discard(self.session.saved)
+        return await self._open_saved(entry)
+
+    async def _open_saved(self, entry: DirectoryEntry) -> Session | None:
         state = entry.state
         if not (saved := await entry.saved_session()):
             return None
@@ -206,7 +231,7 @@ class Client:
         if call and call.on_progress:
             meta = meta | {"progressToken": request_id}
         if session.modern:
-            meta = meta | modern_meta(relay.peer.capabilities if relay else self._capabilities)
+            meta = meta | modern_meta(relay.peer.capabilities if relay else NONE)
             if relay and relay.peer.log_level:
                 meta[revisions.LOG_LEVEL] = relay.peer.log_level
             if call and call.inputs:
@@ -216,13 +241,19 @@ class Client:
         listener = Listener(self.audience, session.link, request_id, on_progress, relay)
         try:
             answer = await session.link.request(request_id, method, params, listener, call)
-        except (TurnedAway, SessionInDoubt):
-            if session is self.session:  # and not one whose handshake is still trying eras
-                session.link.ended = True
+        except (TurnedAway, SessionInDoubt) as refusal:
+            try:
+                if call and isinstance(refusal, SeemsTurnedAway):
+                    await self._confirm(refusal, session)
+            finally:
+                if session is self.session:  # and not one whose handshake is still trying eras
+                    session.link.ended = True
             raise
         except asyncio.CancelledError:
             if call and call.sent:
                 session.link.cancel(request_id)
+                if self._tracks_calls:
+                    self.audience.note_abandoned(call)
             if relay:
                 self.audience.withdraw(session.link, relay)
             raise
@@ -257,6 +288,8 @@ class Client:
             entry.is_retired = True
             if not await entry.release(end_session=end_session) and entry.resumable:
                 self._link = None
+            elif entry.state != (self.session.saved if self.session else ""):
+                await self._open_saved(entry)  # to end it: this worker only forwarded its calls
         await self._close_link()
         await self._transport.close()
 

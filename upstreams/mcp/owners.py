@@ -1,7 +1,6 @@
 """Whose session with an Upstream a caller's request goes on."""
 
 from gateways.access import Caller
-from upstreams.capabilities import NONE
 from upstreams.mcp.audience import ALL_CALLERS, GATEWAY, WITHOUT_ROOTS, Owner
 from upstreams.mcp.configuration import SHARED
 from upstreams.mcp.pool import pool
@@ -40,9 +39,7 @@ def owner_for(upstream: Upstream, caller: Caller | None, peer: Peer | None, acco
     """Give no caller for the gateway's own requests."""
     if is_stateful(upstream):
         if is_shared(upstream):
-            # Only there does a question come on its own call's stream, which says whose it is.
-            can_ask = upstream.settings["transport"] == "streamable-http"
-            return Owner(ALL_CALLERS, WITHOUT_ROOTS if can_ask else NONE, account=account)
+            return Owner(ALL_CALLERS, WITHOUT_ROOTS, account=account)
         if caller:
             own = Owner(caller.id, account=account, is_key=caller.key is not None)
             if peer is None or is_modern(upstream):

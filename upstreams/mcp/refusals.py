@@ -6,7 +6,7 @@ An error that only mentions a session proves nothing, since a tool that ran may 
 import re
 
 from upstreams import revisions
-from upstreams.mcp.transport import HttpRefusal, SessionInDoubt, TurnedAway
+from upstreams.mcp.transport import HttpRefusal, SeemsTurnedAway, SessionInDoubt, TurnedAway
 
 SERVER_ERROR = -32000
 ANSWERS_ON_A_LIVE_SESSION = (
@@ -58,5 +58,8 @@ def classified(refusal: HttpRefusal, *, has_session: bool, modern: bool = False)
         is_in_doubt = code not in ANSWERS_ON_A_LIVE_SESSION
     else:
         is_unread, is_in_doubt = False, has_session and names_lost_session
-    kind = TurnedAway if is_unread else SessionInDoubt if is_in_doubt else HttpRefusal
+    kind: type[HttpRefusal] = SessionInDoubt if is_in_doubt else HttpRefusal
+    if is_unread:
+        has_usual_words = is_from_transport or names_lost_session or text in ("", "Not Found")
+        kind = TurnedAway if has_usual_words and not refusal.is_answer else SeemsTurnedAway
     return kind(refusal.status, refusal.text, refusal.message)

@@ -37,6 +37,10 @@ class TurnedAway(HttpRefusal):
     """The Upstream refused a request unread: it lost our session, or changed its era."""
 
 
+class SeemsTurnedAway(TurnedAway):
+    """A tool that ran could have answered the same, so a call's refusal needs confirming."""
+
+
 class SessionInDoubt(HttpRefusal):
     """The Upstream may have lost our session, but may also have run the request."""
 
