@@ -5,6 +5,7 @@ from django.utils import timezone
 
 from gateways.models import Person
 from gateways.signin import vouching
+from gateways.signin.fetching import FetchFailed
 from gateways.signin.models import Confirmation
 from gateways.signin.provider import RefreshRefused
 
@@ -20,7 +21,7 @@ def test_its_refusal_ends_neither_the_sign_in_nor_the_other_workers_claim(
 
     async def spent_by_the_other(token):
         await sync_to_async(Confirmation.objects.update)(claimed_until=theirs, asked_at=now)
-        raise RefreshRefused("invalid_grant")
+        raise RefreshRefused(FetchFailed("The token is spent.", "invalid_grant", 400))
 
     monkeypatch.setattr(vouching.provider, "refresh", spent_by_the_other)
     vouching.reconfirm(person)
