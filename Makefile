@@ -23,7 +23,7 @@ fuzz: setup
 
 # Downloads a small embedding model, so it is not part of `test`.
 test-embeddings: setup
-	$(BIN)/pytest -s tests/surfaces/check_real_embeddings.py
+	$(BIN)/pytest -s tests/upstreams/surfaces/check_real_embeddings.py
 
 lint: setup
 	$(BIN)/ruff check .
@@ -40,7 +40,7 @@ conformance: setup
 
 # ARGS: pytest's, such as "-k redis" or "-k fuzz"
 drills: setup
-	$(BIN)/pytest drills $(ARGS)
+	$(BIN)/pytest tests/drills $(ARGS)
 
 format: setup
 	$(BIN)/ruff format .

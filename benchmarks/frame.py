@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.load import Endpoint, Request, Timing, run_wrk
-from tests.support.admin import Gateway
+from tests.support.clients.admin import Gateway
 from tests.support.processes import Process, clean_env, free_port, is_listening
 from tests.support.server import Server, production_env
-from tests.support.services import Postgres, Redis
+from tests.support.servers.services import Postgres, Redis
 
 HERE = Path(__file__).parent
 PEER_ENVIRONMENT = HERE.parent / ".tools" / "fastmcp"

@@ -4,7 +4,7 @@ import json
 import random
 from pathlib import Path
 
-from tests.support.git import GitRepo
+from tests.support.servers.git import GitRepo
 
 FILES_PER_SERVICE = 500
 MANIFESTS = {

@@ -23,10 +23,10 @@ from django.db.models import CharField, IntegerField, Model, TextField
 from django.utils.crypto import salted_hmac
 
 from gateways import VERSION
-from gateways.inserting import insert_rows
-from gateways.migrating import migrate
+from gateways.core.bulk_insert import insert_rows
 from gateways.models import Tenant
-from gateways.rekeying import declare_key_lost
+from gateways.reencryption import declare_key_lost
+from gateways.schema_upgrade import migrate
 from gateways.secret_key import require_secret_key
 
 FORMAT = 1

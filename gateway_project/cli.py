@@ -8,7 +8,7 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line, get_commands, load_command_class
 
-from gateway_project.children import end_with_supervisor
+from gateway_project.supervisor import end_with_supervisor
 from gateways import VERSION
 
 

@@ -16,20 +16,20 @@ from django.core.files.storage import FileSystemStorage, storages
 from django.db import connection
 from django.template.defaultfilters import pluralize
 
+from gateways.core.encryption import configured_keys
+from gateways.core.errors import Problem
+from gateways.core.outbound.guard import is_loopback
+from gateways.core.stores import Quota, Store, StoreError, get_store
+from gateways.core.stores.local import LocalStore
+from gateways.core.stores.sqlite_file import Damaged, verify_integrity
 from gateways.databases import redis_client
-from gateways.encryption import configured_keys
-from gateways.errors import Problem
-from gateways.migrating import has_pending_migrations, migrate
 from gateways.models import Gateway, Tenant
-from gateways.outbound.guard import is_loopback
-from gateways.rekeying import under_other_keys
+from gateways.reencryption import under_other_keys
+from gateways.schema_upgrade import has_pending_migrations, migrate
 from gateways.secret_key import require_secret_key
-from gateways.stores import Quota, Store, StoreError, get_store
-from gateways.stores.local import LocalStore
-from gateways.stores.sqlite_file import Damaged, verify_integrity
-from upstreams.catalogs import discover_catalog
-from upstreams.mcp.stdio.sandbox import Unavailable, bubblewrap
-from upstreams.mcp.stdio.servers import entries, wants_sandbox
+from upstreams.catalog.discovery import discover_catalog
+from upstreams.mcp.transports.stdio.sandbox import Unavailable, bubblewrap
+from upstreams.mcp.transports.stdio.servers import entries, wants_sandbox
 from upstreams.models import Upstream
 
 

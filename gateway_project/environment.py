@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import environ
 from django.core.exceptions import ImproperlyConfigured
 
-from gateways.key_file import create_key, read_key
+from gateways.core.key_file import create_key, read_key
 
 T = TypeVar("T")
 D = TypeVar("D")

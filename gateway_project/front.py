@@ -11,9 +11,9 @@ from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.http.request import validate_host
 
-from gateway_project.bodies import Room, is_small
-from gateways import lifecycle
-from gateways.asgi import (
+from gateway_project.body_budget import BodyMemoryBudget, is_small
+from gateways.core import lifecycle
+from gateways.core.asgi import (
     ClientGone,
     Headers,
     Message,
@@ -23,15 +23,15 @@ from gateways.asgi import (
     read_body,
     send_problem,
 )
-from gateways.concurrency import release_connections
-from gateways.errors import Problem
-from gateways.fairness import FairSlots, Requester
+from gateways.core.concurrency import release_connections
+from gateways.core.errors import Problem
+from gateways.core.fairness import FairSlots, Requester
+from gateways.core.outbound.guard import is_loopback, literal_address
+from gateways.core.paths import MCP_PATH
+from gateways.core.response_budget import budget, client_socket
 from gateways.freshness import lease
-from gateways.outbound.guard import is_loopback, literal_address
-from gateways.paths import MCP_PATH
-from gateways.unsent import budget, client_socket
-from mcp_endpoint.consumer import McpConsumer
-from mcp_endpoint.holder import Holder
+from mcp_endpoint.relay.holder_server import Holder
+from mcp_endpoint.server.consumer import McpConsumer
 
 # Views that run at once. Writers get more, because they wait for Upstreams and for the lease.
 MAX_READERS, MAX_WRITERS = 12, 64
@@ -47,8 +47,8 @@ class Front:
         self.readers = FairSlots(MAX_READERS, per_caller=MAX_READERS)
         self.writers = FairSlots(MAX_WRITERS, per_caller=MAX_WRITERS)
         # Apart, since Django's bodies are read before anyone is authenticated.
-        self.django_room = Room(max(MAX_HELD_BYTES, *settings.BODY_LIMITS.values()))
-        self.mcp_room = Room(MAX_HELD_BYTES)
+        self.django_room = BodyMemoryBudget(max(MAX_HELD_BYTES, *settings.BODY_LIMITS.values()))
+        self.mcp_room = BodyMemoryBudget(MAX_HELD_BYTES)
         self.is_started = False
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:

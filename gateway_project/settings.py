@@ -12,7 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from gateway_project import environment as env
 from gateways import VERSION
-from gateways.paths import CONTROL_PLANE
+from gateways.core.paths import CONTROL_PLANE
 from repocontext.limits import MIB, Limits
 
 django_stubs_ext.monkeypatch()
@@ -199,7 +199,7 @@ INSTALLED_APPS = [
     *(["daphne"] if "runserver" in sys.argv else []),
     *PRODUCT_APPS,
     "gateways.signin",
-    "upstreams.oauth",
+    "upstreams.auth.oauth",
     "unfold",
     "django.contrib.admin",
     "django.contrib.auth",
@@ -221,7 +221,7 @@ MIDDLEWARE = [
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
-    *(["gateways.signin.middleware.confirm_sessions"] if OIDC_ISSUER else []),
+    *(["gateways.signin.browser.middleware.confirm_sessions"] if OIDC_ISSUER else []),
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "axes.middleware.AxesMiddleware",
@@ -256,7 +256,7 @@ LOGGING = {
     "disable_existing_loggers": False,
     "formatters": {
         "text": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"},
-        "json": {"class": "gateway_project.logs.JsonFormatter"},
+        "json": {"class": "gateway_project.log_format.JsonFormatter"},
     },
     "handlers": {
         "stderr": {
@@ -292,9 +292,9 @@ Q_CLUSTER = {
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [],
-    "DEFAULT_PARSER_CLASSES": ["gateways.api.parsing.StrictJSONParser"],
+    "DEFAULT_PARSER_CLASSES": ["gateways.api.parsers.StrictJSONParser"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
-    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "gateways.api.parsing.AlwaysJSON",
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "gateways.api.parsers.AlwaysJSON",
     "DEFAULT_SCHEMA_CLASS": "gateways.api.schema.ProblemSchema",
     "DEFAULT_METADATA_CLASS": None,
     "EXCEPTION_HANDLER": "gateways.api.problems.problem_response",
@@ -327,7 +327,7 @@ UNFOLD = {
 LOGIN_REDIRECT_URL = LOGOUT_REDIRECT_URL = "/admin/"
 AUTHENTICATION_BACKENDS = [
     "axes.backends.AxesStandaloneBackend",
-    "gateways.console.throttling.SprayingGuard",
+    "gateways.console.login_throttle.SprayingGuard",
     "django.contrib.auth.backends.ModelBackend",
 ]
 _VALIDATORS = "django.contrib.auth.password_validation"
@@ -341,8 +341,8 @@ AXES_FAILURE_LIMIT = 5
 AXES_COOLOFF_TIME = timedelta(minutes=15)
 AXES_RESET_ON_SUCCESS = AXES_DISABLE_ACCESS_LOG = True
 AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = AXES_ENABLE_ADMIN = AXES_VERBOSE = False
-AXES_CLIENT_IP_CALLABLE = "gateways.console.throttling.client_address"
-AXES_LOCKOUT_CALLABLE = "gateways.console.throttling.locked_out"
+AXES_CLIENT_IP_CALLABLE = "gateways.console.login_throttle.client_address"
+AXES_LOCKOUT_CALLABLE = "gateways.console.login_throttle.locked_out"
 
 CALL_LOG_DAYS = env.read("CALL_LOG_DAYS", env.positive_integer, 30)
 CALL_LOG_ROWS = env.read("CALL_LOG_ROWS", env.positive_integer, 5_000_000)

@@ -2,25 +2,25 @@ from django.urls import include, path
 from django.views.generic import RedirectView
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerView
 
-from gateway_project.ascode import api as configuration_api
+from gateway_project.config_as_code import api as configuration_api
 from gateways.api import health, keys
 from gateways.api import urls as gateways_api
 from gateways.console.site import console
-from gateways.paths import CONTROL_PLANE
+from gateways.core.paths import CONTROL_PLANE
 from gateways.signin import api as people_api
 from gateways.signin import urls as signin
 from mcp_endpoint import api as calls_api
-from mcp_endpoint import effective
-from mcp_endpoint.metrics import MetricsView
+from mcp_endpoint import effective_tools
+from mcp_endpoint.calllog.metrics import MetricsView
 from repocontext.api import urls as repos_api
 from upstreams.api import urls as upstreams_api
-from upstreams.oauth import api as connections_api
-from upstreams.oauth import pages as connecting
+from upstreams.auth.oauth import api as connections_api
+from upstreams.auth.oauth import pages as connecting
 
 control_plane = [
     *gateways_api.urlpatterns,
     *people_api.control_plane,
-    *effective.urlpatterns,
+    *effective_tools.urlpatterns,
     *upstreams_api.urlpatterns,
     *connections_api.urlpatterns,
     *calls_api.urlpatterns,

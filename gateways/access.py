@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 from django.conf import settings
 
-from gateways.asgi import Headers
-from gateways.concurrency import BatchedReads
-from gateways.errors import Problem
+from gateways.core.asgi import Headers
+from gateways.core.concurrency import BatchedReads
+from gateways.core.errors import Problem
+from gateways.core.paths import GATEWAY_ID, RESOURCE_METADATA, mcp_path
 from gateways.freshness import Records
 from gateways.models import AgentKey, Gateway, Grant, Person
-from gateways.paths import GATEWAY_ID, RESOURCE_METADATA, mcp_path
-from gateways.rules import Rules, add_up
-from gateways.signin.bearers import holder_of
-from gateways.signin.claims import BadToken, Identity
-from gateways.signin.identities import note_token_holder
-from gateways.signin.standing import Standing, groups_of, standing_of
+from gateways.signin.bearer_tokens import holder_of
+from gateways.signin.idp.claims import BadToken, Identity
+from gateways.signin.idp.person_sync import note_token_holder
+from gateways.signin.permissions import Permissions, groups_of, permissions_of
+from gateways.tool_rules import Rules, add_up
 
 KEY_TOKEN = re.compile(r"iris_([0-9a-f]{32})\.")
 
@@ -29,7 +29,7 @@ class Caller:
     credential_id: str  # the key's id or the person's, for the call log
     key: AgentKey | None
     person: Person | None  # for a key, its owner
-    standing: Standing
+    standing: Permissions
 
 
 def load_key_callers(key_ids: list[str]) -> dict[str, Caller]:
@@ -39,7 +39,7 @@ def load_key_callers(key_ids: list[str]) -> dict[str, Caller]:
         grants[key_id].append((gateway_id, tools))
     callers = {}
     for key in AgentKey.objects.select_related("owner").filter(pk__in=key_ids):
-        standing = Standing(add_up(grants[key.id]), frozenset([key.tenant_id]), frozenset())
+        standing = Permissions(add_up(grants[key.id]), frozenset([key.tenant_id]), frozenset())
         callers[key.id] = Caller(key.caller_id, key.id, key, key.owner, standing)
     return callers
 
@@ -51,7 +51,7 @@ def load_person_caller(holder: Identity | str) -> Caller | None:
         person, groups = found, groups_of(found)
     else:
         return None
-    return Caller(person.id, person.id, None, person, standing_of(person, groups))
+    return Caller(person.id, person.id, None, person, permissions_of(person, groups))
 
 
 def load_keys_only(_: None) -> frozenset[str]:

@@ -6,9 +6,9 @@ from urllib.parse import parse_qs, urlsplit
 
 from django.conf import settings
 
-from gateways.errors import Problem
+from gateways.core.errors import Problem
+from gateways.core.outbound.guard import is_loopback
 from gateways.models import Gateway, Tenant
-from gateways.outbound.guard import is_loopback
 
 if TYPE_CHECKING:
     from redis import Redis

@@ -25,8 +25,8 @@ from django.db import connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.http import HttpRequest, HttpResponse
 
-from gateways.concurrency import BatchedReads, SharedWork, from_database
-from gateways.errors import RecordsUnavailable
+from gateways.core.concurrency import BatchedReads, SharedWork, from_database
+from gateways.core.errors import RecordsUnavailable
 from gateways.models import Generation, random_hex
 
 logger = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ from django.db import models
 from django.utils import timezone
 from django.utils.functional import cached_property
 
-from gateways.errors import Problem
-from gateways.paths import mcp_path
+from gateways.core.errors import Problem
+from gateways.core.paths import mcp_path
 
 DEFAULT_TENANT = "default"
 

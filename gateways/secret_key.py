@@ -5,9 +5,9 @@ import logging
 from django.conf import settings
 from django.core.management import CommandError
 
-from gateways.encryption import configured_keys, is_expected_to_open, opens
-from gateways.key_file import create_key
-from gateways.rekeying import stored_secrets
+from gateways.core.encryption import configured_keys, is_expected_to_open, opens
+from gateways.core.key_file import create_key
+from gateways.reencryption import stored_secrets
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import msgspec
 from msgspec import Raw
 
-from gateways.jsontext import mend_surrogates
+from gateways.core.json_text import mend_surrogates
 from handles.errors import HandleError
 from handles.limits import MAX_FIELD_NAME
 

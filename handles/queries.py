@@ -11,8 +11,8 @@ import msgspec
 from handles import jsonpath
 from handles.errors import invalid
 from handles.jsonpath import NOTHING
-from handles.layout import oversize_hint, page_counters, text_page
 from handles.limits import MAX_GROUPS, PAGE_BYTES
+from handles.storage_format import oversize_hint, page_counters, text_page
 
 Answer = dict[str, Any]
 

@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from handles import layout
-from handles.bulk import advice_on_bulk, step
+from handles import storage_format
 from handles.completeness import assess
 from handles.errors import HandleError
+from handles.largest_value import advice_on_bulk, step
 from handles.limits import MAX_FIELDS, PREVIEW_BYTES, PREVIEW_ITEMS
 from handles.payload import Payload, choose_payload, short_names
 
@@ -65,7 +65,7 @@ def build(capture: Capture, content: bytes, structured: bytes) -> tuple[Captured
     preview, next_offset = _preview(payload)
     captured = Captured(description, Raw(msgspec.json.encode(preview)), next_offset, payload.inline)
     head = description | {"redactedPaths": capture.redacted_paths, "epoch": capture.epoch}
-    return captured, layout.pack(head, _item_offsets(payload), payload.data)
+    return captured, storage_format.pack(head, _item_offsets(payload), payload.data)
 
 
 def _shape(payload: Payload) -> dict[str, Any]:
@@ -142,7 +142,7 @@ def _usage(payload: Payload, shape: dict[str, Any]) -> str:
 def _preview(payload: Payload) -> tuple[list[Raw] | str, int]:
     """The preview, and the offset at which reading goes on."""
     if payload.array is None:
-        end = layout.character_start(payload.data, min(PREVIEW_BYTES, len(payload.data)))
+        end = storage_format.character_start(payload.data, min(PREVIEW_BYTES, len(payload.data)))
         return payload.data[:end].decode(), end
     first = payload.items[:PREVIEW_ITEMS]
     shown = sum(size < PREVIEW_BYTES for size in accumulate(len(item) + 1 for item in first))

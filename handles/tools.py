@@ -4,12 +4,12 @@ from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, UnsetType
 
-from gateways.stores import StoreError
-from handles import holding
+from gateways.core.stores import StoreError
+from handles import storage
 from handles.arguments import READ_ONLY, Arguments
 from handles.errors import HandleError, invalid
-from handles.holding import Held, Owner
 from handles.limits import MAX_JSONPATH_BYTES
+from handles.storage import LiveHandle, Owner
 
 Answer = dict[str, Any]
 
@@ -41,7 +41,7 @@ class HandleTool(Arguments):
             ) from error
 
     async def apply(self, owner: Owner) -> Answer:
-        held = await Held.open(owner, self.handle)
+        held = await LiveHandle.open(owner, self.handle)
         coverage = ("completeness", "over", "warning")
         return {
             "handle": self.handle,
@@ -49,7 +49,7 @@ class HandleTool(Arguments):
             **{name: held.description[name] for name in coverage if name in held.description},
         }
 
-    async def answer(self, held: Held) -> Answer:
+    async def answer(self, held: LiveHandle) -> Answer:
         return held.description
 
 
@@ -79,7 +79,7 @@ class Page(HandleTool):
         | UnsetType
     ) = UNSET
 
-    async def answer(self, held: Held) -> Answer:
+    async def answer(self, held: LiveHandle) -> Answer:
         if self.jsonpath:
             limit = self.limit or DEFAULT_TEXT_BYTES
             return await _compute(held, "read", self.jsonpath, offset=self.offset, limit=limit)
@@ -96,7 +96,7 @@ class Query(HandleTool):
     offset: Offset = 0
     limit: Annotated[int, Meta(ge=1, le=MAX_ITEMS)] = 20
 
-    async def answer(self, held: Held) -> Answer:
+    async def answer(self, held: LiveHandle) -> Answer:
         return await _compute(held, "query", self.jsonpath, offset=self.offset, limit=self.limit)
 
 
@@ -110,7 +110,7 @@ class Count(HandleTool):
         | UnsetType
     ) = UNSET
 
-    async def answer(self, held: Held) -> Answer:
+    async def answer(self, held: LiveHandle) -> Answer:
         variant = held.description["variant"]
         if not self.jsonpath and variant == "object":
             raise invalid("This result has no list of items. Say what to count, as jsonpath $.*")
@@ -122,17 +122,17 @@ class Count(HandleTool):
 class Aggregate(HandleTool):
     jsonpath: JsonPath
 
-    async def answer(self, held: Held) -> Answer:
+    async def answer(self, held: LiveHandle) -> Answer:
         return await _compute(held, "aggregate", self.jsonpath)
 
 
 class Release(HandleTool):
     async def apply(self, owner: Owner) -> Answer:
-        await holding.release(owner, self.handle)
+        await storage.release(owner, self.handle)
         return {"handle": self.handle, "released": True}
 
 
-async def _compute(held: Held, operation: str, path: str | None, **arguments: Any) -> Answer:
+async def _compute(held: LiveHandle, operation: str, path: str | None, **arguments: Any) -> Answer:
     if held.description["variant"] == "text":
         raise invalid("This handle holds text, not JSON. Read it with page_results.")
     if path and len(path.encode()) > MAX_JSONPATH_BYTES:

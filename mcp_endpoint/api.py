@@ -9,8 +9,8 @@ from rest_framework.response import Response
 from gateways.actions.gateways import find_gateway
 from gateways.api.base import AdminView
 from gateways.api.fields import Document, Since, Text, Whole
-from gateways.api.paging import PageQuery, Paging, page_of
-from mcp_endpoint.usage import logged_calls
+from gateways.api.pagination import PageQuery, Paging, page_of
+from mcp_endpoint.calllog.queries import logged_calls
 
 
 class CallFilter(serializers.Serializer[Any]):

@@ -10,18 +10,18 @@ import msgspec
 from django.db import transaction
 
 from gateways.audit import record_change
-from gateways.encryption import encrypt, holds
-from gateways.errors import InvalidData, Problem, RecordsUnavailable
+from gateways.core.encryption import encrypt, holds
+from gateways.core.errors import InvalidData, Problem, RecordsUnavailable
+from gateways.core.outbound.guard import AddressRefused, check_host
 from gateways.freshness import changing
 from gateways.models import Tenant
-from gateways.outbound.guard import AddressRefused, check_host
-from repocontext.blobs import Blobs, remove_files
+from repocontext.artifacts.blobs import Blobs, remove_files
 from repocontext.errors import GatherError
+from repocontext.gather.queue import locked, next_scheduled, no_such_repo, queue_gather
+from repocontext.gather.source_access import check_credential, check_folder
 from repocontext.git.source import check_ref, parse_source
-from repocontext.hotviews.entries import EntriesUnavailable, entries
+from repocontext.hotviews.store import ViewStoreUnavailable, view_store
 from repocontext.models import REPOS, Gather, Repo, Trace
-from repocontext.queueing import locked, next_scheduled, no_such_repo, queue_gather
-from repocontext.reach import check_credential, check_folder
 
 logger = logging.getLogger(__name__)
 
@@ -107,8 +107,8 @@ def delete_repo(repo: Repo, revision: str, *, actor: str) -> None:
         record_change(repo.tenant, actor, "deleted", repo)
         repo.delete()
     try:
-        entries().evict(repo_id)
-    except EntriesUnavailable:
+        view_store().evict(repo_id)
+    except ViewStoreUnavailable:
         logger.warning("The hot views of a deleted repo stay until `check_hot_views --repair`")
     with suppress(RecordsUnavailable):  # the sweep removes them later
         remove_files(repo_id)
@@ -124,7 +124,7 @@ def request_gather(
 
 
 def upload_trace(repo: Repo, *, actor: str, **trace: Any) -> tuple[Trace, Gather]:
-    from repocontext.redaction import redact_data
+    from repocontext.secrets.redaction import redact_data
 
     trace = redact_data({"dockerfile": None, **trace})
     blob = Blobs(repo.pk).write(msgspec.json.encode(trace, order="sorted"))
@@ -172,7 +172,7 @@ def _clean_globs(globs: list[str]) -> list[str]:
 
 def _clean_builds(builds: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
     """No image is built, so a secret argument's value is of no use and is not kept."""
-    from repocontext.redaction import redact_setting
+    from repocontext.secrets.redaction import redact_setting
 
     return {
         path.removeprefix("./"): {

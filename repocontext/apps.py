@@ -6,7 +6,7 @@ class RepoContextConfig(AppConfig):
     verbose_name = "Repo context"
 
     def ready(self) -> None:
-        from repocontext.hotviews.reading import pre_render
+        from repocontext.hotviews.lookup import pre_render
         from repocontext.kind import RepoContextKind
         from repocontext.signals import gather_finished
         from upstreams import kinds

@@ -10,21 +10,21 @@ from django.db.models import F, Q
 from django.utils import timezone
 from django_q.brokers import get_broker
 
-from gateways.background import every
-from gateways.errors import Problem
-from repocontext.blobs import (
+from gateways.core.errors import Problem
+from gateways.core.periodic_tasks import every
+from repocontext.artifacts.blobs import (
     Blobs,
     remove_files,
     remove_mirror,
     repos_with_blobs,
     repos_with_mirrors,
 )
-from repocontext.claims import claiming
-from repocontext.gathering import current_library
-from repocontext.jobs import waiting
-from repocontext.manifest import REDACTION_VERSION
+from repocontext.artifacts.manifest import REDACTION_VERSION
+from repocontext.gather.claims import claiming
+from repocontext.gather.collect import current_library
+from repocontext.gather.queue import next_scheduled, queue_gather, start_job
+from repocontext.gather.worker import waiting
 from repocontext.models import Delivery, Gather, Repo
-from repocontext.queueing import next_scheduled, queue_gather, start_job
 
 GRACE = timedelta(days=1)
 DELIVERIES_KEPT = timedelta(days=7)

@@ -6,12 +6,12 @@ from django.db import transaction
 from django.db.models import ProtectedError
 
 from gateways.audit import record_change
-from gateways.encryption import encrypt, holds
-from gateways.errors import InvalidData, Problem
+from gateways.core.encryption import encrypt, holds
+from gateways.core.errors import InvalidData, Problem
 from gateways.models import Tenant
+from repocontext.gather.queue import queue_gather
 from repocontext.git.access import HOST_KEY
 from repocontext.models import Credential, Gather
-from repocontext.queueing import queue_gather
 
 
 def find_credential(tenant: Tenant, credential_id: str, *, lock: bool = False) -> Credential:

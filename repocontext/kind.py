@@ -12,18 +12,18 @@ from rest_framework import serializers
 
 from gateways import VERSION
 from gateways.api.fields import Document, Text
-from gateways.concurrency import SharedWork, from_database
-from gateways.errors import InvalidData, Problem, ToolFailure, pointer
+from gateways.core.concurrency import SharedWork, from_database
+from gateways.core.errors import InvalidData, Problem, ToolFailure, pointer
 from gateways.freshness import Records
 from repocontext import tools
-from repocontext.artifacts import NotGathered
-from repocontext.details import read_detail, read_skill
-from repocontext.hotviews.reading import Entry, Source, look_up, reply, settle
+from repocontext.artifacts.current import NotGathered
+from repocontext.artifacts.details import read_detail, read_skill
+from repocontext.gather.queue import queue_gather
+from repocontext.hotviews.lookup import RenderedViews, Source, look_up, reply, settle
 from repocontext.models import REPOS, SLUG_PATTERN, Gather, Repo
-from repocontext.queueing import queue_gather
 from upstreams.kinds import Call, Configuration, Discovery, Kind
 from upstreams.models import Upstream
-from upstreams.results import Coverage, ToolResult
+from upstreams.protocol.results import Coverage, ToolResult
 
 T = TypeVar("T")
 
@@ -36,19 +36,19 @@ _hot_threads = ThreadPoolExecutor(8, thread_name_prefix="hot-views")
 _cold_threads = ThreadPoolExecutor(4, thread_name_prefix="cold-views")
 
 
-class Watched(NamedTuple):
+class RepoStamp(NamedTuple):
     id: str
     stamp: str
 
 
-def _load(key: tuple[int, str]) -> Watched | None:
+def _load(key: tuple[int, str]) -> RepoStamp | None:
     found = Repo.objects.filter(tenant_id=key[0], slug=key[1]).values_list("pk", "current__stamp")
-    return next((Watched(repo_id, stamp or "") for repo_id, stamp in found), None)
+    return next((RepoStamp(repo_id, stamp or "") for repo_id, stamp in found), None)
 
 
 _watched = Records(_load, lambda: Repo.objects.values_list("tenant_id", "slug"), REPOS)
 # Without Redis every read is a miss. Readers who know the same stamp can share one rendering.
-_renders: SharedWork[Watched, tuple[Entry, Source]] = SharedWork()
+_renders: SharedWork[RepoStamp, tuple[RenderedViews, Source]] = SharedWork()
 
 
 class RepoContextSettings(Document):
@@ -134,7 +134,7 @@ async def _cold(read: Callable[..., T], *arguments: Any) -> T:
     return await from_database(read, *arguments, threads=_cold_threads)
 
 
-async def _find(upstream: Upstream, slug: str) -> Watched:
+async def _find(upstream: Upstream, slug: str) -> RepoStamp:
     repo = await _watched.get((upstream.gateway.tenant_id, slug)) if _SLUG.fullmatch(slug) else None
     allowed = upstream.settings.get("repoIds")
     if repo is None or (allowed is not None and repo.id not in allowed):

@@ -4,9 +4,9 @@ from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
-from gateways.encryption import decrypt
+from gateways.core.encryption import decrypt
+from gateways.core.paths import CONTROL_PLANE
 from gateways.models import Revised, Tenant, random_hex
-from gateways.paths import CONTROL_PLANE
 
 REPOS = "repos"  # the generation that changes with what agents can read of a repo
 SLUG_PATTERN = "[a-z0-9]([a-z0-9._-]{0,62}[a-z0-9])?"

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from gateways.secret_names import is_reference
-from repocontext.known_secrets import compile_re2
-from repocontext.secret_commands import Span
+from gateways.core.secret_names import is_reference
+from repocontext.secrets.commands import Span
+from repocontext.secrets.known_values import compile_re2
 
 _WORD = r"""([^\s"'`\\;&|-][^\s"'`\\;&|]*)"""
 _QUOTED = r"""\\?["']([^"'\\\n]+)\\?["']"""

@@ -8,11 +8,18 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support.idp import IdentityProvider  # noqa: E402
-from tests.support.sdk_upstream import sample_server, serve_everything, serve_sdk  # noqa: E402
-from tests.support.server import Server, production_env  # noqa: E402
-from tests.support.services import Postgres, Redis  # noqa: E402
-from tests.support.upstream import ScriptedUpstream  # noqa: E402
+from tests.support.server import Server, production_env
+from tests.support.servers.idp import IdentityProvider
+from tests.support.servers.sdk_upstream import (
+    sample_server,
+    serve_everything,
+    serve_sdk,
+)
+from tests.support.servers.services import (
+    Postgres,
+    Redis,
+)
+from tests.support.servers.upstream import ScriptedUpstream
 
 _live_servers = []
 

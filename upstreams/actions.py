@@ -9,23 +9,20 @@ from django.db.models import QuerySet
 
 from gateways.actions.gateways import find_gateway
 from gateways.audit import record_change
-from gateways.encryption import encrypt, holds
-from gateways.errors import Faults, Problem
+from gateways.core.encryption import encrypt, holds
+from gateways.core.errors import Faults, Problem
 from gateways.freshness import changing, settled
 from gateways.models import Gateway
 from upstreams import policies
-from upstreams.catalogs import (
+from upstreams.catalog.diff import catalog_changes, described
+from upstreams.catalog.discovery import (
     DiscoveryFailed,
     discover_catalog,
     drop_pending,
     publish,
     refuse_if_suspended,
 )
-from upstreams.differences import catalog_changes, described
-from upstreams.kinds import KINDS
-from upstreams.models import DEFINITIONS, Catalog, CatalogUpdates, PendingCatalog, Upstream
-from upstreams.naming import derive_namespace
-from upstreams.publishing import (
+from upstreams.catalog.publish import (
     address_of,
     hold,
     keep_unread_lists,
@@ -34,8 +31,11 @@ from upstreams.publishing import (
     republish_approved,
     with_approved_tools,
 )
-from upstreams.readability import is_readable, require_readable
-from upstreams.schedule import record_check
+from upstreams.catalog.schedule import record_check
+from upstreams.kinds import KINDS
+from upstreams.models import DEFINITIONS, Catalog, CatalogUpdates, PendingCatalog, Upstream
+from upstreams.naming import derive_namespace
+from upstreams.stored_validation import is_readable, require_readable
 
 Discover = Callable[[Upstream], Catalog]
 AUTOMATIC = "catalog updates"  # the actor of what no administrator asked for
@@ -48,13 +48,13 @@ class Outcome:
     dropped_policies: list[dict[str, Any]] = field(default_factory=list)
 
 
-def briefly(upstreams: QuerySet[Upstream]) -> QuerySet[Upstream]:
+def without_definitions(upstreams: QuerySet[Upstream]) -> QuerySet[Upstream]:
     """With their catalogs, but not the definitions in them."""
     return upstreams.select_related("catalog", "pending").defer(*DEFINITIONS)
 
 
 def upstreams_of(gateway: Gateway) -> QuerySet[Upstream]:
-    return briefly(gateway.upstreams.all())
+    return without_definitions(gateway.upstreams.all())
 
 
 def unreadable_upstream_ids(gateway: Gateway) -> list[str]:

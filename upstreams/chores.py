@@ -4,11 +4,11 @@ import logging
 
 from django.conf import settings
 
-from gateways.background import every
-from gateways.claims import ClaimLost
-from gateways.errors import Problem
-from upstreams.checking import check_upstream
-from upstreams.schedule import claim_due, schedule_new
+from gateways.core.claims import ClaimLost
+from gateways.core.errors import Problem
+from gateways.core.periodic_tasks import every
+from upstreams.catalog.check import check_upstream
+from upstreams.catalog.schedule import claim_due, schedule_new
 
 logger = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from msgspec import Raw
 from gateways.access import Caller
 from gateways.api.fields import Document
 from upstreams.models import Upstream
-from upstreams.param_headers import HeaderMarks
-from upstreams.relaying import Peer, Relay
-from upstreams.results import ToolResult
+from upstreams.protocol.param_headers import HeaderMarks
+from upstreams.protocol.results import ToolResult
+from upstreams.relay import ClientFeatures, Relay
 
 Progress = Callable[[dict[str, Any]], Awaitable[None]]
 
@@ -65,7 +65,7 @@ class Subscription:
     uris: frozenset[str] = frozenset()
     on_updated: Callable[[str], None] = lambda uri: None
     caller: Caller | None = None
-    peer: Peer | None = None
+    peer: ClientFeatures | None = None
     lists: bool = False
     account: str = ""  # filled in by `Subscriptions`
     # Holds it in the worker that the kind's exception names, for as long as that one lasts.
@@ -159,7 +159,7 @@ class Kind(ABC):
         """
         return ""
 
-    def session_scope(self, upstream: Upstream, caller: Caller, peer: Peer | None) -> str:
+    def session_scope(self, upstream: Upstream, caller: Caller, peer: ClientFeatures | None) -> str:
         """Empty unless the caller has a session of their own. Equal scopes share cached results."""
         return ""
 

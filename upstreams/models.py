@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any
 from django.db import models
 from django.utils import timezone
 
-from gateways.encryption import decrypt
+from gateways.core.encryption import decrypt
 from gateways.models import Gateway, Revised, Tenant, random_hex
 
 if TYPE_CHECKING:
-    from upstreams.differences import Change
+    from upstreams.catalog.diff import Change
 
 
 def new_upstream_id() -> str:
@@ -159,7 +159,7 @@ class PendingCatalog(Listed):
 
     @cached_property
     def changes(self) -> "list[Change]":
-        from upstreams.differences import catalog_changes
+        from upstreams.catalog.diff import catalog_changes
 
         return catalog_changes(self.upstream.catalog, self)
 

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from gateways.rules import ToolNames
+from gateways.tool_rules import ToolNames
 
 NAMESPACE_PATTERN = "[a-z0-9]+(?:-[a-z0-9]+)*"
 MAX_NAMESPACE_LENGTH = 32

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from gateways.errors import InvalidData, pointer
-from upstreams.definitions import Definition, read_definitions
+from gateways.core.errors import InvalidData, pointer
 from upstreams.kinds import KINDS
 from upstreams.models import Catalog, Listed, PendingCatalog, Upstream
+from upstreams.protocol.tool_definitions import Definition, read_definitions
 
 Policies = dict[str, dict[str, Any]]
 

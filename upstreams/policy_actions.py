@@ -3,13 +3,13 @@
 import json
 from typing import Any
 
-from gateways.errors import InvalidData, Problem, pointer
+from gateways.core.errors import InvalidData, Problem, pointer
 from gateways.freshness import changing
 from gateways.models import token_digest
 from upstreams.actions import Outcome, find_upstream, read_pending, update_upstream
-from upstreams.definitions import Definition, read_definitions
 from upstreams.models import Upstream
 from upstreams.policies import still_fitting
+from upstreams.protocol.tool_definitions import Definition, read_definitions
 
 
 def find_tool(upstream: Upstream, name: str) -> Definition | None:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Hashable
 
-from gateways.errors import ToolFailure
+from gateways.core.errors import ToolFailure
 from upstreams.kinds import KINDS, Subscription
 
 # How often to call `keep` again, for the sake of Upstreams that were down.

@@ -9,8 +9,8 @@ from benchmarks.frame import endpoint_of
 from benchmarks.growth.installation import EVERYONE, OFFERINGS, TOOLS, Installation
 from benchmarks.growth.stopwatch import Stopwatch
 from benchmarks.load import Endpoint, Request, run_wrk
-from tests.support.admin import Gateway, grant
-from tests.support.upstream import ScriptedUpstream, data_result, text_result
+from tests.support.clients.admin import Gateway, grant
+from tests.support.servers.upstream import ScriptedUpstream, data_result, text_result
 
 DONE = ["done"]
 

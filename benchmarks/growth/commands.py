@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmarks.growth.installation import GATEWAYS, PEOPLE, REPOS, UPSTREAMS, Installation
 from benchmarks.growth.stopwatch import Stopwatch
-from tests.support.http import http
+from tests.support.clients.http import http
 from tests.support.server import Server
 
 

@@ -7,16 +7,16 @@ from typing import Any
 
 from benchmarks.frame import Bench
 from benchmarks.monorepo import NOUNS, build_monorepo
-from tests.support.admin import Gateway, Upstream, grant
-from tests.support.console import Console
+from tests.support.clients.admin import Gateway, Upstream, grant
+from tests.support.clients.console import Console
+from tests.support.clients.http import http
+from tests.support.clients.surfaces import entity, field
 from tests.support.crowd import SERVICES, TEAMS, numbered, run_beside
-from tests.support.http import http
-from tests.support.idp import IdentityProvider
 from tests.support.processes import eventually
 from tests.support.server import Server
-from tests.support.surfaces import entity, field
-from tests.support.talkative import TalkativeUpstream
-from tests.support.upstream import ScriptedUpstream, text_result
+from tests.support.servers.idp import IdentityProvider
+from tests.support.servers.talkative import TalkativeUpstream
+from tests.support.servers.upstream import ScriptedUpstream, text_result
 
 PEOPLE, GATEWAYS, UPSTREAMS, KEYS, REPOS, CALLS = 200, 20, 50, 500, 20, 100_000
 # Of one Gateway, Upstream, repo and Surface, which grow with the installation.

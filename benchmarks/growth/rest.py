@@ -7,7 +7,7 @@ from typing import Any
 
 from benchmarks.growth.installation import EVERYONE, TOOLS, Installation
 from benchmarks.growth.stopwatch import Stopwatch
-from tests.support.admin import grant
+from tests.support.clients.admin import grant
 
 
 def call(

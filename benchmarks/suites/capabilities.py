@@ -7,7 +7,7 @@ from benchmarks.frame import Bench
 from benchmarks.report import Row
 from benchmarks.suites.core import echo, gateway_to
 from benchmarks.upstream import LEGACY
-from tests.support.agent import Agent
+from tests.support.clients.agent import Agent
 
 DECLARED = {"elicitation": {}, "roots": {"listChanged": True}}
 

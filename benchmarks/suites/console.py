@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks.frame import Bench
 from benchmarks.report import Row
-from tests.support.console import Console
+from tests.support.clients.console import Console
 from tests.support.crowd import crowd
 from tests.support.routes import survey_routes
 

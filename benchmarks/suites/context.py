@@ -16,10 +16,10 @@ from benchmarks.load import Endpoint, Request, WrongReply
 from benchmarks.report import Row
 from benchmarks.suites.core import echo, gateway_to
 from tests.support import data
-from tests.support.agent import meta
-from tests.support.sdk_upstream import serve_sdk
+from tests.support.clients.agent import meta
 from tests.support.server import Server
-from tests.support.upstream import ScriptedUpstream, data_result, text_result
+from tests.support.servers.sdk_upstream import serve_sdk
+from tests.support.servers.upstream import ScriptedUpstream, data_result, text_result
 
 KIB, MIB = 2**10, 2**20
 CATALOG_SIZE = 10_000

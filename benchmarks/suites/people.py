@@ -6,9 +6,9 @@ from benchmarks.frame import Bench
 from benchmarks.load import Endpoint
 from benchmarks.report import Row
 from benchmarks.suites.core import echo
-from tests.support.admin import grant
-from tests.support.idp import IdentityProvider
-from tests.support.people import OAuthClient, Visitor, apply
+from tests.support.clients.admin import grant
+from tests.support.clients.people import OAuthClient, Visitor, apply
+from tests.support.servers.idp import IdentityProvider
 
 RULES = {"allow": ["up__*"], "deny": ["*big*"]}
 

@@ -11,9 +11,9 @@ from benchmarks.load import Endpoint, Request
 from benchmarks.monorepo import build_monorepo
 from benchmarks.report import Row
 from benchmarks.suites.core import echo, gateway_to
-from tests.support.repos import repo_gateway, watch
+from tests.support.clients.repos import repo_gateway, watch
 from tests.support.server import Server, production_env
-from tests.support.services import Postgres
+from tests.support.servers.services import Postgres
 
 REPOS = 1000
 FILES = 20_000

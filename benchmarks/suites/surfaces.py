@@ -11,9 +11,9 @@ from redis import Redis
 
 from benchmarks.frame import Bench, endpoint_of
 from benchmarks.report import Row
-from tests.support.admin import Gateway
+from tests.support.clients.admin import Gateway
+from tests.support.clients.surfaces import Surface, entity, field, store, tags
 from tests.support.processes import eventually
-from tests.support.surfaces import Surface, entity, field, store, tags
 
 LARGE, SMALL = 100_000, 10_000
 BASELINE = "10,000 records"

@@ -12,8 +12,8 @@ from benchmarks.load import Endpoint, Request, WrongReply
 from benchmarks.report import Row
 from benchmarks.suites.core import echo, gateway_to
 from benchmarks.upstream import LEGACY
-from tests.support.agent import Agent
-from tests.support.stdio import add_stdio
+from tests.support.clients.agent import Agent
+from tests.support.servers.stdio import add_stdio
 
 CONNECTIONS = 32
 

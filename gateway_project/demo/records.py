@@ -12,7 +12,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from gateway_project.children import Child, end_with_supervisor
+from gateway_project.supervisor import SupervisedProcess, end_with_supervisor
 
 DATABASE_ID = "demo-records"
 START_SECONDS = 20
@@ -80,7 +80,7 @@ def start_sample_redis(stack: ExitStack) -> bool:
         return False
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="contextgw-demo-"))
     socket_path = f"{folder}/redis"
-    stack.callback(Child("demo Redis", [__name__, program, socket_path]).stop)
+    stack.callback(SupervisedProcess("demo Redis", [__name__, program, socket_path]).stop)
     url = settings.GATEWAY_DATABASES[DATABASE_ID] = f"unix://{socket_path}"
     settings.CACHES[DATABASE_ID] = redis_cache(url)
     # For the job worker and any further web workers, which start after this.

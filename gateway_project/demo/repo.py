@@ -65,7 +65,7 @@ metadata:
 
 def watch_sample_repo(tenant: Tenant, actor: str) -> None:
     """Gathered here and now, so that the very first call has an answer."""
-    from repocontext.jobs import run_next
+    from repocontext.gather.worker import run_next
 
     if shutil.which("git") and not tenant.repos.filter(slug=SLUG).exists():
         folder = settings.DATA_DIR / "demo" / SLUG

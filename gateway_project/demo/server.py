@@ -12,7 +12,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp_types import ToolAnnotations
 from pydantic import BaseModel, Field
 
-from gateway_project.children import end_with_supervisor
+from gateway_project.supervisor import end_with_supervisor
 
 READ_ONLY = ToolAnnotations(read_only_hint=True, destructive_hint=False)
 AREAS = ["billing", "search", "login", "export", "sync", "reports"]

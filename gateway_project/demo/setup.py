@@ -7,9 +7,9 @@ from typing import Any
 
 from django.utils.crypto import salted_hmac
 
-from gateway_project.children import Child
 from gateway_project.demo import records
 from gateway_project.demo.repo import SLUG, watch_sample_repo
+from gateway_project.supervisor import SupervisedProcess
 from gateways.actions.gateways import create_gateway
 from gateways.actions.keys import create_key, key_token
 from gateways.freshness import settled
@@ -35,7 +35,7 @@ def start_demo(stack: ExitStack) -> tuple[list[str], list[str]]:
     """Start and register the sample server. Returns lines to print: examples, and the access."""
     listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
     arguments = ["gateway_project.demo.server", str(listener.fileno())]
-    stack.callback(Child("demo server", arguments, [listener.fileno()]).stop)
+    stack.callback(SupervisedProcess("demo server", arguments, [listener.fileno()]).stop)
 
     gateway = demo_gateway("Demo")
     searching = demo_gateway("Demo with search", tool_exposure_mode=Gateway.Mode.SEARCH)

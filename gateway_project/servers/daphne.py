@@ -12,9 +12,9 @@ from twisted.internet import reactor as installed_reactor
 from twisted.internet import tcp
 
 from gateway_project.servers import shared
-from gateways import lifecycle
-from gateways.concurrency import spawn
-from gateways.unsent import STATE_KEY, ClientSocket
+from gateways.core import lifecycle
+from gateways.core.concurrency import spawn
+from gateways.core.response_budget import STATE_KEY, ClientSocket
 
 reactor: Any = installed_reactor
 

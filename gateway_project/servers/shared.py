@@ -18,9 +18,9 @@ from django.conf import settings
 from django.core.signals import request_started
 from django.urls import get_resolver
 
-from gateways import lifecycle
-from gateways.errors import Problem
-from gateways.stores import get_store
+from gateways.core import lifecycle
+from gateways.core.errors import Problem
+from gateways.core.stores import get_store
 
 logger = logging.getLogger(__name__)
 

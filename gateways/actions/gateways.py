@@ -4,6 +4,7 @@ from django.db.models import ProtectedError
 
 from gateways.access import no_such_gateway
 from gateways.audit import record_change
+from gateways.core.errors import InvalidData, Problem
 from gateways.databases import (
     DEFAULT_DATABASE,
     UNREGISTERED,
@@ -11,7 +12,6 @@ from gateways.databases import (
     evicts_keys,
     holds_records,
 )
-from gateways.errors import InvalidData, Problem
 from gateways.freshness import changing
 from gateways.models import Gateway, Tenant, random_hex
 

@@ -7,12 +7,12 @@ from typing import Any
 from django.utils import timezone
 
 from gateways.audit import record_change
-from gateways.errors import InvalidData, Problem, pointer
+from gateways.core.errors import InvalidData, Problem, pointer
 from gateways.freshness import changing
+from gateways.key_rotation import secrets_of
 from gateways.models import AgentKey, Grant, Tenant, token_digest
-from gateways.rotations import secrets_of
-from gateways.rules import Rule
-from gateways.signin.standing import people_of
+from gateways.signin.permissions import people_of
+from gateways.tool_rules import Rule
 
 GrantValues = Mapping[str, Any]
 

@@ -5,7 +5,7 @@ from django.conf import settings
 from django.contrib.auth.models import User
 
 from gateways.audit import record_change
-from gateways.errors import InvalidData
+from gateways.core.errors import InvalidData
 from gateways.freshness import changing
 from gateways.models import AdminToken, AuditEntry, Person, Tenant, token_digest
 

@@ -9,7 +9,7 @@ from django.db import transaction
 
 from gateways.actions.tenants import check_name
 from gateways.audit import record_change
-from gateways.errors import InvalidData
+from gateways.core.errors import InvalidData
 from gateways.freshness import changing
 from gateways.models import ConsoleUser, Tenant
 

@@ -7,7 +7,7 @@ from django.http.response import HttpResponseBase
 from gateways.actions.gateways import create_gateway, delete_gateway, purge_cache, update_gateway
 from gateways.api.gateways import GatewayCreate, GatewaySerializer, GatewayUpdate
 from gateways.console import fields, ui
-from gateways.console.editing import ConfirmPage, FormPage, RemovalPage
+from gateways.console.form_pages import ConfirmPage, FormPage, RemovalPage
 from gateways.console.forms import DocumentForm
 from gateways.console.pages import ListPage, Page
 from gateways.console.site import page, url

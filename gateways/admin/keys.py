@@ -15,14 +15,14 @@ from gateways.actions.keys import (
 )
 from gateways.api.keys import PRODUCT, RESOURCE_TYPE, KeyCreate, KeySerializer, KeyUpdate
 from gateways.console import fields, ui
-from gateways.console.editing import FormPage, RemovalPage
+from gateways.console.form_pages import FormPage, RemovalPage
 from gateways.console.forms import DocumentForm
 from gateways.console.pages import ListPage, Page, missing
-from gateways.console.rules import ToolRulesForm
 from gateways.console.site import page, url, url_of
+from gateways.console.tool_rules import ToolRulesForm
+from gateways.key_rotation import current_keys, secrets_of
 from gateways.models import AgentKey, Grant
-from gateways.rotations import current_keys, secrets_of
-from gateways.signin.standing import people_of
+from gateways.signin.permissions import people_of
 
 GRANT = {"product": PRODUCT, "resourceType": RESOURCE_TYPE, "actions": ["use"]}
 GRACE_PERIODS = [(0, "Not at all"), (3600, "An hour"), (86_400, "A day"), (604_800, "A week")]

@@ -9,13 +9,13 @@ from django.http.response import HttpResponseBase
 
 from gateways.actions import tenants
 from gateways.console import fields, ui
-from gateways.console.editing import ConfirmPage, FormPage, RemovalPage
+from gateways.console.form_pages import ConfirmPage, FormPage, RemovalPage
 from gateways.console.forms import DocumentForm
 from gateways.console.pages import ListPage, Page
 from gateways.console.roles import Role, choose_tenant
 from gateways.console.site import page, url
+from gateways.core.paths import CONTROL_PLANE
 from gateways.models import AdminToken, Person, Tenant
-from gateways.paths import CONTROL_PLANE
 
 
 class NameForm(DocumentForm):

@@ -10,13 +10,13 @@ from django.http.response import HttpResponseBase
 
 from gateways.actions import users
 from gateways.console import fields, ui
-from gateways.console.editing import ConfirmPage, FormPage, RemovalPage
+from gateways.console.form_pages import ConfirmPage, FormPage, RemovalPage
 from gateways.console.forms import DocumentForm
+from gateways.console.login_throttle import locked_out
 from gateways.console.pages import ListPage, Page
 from gateways.console.roles import Role
 from gateways.console.site import page, url
-from gateways.console.throttling import locked_out
-from gateways.errors import InvalidData, Problem
+from gateways.core.errors import InvalidData, Problem
 from gateways.models import ConsoleUser
 
 

@@ -7,7 +7,7 @@ from rest_framework.response import Response
 
 from gateways.api.base import AdminView
 from gateways.api.fields import Document, Since, Text
-from gateways.api.paging import PageQuery, page_of, paged
+from gateways.api.pagination import PageQuery, page_of, paged
 
 
 class AuditFilter(serializers.Serializer[Any]):

@@ -13,9 +13,9 @@ from rest_framework.views import APIView
 
 from gateways.api.fields import Revision
 from gateways.api.problems import invalid_data
-from gateways.errors import Faults, InvalidData, Problem, pointer
+from gateways.core.errors import Faults, InvalidData, Problem, pointer
 from gateways.models import AdminToken, Person, Tenant, token_digest
-from gateways.signin.standing import is_administrator
+from gateways.signin.permissions import is_administrator
 
 SerializerClass = Callable[..., serializers.Serializer[Any]]
 # An action's own checks, for the well-formed members of a request that will be refused anyway.
@@ -41,7 +41,7 @@ class AdminTokenAuthentication(BaseAuthentication):
 
 def require_administrator(owner: Person, tenant: Tenant) -> None:
     # Only here, so that a deployment without sign-in does not load its libraries.
-    from gateways.signin.vouching import reconfirm
+    from gateways.signin.idp.confirmation import reconfirm
 
     reconfirm(owner)
     owner.refresh_from_db(fields=["refused"])

@@ -7,8 +7,8 @@ from rest_framework.response import Response
 
 from gateways.api.base import AdminView
 from gateways.api.fields import Choice, Document, Flag, Text
+from gateways.core.errors import Problem
 from gateways.databases import database_ids, evicts_keys, holds_gateway_data, holds_records
-from gateways.errors import Problem
 
 
 class DatabaseBinding(Document):

@@ -26,7 +26,7 @@ from gateways.api.fields import (
     Text,
     Whole,
 )
-from gateways.api.paging import PageQuery, page_of, paged
+from gateways.api.pagination import PageQuery, page_of, paged
 from gateways.api.schema import problems
 from gateways.databases import UNREGISTERED, database_ids
 from gateways.models import Gateway

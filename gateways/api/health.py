@@ -9,8 +9,8 @@ from rest_framework.views import APIView
 
 from gateways.api.fields import Choice, Document
 from gateways.api.schema import problems
+from gateways.core.paths import CONTROL_PLANE, DATA_PLANE
 from gateways.freshness import lease
-from gateways.paths import CONTROL_PLANE, DATA_PLANE
 
 
 class Health(Document):

@@ -21,8 +21,8 @@ from gateways.actions.keys import (
 )
 from gateways.api.base import AdminView
 from gateways.api.fields import Choice, Document, RateLimit, Text, UnixTime
-from gateways.api.rules import GrantTerms
 from gateways.api.schema import problems
+from gateways.api.tool_rules import GrantTerms
 from gateways.models import AgentKey, Grant
 
 PRODUCT = "context-gateway"

@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.defaults import page_not_found
 from rest_framework.exceptions import MethodNotAllowed, ValidationError
 
-from gateways.errors import InvalidData, Problem, RecordsUnavailable, pointer
+from gateways.core.errors import InvalidData, Problem, RecordsUnavailable, pointer
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from django import forms
 from django.core.exceptions import ValidationError
 from django.utils.html import format_html
 
-from gateways.encryption import UnreadableSecrets, decrypt, encrypt
+from gateways.core.encryption import UnreadableSecrets, decrypt, encrypt
 
 if TYPE_CHECKING:
     from gateways.console.forms import DocumentForm

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from django import forms
 
 from gateways.console.fields import Member, Rows
-from gateways.console.rendering import Renderer
-from gateways.errors import Problem
+from gateways.console.widgets import Renderer
+from gateways.core.errors import Problem
 
 if TYPE_CHECKING:
     from gateways.console.pages import Page

@@ -22,8 +22,8 @@ from gateways.console.roles import (
     role_of,
     tenant_of,
 )
-from gateways.console.site import Entry, console, shown_tenant, url
-from gateways.errors import Problem
+from gateways.console.site import NavigationItem, console, shown_tenant, url
+from gateways.core.errors import Problem
 from gateways.models import Tenant
 
 # Alpine, which Unfold is built on, needs `unsafe-eval`.
@@ -48,7 +48,7 @@ class Page(View):
     intro = ""
     template_name = "console/page.html"
 
-    entry: Entry = None  # type: ignore[assignment]
+    entry: NavigationItem = None  # type: ignore[assignment]
     object: Any = None
     tenant: Tenant
     actor: str
@@ -188,7 +188,7 @@ class Page(View):
     def has_tabs(self) -> bool:
         return bool(self.model and any(entry.tab for entry in console.entries_of(self.model)))
 
-    def siblings(self) -> list[Entry]:
+    def siblings(self) -> list[NavigationItem]:
         entries = console.entries_of(self.model) if self.model and self.entry.tab else []
         return [
             entry

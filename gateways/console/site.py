@@ -30,7 +30,7 @@ shown_tenant: ContextVar[str] = ContextVar("shown_tenant", default="")
 
 
 @dataclass(frozen=True)
-class Entry:
+class NavigationItem:
     """A page's place in the console."""
 
     route: str
@@ -49,7 +49,7 @@ class Console(UnfoldAdminSite):
 
     def __init__(self) -> None:
         super().__init__()
-        self.entries: list[Entry] = []
+        self.entries: list[NavigationItem] = []
         self.notices: dict[type[Model], list[Notices]] = defaultdict(list)
 
     def has_permission(self, request: HttpRequest) -> bool:
@@ -67,10 +67,10 @@ class Console(UnfoldAdminSite):
             ),
         ]
 
-    def entries_of(self, model: type[Model]) -> list[Entry]:
+    def entries_of(self, model: type[Model]) -> list[NavigationItem]:
         return [entry for entry in self.entries if entry.view.model is model]
 
-    def named(self, name: str) -> Entry:
+    def named(self, name: str) -> NavigationItem:
         return next(entry for entry in self.entries if entry.name == name)
 
     def needs_tenant(self, name: str) -> bool:
@@ -106,7 +106,7 @@ def page(route: str, name: str, **place: Any) -> Callable[[P], P]:
     """Serve a page under /admin/. `place` is the rest of its Entry."""
 
     def register(view: P) -> P:
-        console.entries.append(Entry(route, name, view, **place))
+        console.entries.append(NavigationItem(route, name, view, **place))
         console.entries.sort(key=lambda entry: entry.order)
         return view
 

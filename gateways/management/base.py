@@ -5,9 +5,9 @@ from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError
 from django.db import DatabaseError, OperationalError, connection
 
-from gateways.errors import InvalidData, Problem
-from gateways.migrating import prepare_database
+from gateways.core.errors import InvalidData, Problem
 from gateways.models import Tenant
+from gateways.schema_upgrade import prepare_database
 
 ACTOR = "command line"
 

@@ -9,13 +9,13 @@ from gateways.actions.keys import revoke_key
 from gateways.actions.tenants import revoke_admin_token
 from gateways.actions.users import delete_user, set_role
 from gateways.audit import record_change, record_changes
-from gateways.errors import InvalidData, Problem, pointer
+from gateways.core.errors import InvalidData, Problem, pointer
 from gateways.freshness import changing
 from gateways.models import ConsoleUser, Person, Tenant
-from gateways.rules import Rule
 from gateways.signin.emails import claimants_of, resolve_subject
 from gateways.signin.models import Authorization, Block, SubjectGrant
 from gateways.signin.signals import person_blocked
+from gateways.tool_rules import Rule
 
 
 @transaction.atomic

@@ -12,13 +12,13 @@ from rest_framework.response import Response
 from gateways.api.base import AdminView
 from gateways.api.fields import Choice, Document, Flag, Name, Text
 from gateways.api.keys import GRANTS, PRODUCT, KeySerializer
-from gateways.api.paging import PageQuery, page_of, paged
-from gateways.api.rules import GrantTerms
-from gateways.errors import InvalidData
+from gateways.api.pagination import PageQuery, page_of, paged
+from gateways.api.tool_rules import GrantTerms
+from gateways.core.errors import InvalidData
 from gateways.models import Person, Tenant
 from gateways.signin.actions import apply_grants, block_person, unblock_person
 from gateways.signin.models import Affiliation, SubjectGrant
-from gateways.signin.standing import (
+from gateways.signin.permissions import (
     clients_of,
     find_person,
     grants_of,

@@ -10,4 +10,4 @@ class SignInConfig(AppConfig):
 
     def ready(self) -> None:
         if settings.OIDC_ISSUER:  # now, so that the first token does not hold the event loop
-            import_module("gateways.signin.provider")
+            import_module("gateways.signin.idp.provider")

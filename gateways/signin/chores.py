@@ -1,11 +1,11 @@
 from django.db.models import Q
 from django.utils import timezone
 
-from gateways.background import every
+from gateways.core.periodic_tasks import every
 from gateways.models import AdminToken, AgentKey, Person
+from gateways.signin.idp.confirmation import due_confirmations, reconfirm
+from gateways.signin.issued_tokens import CODE_LIFETIME, IDLE_LIFETIME
 from gateways.signin.models import Authorization, TokenGroup
-from gateways.signin.tokens import CODE_LIFETIME, IDLE_LIFETIME
-from gateways.signin.vouching import due_confirmations, reconfirm
 
 
 @every(3600)

@@ -7,7 +7,7 @@ import re
 
 from django.db.models import QuerySet
 
-from gateways.errors import InvalidData
+from gateways.core.errors import InvalidData
 from gateways.models import Person
 
 ENTER_USER_ID = "Enter the person's user id, which they find at /me/."

@@ -1,9 +1,9 @@
 from django.conf import settings
 from django.urls import URLPattern, URLResolver, include, path, re_path
 
-from gateways.paths import GATEWAY_ID, RESOURCE_METADATA, mcp_path
+from gateways.core.paths import GATEWAY_ID, RESOURCE_METADATA, mcp_path
 from gateways.signin import api
-from gateways.signin.discovery import resource_metadata
+from gateways.signin.resource_metadata import resource_metadata
 
 ENDPOINT = mcp_path(f"(?P<gateway_id>{GATEWAY_ID})")
 

@@ -11,14 +11,14 @@ from django.http import Http404, HttpRequest
 from django.http.response import HttpResponseBase
 
 from gateways.console import ui
-from gateways.console.export import csv_file
+from gateways.console.csv_export import csv_file
 from gateways.console.pages import ROWS_PER_PAGE, Page
 from gateways.console.site import page, url
+from gateways.key_rotation import secrets_of
 from gateways.models import Person
-from gateways.rotations import secrets_of
-from mcp_endpoint.admin.visitor import CONSOLE_CALLER
+from mcp_endpoint.admin.console_caller import CONSOLE_CALLER
+from mcp_endpoint.calllog.queries import ANY_FAILURE, logged_calls, logged_gateways, logged_ids
 from mcp_endpoint.models import LoggedCall
-from mcp_endpoint.usage import ANY_FAILURE, logged_calls, logged_gateways, logged_ids
 from upstreams.models import Upstream
 
 # The call path pays for every index, so most filters read rows. One page reads at most so many.

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from gateways.console import ui
-from mcp_endpoint.totals import DAY
-from mcp_endpoint.usage import Usage
+from mcp_endpoint.calllog.queries import Usage
+from mcp_endpoint.calllog.totals import DAY
 
 Measure = Callable[[Usage], float | None]
 

@@ -13,12 +13,12 @@ from gateways.admin.gateways import GatewayPage
 from gateways.admin.keys import GRANT
 from gateways.api.keys import KeyCreate
 from gateways.console import fields, ui
-from gateways.console.editing import ConfirmPage, FormPage
+from gateways.console.form_pages import ConfirmPage, FormPage
 from gateways.console.forms import DocumentForm
 from gateways.console.site import page, url
 from gateways.models import Gateway
 from mcp_endpoint.admin.clients import CLIENTS
-from mcp_endpoint.admin.visitor import Visitor
+from mcp_endpoint.admin.console_caller import ConsoleCaller
 
 SAFE_NAME_LENGTH = min(client.longest_name for client in CLIENTS)
 
@@ -58,7 +58,7 @@ class Connect(GatewayPage, FormPage):
         return ui.partial("console/clients.html", {"clients": shown})
 
     def warnings(self) -> Iterator[str]:
-        toolset = async_to_sync(Visitor(self.request.user, self.object).tools)()
+        toolset = async_to_sync(ConsoleCaller(self.request.user, self.object).tools)()
         if not toolset.by_name:
             add = self.action("Add Upstream", "upstream-new", self.object, style="small")
             yield ui.notice("info", "This Gateway has no tools yet.", "", add)

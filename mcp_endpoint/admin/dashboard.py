@@ -9,9 +9,9 @@ from gateways.console import ui
 from gateways.console.pages import Page
 from gateways.console.site import page, url
 from mcp_endpoint.admin.charts import charts, figures
+from mcp_endpoint.calllog.queries import ANY_FAILURE, logged_calls, logged_gateways, usage
+from mcp_endpoint.calllog.totals import DAY, HOUR, MINUTE
 from mcp_endpoint.models import UpstreamActivity
-from mcp_endpoint.totals import DAY, HOUR, MINUTE
-from mcp_endpoint.usage import ANY_FAILURE, logged_calls, logged_gateways, usage
 from upstreams.admin.base import Notice, notices_of
 from upstreams.models import Catalog, Upstream
 

@@ -8,7 +8,7 @@ from gateways.console.pages import ListPage
 from gateways.console.site import page
 from gateways.models import Gateway
 from gateways.signin.admin.people import PersonPage
-from mcp_endpoint.effective import Reach
+from mcp_endpoint.effective_tools import Reach
 
 TOOLS_SHOWN = 300
 

@@ -12,14 +12,14 @@ from django.http.response import HttpResponseBase
 
 from gateways.admin.gateways import GatewayPage
 from gateways.console import ui
-from gateways.console.editing import FormPage
+from gateways.console.form_pages import FormPage
 from gateways.console.forms import DocumentForm
 from gateways.console.site import page, url
-from gateways.rules import add_up
+from gateways.tool_rules import add_up
+from mcp_endpoint.admin.console_caller import ConsoleCaller
 from mcp_endpoint.admin.results import result_card
 from mcp_endpoint.admin.schema_form import ArgumentsForm
-from mcp_endpoint.admin.visitor import Visitor
-from mcp_endpoint.toolset import Toolset
+from mcp_endpoint.catalog.toolset import Toolset
 from upstreams.admin.tools import hint_badges
 
 TOOLS_SHOWN = 60
@@ -40,9 +40,9 @@ class Playground(GatewayPage, FormPage):
         return None
 
     @cached_property
-    def visitor(self) -> Visitor:
+    def visitor(self) -> ConsoleCaller:
         grants = add_up(self.key.grants.values_list("gateway_id", "tools")) if self.key else {}
-        return Visitor(self.request.user, self.object, grants.get(self.object.pk))
+        return ConsoleCaller(self.request.user, self.object, grants.get(self.object.pk))
 
     @cached_property
     def toolset(self) -> Toolset:

@@ -8,7 +8,7 @@ from gateways.console import ui
 from gateways.console.forms import read
 from handles.tools import TOOLS as HANDLE_TOOLS
 from mcp_endpoint.admin.calls import outcome_badge
-from mcp_endpoint.wire import FAILURE_KEY, HANDLE_KEY, INVOCATION_KEY
+from mcp_endpoint.wire.responses import FAILURE_KEY, HANDLE_KEY, INVOCATION_KEY
 
 MOST_CHARACTERS = 100_000
 MOST_BLOCKS = 20

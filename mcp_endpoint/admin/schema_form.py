@@ -5,7 +5,7 @@ from typing import Any
 
 from gateways.console import fields
 from gateways.console.forms import DocumentForm, read
-from gateways.errors import pointer
+from gateways.core.errors import pointer
 
 MOST_FIELDS = 100
 

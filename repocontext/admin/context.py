@@ -7,9 +7,9 @@ from typing import Any
 from gateways.console import ui
 from gateways.console.site import page
 from repocontext.admin.base import RepoPage
-from repocontext.artifacts import NotGathered
-from repocontext.details import read_warnings
-from repocontext.hotviews.reading import read_context
+from repocontext.artifacts.current import NotGathered
+from repocontext.artifacts.details import read_warnings
+from repocontext.hotviews.lookup import read_context
 
 SEVERITY: dict[str, ui.Tone] = {"high": "bad", "medium": "warning", "low": "plain"}
 CONFIDENCE: dict[str, ui.Tone] = {"high": "good", "medium": "warning", "low": "bad"}

@@ -5,7 +5,7 @@ from django.db.models import Count, QuerySet
 from django.http.response import HttpResponseBase
 
 from gateways.console import fields, ui
-from gateways.console.editing import FormPage, RemovalPage
+from gateways.console.form_pages import FormPage, RemovalPage
 from gateways.console.forms import DocumentForm
 from gateways.console.pages import ListPage, Page
 from gateways.console.site import page, url

@@ -5,11 +5,11 @@ from django.db.models import QuerySet
 from django.http.response import HttpResponseBase
 
 from gateways.console import fields, ui
-from gateways.console.editing import ConfirmPage, FormPage, RemovalPage
+from gateways.console.form_pages import ConfirmPage, FormPage, RemovalPage
 from gateways.console.forms import DocumentForm
 from gateways.console.pages import ListPage
 from gateways.console.site import page, url, url_of
-from gateways.errors import InvalidData
+from gateways.core.errors import InvalidData
 from repocontext import actions
 from repocontext.admin.base import RepoPage, gather_state, repo_state
 from repocontext.api.documents import (

@@ -3,14 +3,14 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from gateways.api.base import AdminView, RevisionQuery
-from gateways.api.paging import PageQuery, page_of, paged
+from gateways.api.pagination import PageQuery, page_of, paged
 from gateways.api.schema import problems
-from gateways.errors import Problem
+from gateways.core.errors import Problem
 from repocontext import actions, credentials
 from repocontext.api import documents
 from repocontext.api.documents import CredentialSerializer, GatherSerializer, RepoSerializer
-from repocontext.artifacts import NotGathered
-from repocontext.hotviews.reading import read_context
+from repocontext.artifacts.current import NotGathered
+from repocontext.hotviews.lookup import read_context
 
 
 @extend_schema(tags=["Repos"])

@@ -16,11 +16,11 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from gateways.api.schema import ANY_ROUTE, problems
-from gateways.encryption import UnreadableSecrets
-from gateways.errors import InvalidData, Problem
+from gateways.core.encryption import UnreadableSecrets
+from gateways.core.errors import InvalidData, Problem
 from repocontext.api.documents import DeliveryAnswer
+from repocontext.gather.queue import locked, no_such_repo, queue_gather
 from repocontext.models import Gather, Repo
-from repocontext.queueing import locked, no_such_repo, queue_gather
 
 OLDEST_SECONDS = 300
 _PUSH_EVENTS = {"push", "Push Hook", "Tag Push Hook"}

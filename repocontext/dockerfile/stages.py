@@ -9,12 +9,12 @@ from typing import Literal
 import msgspec
 from msgspec import field
 
-from gateways.secret_names import is_reference, is_secret
+from gateways.core.secret_names import is_reference, is_secret
 from repocontext.dockerfile.reader import Dockerfile, Instruction
 from repocontext.dockerfile.words import Value, expand
 from repocontext.errors import Unreadable
-from repocontext.known_secrets import REDACTED
-from repocontext.redaction import redact_arguments, redact_setting, suspects
+from repocontext.secrets.known_values import REDACTED
+from repocontext.secrets.redaction import redact_arguments, redact_setting, suspects
 
 _INERT = {"LABEL", "MAINTAINER", "ONBUILD", "STOPSIGNAL", "VOLUME"}
 _MOST_STAGES = 1000

@@ -18,7 +18,7 @@ from repocontext.errors import GatherError
 from repocontext.git.access import Access, fetch_environment, sealed_environment
 from repocontext.git.source import Source
 from repocontext.limits import Limits
-from repocontext.redaction import redact
+from repocontext.secrets.redaction import redact
 
 _TIP = "refs/gathered/tip"
 _COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")

@@ -27,7 +27,7 @@ _BYTES_PER_LISTED = 200
 _READ_AHEAD = 50  # requests that are sure to fit a pipe's buffer, so writing never blocks
 
 
-class Entry(msgspec.Struct, frozen=True, gc=False, array_like=True):
+class TreeFile(msgspec.Struct, frozen=True, gc=False, array_like=True):
     """A file. A symlink has its target's blob and size, or else a `problem`."""
 
     path: str
@@ -39,14 +39,14 @@ class Entry(msgspec.Struct, frozen=True, gc=False, array_like=True):
 
 class Tree:
     def __init__(
-        self, entries: dict[str, Entry], requests: IO[bytes], replies: IO[bytes], cut_short: bool
+        self, entries: dict[str, TreeFile], requests: IO[bytes], replies: IO[bytes], cut_short: bool
     ) -> None:
         self._entries = entries
         self._requests = requests
         self._replies = replies
         self._link_targets: dict[str, str] = {}
         self.cut_short = cut_short
-        self.files: list[Entry] = []
+        self.files: list[TreeFile] = []
 
     def choose_files(self, most: int) -> None:
         """Fill `files`: what probes look at unasked. Past `most`, the deepest are left out."""
@@ -64,17 +64,17 @@ class Tree:
         """The lower-cased base name of each of `files`."""
         return [entry.path.rpartition("/")[2].lower() for entry in self.files]
 
-    def lookup(self, path: str) -> Entry | None:
+    def lookup(self, path: str) -> TreeFile | None:
         """The file at `path`, through symlinks. None for a folder or a missing path."""
         link = self._entries.get(path)
         try:
             resolved = self._resolve(path)
         except Unreadable as problem:
-            return link and Entry(path, SYMLINK, link.blob, 0, str(problem))
+            return link and TreeFile(path, SYMLINK, link.blob, 0, str(problem))
         if target := self._entries.get(resolved):
-            return target if resolved == path else Entry(path, SYMLINK, target.blob, target.size)
+            return target if resolved == path else TreeFile(path, SYMLINK, target.blob, target.size)
         if link and resolved not in self._folders:
-            return Entry(path, SYMLINK, link.blob, 0, "is a symlink to a missing file")
+            return TreeFile(path, SYMLINK, link.blob, 0, "is a symlink to a missing file")
         return None
 
     def children(self, folder: str) -> list[str]:
@@ -84,10 +84,10 @@ class Tree:
         except Unreadable:
             return []
 
-    def read(self, entry: Entry) -> bytes:
+    def read(self, entry: TreeFile) -> bytes:
         return next(self.read_many([entry]))
 
-    def read_many(self, entries: Sequence[Entry]) -> Iterator[bytes]:
+    def read_many(self, entries: Sequence[TreeFile]) -> Iterator[bytes]:
         for start in range(0, len(entries), _READ_AHEAD):
             batch = entries[start : start + _READ_AHEAD]
             self._requests.write("".join(f"{entry.blob}\n" for entry in batch).encode())
@@ -133,7 +133,7 @@ class Tree:
                 pending += self._target(entry).split("/")[::-1]
         return resolved
 
-    def _target(self, link: Entry) -> str:
+    def _target(self, link: TreeFile) -> str:
         if link.size > _LONGEST_LINK:
             raise Unreadable("is a symlink with too long a target")
         if link.blob not in self._link_targets:
@@ -155,7 +155,7 @@ def open_tree(mirror: Mirror, commit: str, exclude: Sequence[str] = ()) -> Itera
         yield tree
 
 
-def _list(mirror: Mirror, commit: str) -> tuple[dict[str, Entry], bool]:
+def _list(mirror: Mirror, commit: str) -> tuple[dict[str, TreeFile], bool]:
     most = _LISTED_PER_FILE * max(mirror.limits.files, Limits.files)
     entries, unfinished, listed, size = {}, b"", 0, 0
     with mirror.reader("ls-tree", "-r", "-z", "--long", commit) as git:
@@ -165,7 +165,7 @@ def _list(mirror: Mirror, commit: str) -> tuple[dict[str, Entry], bool]:
                 details, _, path = line.partition("\t")
                 mode, kind, blob, length = details.split()
                 if kind == "blob":  # the rest are submodules
-                    entries[path] = Entry(path, intern(mode), blob, int(length))
+                    entries[path] = TreeFile(path, intern(mode), blob, int(length))
             listed, size = listed + piece.count(0), size + len(piece)
             if listed > most or size > most * _BYTES_PER_LISTED:
                 return entries, True

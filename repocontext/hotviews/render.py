@@ -22,7 +22,6 @@ from repocontext.hotviews.views import (
     View,
     Views,
 )
-from repocontext.probes.entrypoint import Image
 from repocontext.probes.facts import (
     FLAGS,
     LEVELS,
@@ -32,6 +31,7 @@ from repocontext.probes.facts import (
     SkillSummary,
     lowest,
 )
+from repocontext.probes.images.entrypoint import Image
 from repocontext.probes.index_health import INDEX_HEALTH, Reason
 from repocontext.probes.languages import Language
 

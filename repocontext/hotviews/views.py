@@ -4,8 +4,8 @@ from typing import Literal
 
 import msgspec
 
-from repocontext.probes.entrypoint import Image
 from repocontext.probes.facts import Confidence, Severity, SkillSummary, Status
+from repocontext.probes.images.entrypoint import Image
 from repocontext.probes.index_health import Reason
 
 LARGEST_VIEW = 32_000  # bytes

@@ -14,12 +14,12 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from repocontext.errors import Unreadable
-from repocontext.git.tree import SYMLINK, Entry, Tree
-from repocontext.known_secrets import NONE_KNOWN, KnownSecrets, is_distinctive
-from repocontext.library import Library
+from repocontext.gather.skills_library import Library
+from repocontext.git.tree import SYMLINK, Tree, TreeFile
 from repocontext.limits import Limits
 from repocontext.probes.facts import Confidence, Data, Output, lowest
-from repocontext.redaction import distinctive_secrets, redact_file
+from repocontext.secrets.known_values import NONE_KNOWN, KnownSecrets, is_distinctive
+from repocontext.secrets.redaction import distinctive_secrets, redact_file
 
 Upstream = TypeVar("Upstream")
 Parsed = TypeVar("Parsed")
@@ -87,7 +87,7 @@ class Probe(Generic[Data]):
     def decoder(self) -> msgspec.json.Decoder[Output[Data]]:
         return msgspec.json.Decoder(Output[self.data])  # type: ignore[name-defined]
 
-    def matching(self, tree: Tree) -> list[Entry]:
+    def matching(self, tree: Tree) -> list[TreeFile]:
         if self.globs in ((), ("*",)):
             return tree.files if self.globs else []
         globs = {glob.lower() for glob in self.globs}
@@ -133,7 +133,7 @@ class Inputs:
         self.survey = survey
         self.hid_surveyed = False  # whether the output depends on the survey
         self.entries = probe.matching(tree)
-        self.referenced: dict[str, Entry] = {}
+        self.referenced: dict[str, TreeFile] = {}
         self.scanned: dict[str, Hits] = {}  # by blob id: earlier gathers' scans, then this one's
         self.attachments: dict[str, bytes] = {}
         self._computed: dict[tuple[object, str], Any] = {}
@@ -209,7 +209,7 @@ class Inputs:
         return parsed
 
     def scan(
-        self, kinds: Iterable[tuple[Entry, str]], scanner: Callable[[bytes, str], Hits]
+        self, kinds: Iterable[tuple[TreeFile, str]], scanner: Callable[[bytes, str], Hits]
     ) -> Iterator[tuple[str, str, int]]:
         """(path, rule, line) for text files of a given kind. A blob is only ever scanned once."""
         files, new = [], {}
@@ -266,10 +266,10 @@ class Inputs:
             raise ProbeFailure(f"The probe took longer than the limit of {limit:g} s.")
 
     @cached_property
-    def _by_path(self) -> dict[str, Entry]:
+    def _by_path(self) -> dict[str, TreeFile]:
         return {entry.path: entry for entry in self.entries}
 
-    def _entry(self, path: str) -> Entry | None:
+    def _entry(self, path: str) -> TreeFile | None:
         self.check_time()
         if self._following and (entry := self._tree.lookup(path)):
             self.referenced[path] = entry
@@ -283,7 +283,7 @@ class Inputs:
         self.secrets |= distinctive_secrets(path, content)
         return content
 
-    def _fits(self, entry: Entry) -> bool:
+    def _fits(self, entry: TreeFile) -> bool:
         if entry.size <= self.context.limits.file_bytes:
             return True
         with self.reading(entry.path):
@@ -291,7 +291,7 @@ class Inputs:
             return True
         return False
 
-    def _check_size(self, entry: Entry) -> None:
+    def _check_size(self, entry: TreeFile) -> None:
         if entry.problem:
             raise Unreadable(entry.problem)
         limits = self.context.limits

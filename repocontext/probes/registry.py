@@ -1,16 +1,16 @@
 from typing import Any
 
 from repocontext.probes.base import Probe
-from repocontext.probes.certificates import CERTIFICATES
 from repocontext.probes.ci import CI
-from repocontext.probes.dockerfiles import DOCKERFILES
-from repocontext.probes.entrypoint import ENTRYPOINT
+from repocontext.probes.images.certificates import CERTIFICATES
+from repocontext.probes.images.dockerfiles import DOCKERFILES
+from repocontext.probes.images.entrypoint import ENTRYPOINT
+from repocontext.probes.images.runtime_trace import RUNTIME_TRACE
+from repocontext.probes.images.shell_usage import SHELL_USAGE
 from repocontext.probes.languages import LANGUAGES
 from repocontext.probes.native_modules import NATIVE_MODULES
 from repocontext.probes.projects import PROJECTS
-from repocontext.probes.runtime_trace import RUNTIME_TRACE
 from repocontext.probes.secrets import SECRETS
-from repocontext.probes.shell_usage import SHELL_USAGE
 from repocontext.probes.skills import SKILLS
 
 # Each comes after its upstream probes. `index_health` follows them all, outside the cache.

@@ -8,10 +8,15 @@ from typing import Any, Protocol
 
 import msgspec
 
+from repocontext.artifacts.manifest import (
+    REDACTION_VERSION,
+    SCHEMA_VERSION,
+    Manifest,
+    Mode,
+    ProbeRecord,
+)
 from repocontext.errors import GatherError, unexpected
-from repocontext.git.tree import Entry, Tree
-from repocontext.known_secrets import KnownSecrets
-from repocontext.manifest import REDACTION_VERSION, SCHEMA_VERSION, Manifest, Mode, Record
+from repocontext.git.tree import Tree, TreeFile
 from repocontext.probes.base import (
     Context,
     Hits,
@@ -27,15 +32,16 @@ from repocontext.probes.index_health import INDEX_HEALTH, VERSION, check_index
 from repocontext.probes.native_modules import CATALOG_VERSION
 from repocontext.probes.registry import PROBES
 from repocontext.probes.survey import SURVEY, take_survey
-from repocontext.redaction import redact_data
+from repocontext.secrets.known_values import KnownSecrets
+from repocontext.secrets.redaction import redact_data
 
 _MOST_WARNINGS = 100
 
 
 class ProbeCache(Protocol):
-    def find(self, key: str) -> Record | None: ...
+    def find(self, key: str) -> ProbeRecord | None: ...
 
-    def remember(self, key: str, record: Record) -> None: ...
+    def remember(self, key: str, record: ProbeRecord) -> None: ...
 
     def read(self, blob: str) -> bytes: ...
 
@@ -48,7 +54,7 @@ class Runner:
         self.context = context
         self.cache = cache
         self.mode = mode
-        self.records: dict[str, Record] = {}
+        self.records: dict[str, ProbeRecord] = {}
         self._decoded: dict[str, Output[Any]] = {}
         self._files: dict[str, str] = {}  # the digest of each probe's input files
         self._every_file: str | None = None
@@ -84,7 +90,7 @@ class Runner:
         self.records[INDEX_HEALTH] = self._store(VERSION, None, health)
         return Manifest(SCHEMA_VERSION, commit, self.records, redaction_version=REDACTION_VERSION)
 
-    def _probe(self, probe: Probe[Any]) -> tuple[Record, bool]:
+    def _probe(self, probe: Probe[Any]) -> tuple[ProbeRecord, bool]:
         survey = self.survey
         try:
             inputs = Inputs(probe, self.tree, self.context, survey, self._output)
@@ -104,7 +110,7 @@ class Runner:
             self.cache.remember(key, record)
         return record, False
 
-    def _holds(self, record: Record) -> bool:
+    def _holds(self, record: ProbeRecord) -> bool:
         """Whether a cached output hides what is secret now, which files it never read decide."""
         if record.hidden_from:
             return record.hidden_from == self.survey.sources
@@ -128,7 +134,7 @@ class Runner:
         yield
         if inputs.scanned.keys() != before:
             blob = self.cache.write(canonical(inputs.scanned))
-            self.cache.remember(key, Record(probe.version, None, "ok", "high", blob))
+            self.cache.remember(key, ProbeRecord(probe.version, None, "ok", "high", blob))
 
     def _conclude(self, data: object, inputs: Inputs) -> Output[Any]:
         if self.tree.cut_short:
@@ -143,9 +149,9 @@ class Runner:
         data, warnings = redact_data(found, known)
         return Output(status, inputs.confidence, data, warnings)
 
-    def _store(self, version: int, key: str | None, output: Output[Any]) -> Record:
+    def _store(self, version: int, key: str | None, output: Output[Any]) -> ProbeRecord:
         blob = self.cache.write(canonical(output))
-        return Record(version, key, output.status, output.confidence, blob)
+        return ProbeRecord(version, key, output.status, output.confidence, blob)
 
     def _output(self, probe: Probe[Any]) -> Output[Any]:
         """Always from the stored bytes, so a cached upstream and a fresh one look the same."""
@@ -154,7 +160,7 @@ class Runner:
             self._decoded[probe.name] = probe.decoder.decode(content)
         return self._decoded[probe.name]
 
-    def _digest_files(self, matched: list[Entry], referenced: dict[str, Entry]) -> str:
+    def _digest_files(self, matched: list[TreeFile], referenced: dict[str, TreeFile]) -> str:
         if matched is not self.tree.files:
             listing = digest(msgspec.msgpack.encode(matched))
         else:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from repocontext.git.tree import Entry
+from repocontext.git.tree import TreeFile
 from repocontext.probes.base import decode
 
 _STRINGS = r""""(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?"""
@@ -38,7 +38,7 @@ def globs_of(*ecosystems: str) -> tuple[str, ...]:
     return tuple(f"*.{ending}" for ending, name in _ECOSYSTEMS.items() if name in ecosystems)
 
 
-def with_ecosystems(entries: Iterable[Entry]) -> Iterator[tuple[Entry, str]]:
+def with_ecosystems(entries: Iterable[TreeFile]) -> Iterator[tuple[TreeFile, str]]:
     for entry in entries:
         if ecosystem := _ECOSYSTEMS.get(entry.path.rpartition(".")[2]):
             yield entry, ecosystem

@@ -11,8 +11,7 @@ from typing import Any
 from repocontext.dockerfile.reader import read_dockerfile
 from repocontext.dockerfile.stages import evaluate
 from repocontext.errors import Unreadable
-from repocontext.git.tree import Entry, Tree
-from repocontext.known_secrets import KnownSecrets, is_distinctive
+from repocontext.git.tree import Tree, TreeFile
 from repocontext.probes.base import (
     LOCKFILES,
     Hits,
@@ -23,9 +22,10 @@ from repocontext.probes.base import (
     decode,
     digest,
 )
-from repocontext.probes.dockerfiles import DOCKERFILES
 from repocontext.probes.facts import FLAGS
-from repocontext.redaction import distinctive_secrets, find_secrets, takes_bare_values
+from repocontext.probes.images.dockerfiles import DOCKERFILES
+from repocontext.secrets.known_values import KnownSecrets, is_distinctive
+from repocontext.secrets.redaction import distinctive_secrets, find_secrets, takes_bare_values
 
 # Left unread, so that a large picture is not reported as a file that was too big to check.
 _BINARY_ENDINGS = tuple(
@@ -91,7 +91,7 @@ def _in_build(content: bytes) -> set[str]:
     return set(filter(is_distinctive, values))
 
 
-def _values(tree: Tree, sources: list[Entry], builds: set[str]) -> Iterator[str]:
+def _values(tree: Tree, sources: list[TreeFile], builds: set[str]) -> Iterator[str]:
     for entry, content in zip(sources, tree.read_many(sources), strict=True):
         yield from distinctive_secrets(entry.path, content)
         if entry.path in builds:

@@ -10,7 +10,7 @@ import yaml
 
 from tests.conformance.fixture import ERROR_TEXT, SIMPLE_TEXT, fixture_upstream
 from tests.conformance.shim import shim
-from tests.support.agent import text
+from tests.support.clients.agent import text
 from tests.support.outside import TOOLS, run
 from tests.support.protocol import LEGACY, MODERN
 from tests.support.server import Server

@@ -5,8 +5,8 @@ import json
 import time
 
 from tests.support.protocol import MCP, MODERN
-from tests.support.talkative import TalkativeUpstream, elicit, input_required
-from tests.support.upstream import text_result
+from tests.support.servers.talkative import TalkativeUpstream, elicit, input_required
+from tests.support.servers.upstream import text_result
 
 PIXEL = (
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42"

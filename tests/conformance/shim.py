@@ -7,8 +7,8 @@ import json
 
 import httpx2
 
-from tests.support.http import http
-from tests.support.sockets import LoopbackServer
+from tests.support.clients.http import http
+from tests.support.servers.sockets import LoopbackServer
 
 PER_HOP = {"connection", "content-length", "transfer-encoding", "keep-alive"}
 

@@ -7,12 +7,12 @@ import sys
 
 import pytest
 
-from tests.support.agent import Agent, text
-from tests.support.http import http
+from tests.support.clients.agent import Agent, text
+from tests.support.clients.http import http
+from tests.support.clients.streams import converse
 from tests.support.outside import ROOT, UV, run
 from tests.support.processes import clean_env
 from tests.support.protocol import LEGACY
-from tests.support.streams import converse
 
 
 def printed(server, pattern):

@@ -1,7 +1,7 @@
 import json
 import re
 
-from tests.support.agent import meta
+from tests.support.clients.agent import meta
 from tests.support.outside import run
 from tests.support.processes import clean_env
 

@@ -6,10 +6,10 @@ from collections import Counter
 import pytest
 
 from tests.support import data
-from tests.support.agent import meta, official_client
+from tests.support.clients.agent import meta, official_client
 from tests.support.outside import NODE_SOURCES, node_modules, python_environment, run
 from tests.support.processes import clean_env
-from tests.support.sdk_upstream import serve_sdk
+from tests.support.servers.sdk_upstream import serve_sdk
 
 ISSUES = data.issues(60_000)
 

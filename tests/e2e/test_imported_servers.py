@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.agent import official_client
+from tests.support.clients.agent import official_client
 from tests.support.outside import NODE_SOURCES, node_modules, npm_program, python_environment, run
 from tests.support.processes import clean_env
 

@@ -6,13 +6,13 @@ import os
 
 import pytest
 
-from tests.support.agent import text
+from tests.support.clients.agent import text
 from tests.support.outside import node_modules
 from tests.support.processes import Process, free_port, is_listening
 from tests.support.protocol import LEGACY, MODERN
-from tests.support.services import find_program
-from tests.support.sockets import LoopbackServer
-from tests.support.stdio import add_stdio
+from tests.support.servers.services import find_program
+from tests.support.servers.sockets import LoopbackServer
+from tests.support.servers.stdio import add_stdio
 
 
 def serve_page(request):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.agent import Agent, official_client
+from tests.support.clients.agent import Agent, official_client
 from tests.support.outside import python_environment, run
 from tests.support.processes import clean_env
 from tests.support.protocol import LEGACY, MCP, MODERN, OURS

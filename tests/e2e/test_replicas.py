@@ -8,12 +8,12 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.support.agent import text
-from tests.support.http import expect, http, problem
+from tests.support.clients.agent import text
+from tests.support.clients.http import expect, http, problem
 from tests.support.processes import eventually, is_listening
 from tests.support.protocol import LEGACY
 from tests.support.server import production_env
-from tests.support.services import Postgres
+from tests.support.servers.services import Postgres
 
 
 @contextmanager

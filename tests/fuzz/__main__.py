@@ -7,13 +7,13 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.support.admin import PREFIX
-from tests.support.idp import IdentityProvider
+from tests.support.clients.admin import PREFIX
 from tests.support.network import STUB_RESOLVER
 from tests.support.processes import clean_env
 from tests.support.samples import one_of_everything
 from tests.support.server import Server
-from tests.support.upstream import ScriptedUpstream
+from tests.support.servers.idp import IdentityProvider
+from tests.support.servers.upstream import ScriptedUpstream
 
 CHECKS = [
     "not_a_server_error",

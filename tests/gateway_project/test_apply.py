@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support.admin import Admin, Gateway
-from tests.support.console import Console, FormValues, secret, words
-from tests.support.git import GitRepo
-from tests.support.http import expect, problem
-from tests.support.repos import watch
+from tests.support.clients.admin import Admin, Gateway
+from tests.support.clients.console import Console, FormValues, secret, words
+from tests.support.clients.http import expect, problem
+from tests.support.clients.repos import watch
+from tests.support.clients.surfaces import Surface, entity
 from tests.support.server import Server, production_env
-from tests.support.surfaces import Surface, entity
+from tests.support.servers.git import GitRepo
 
 _numbers = count()
 
@@ -276,7 +276,7 @@ def test_a_change_made_meanwhile_stops_it_and_is_not_overwritten(tenant, upstrea
 
 @pytest.mark.django_db
 def test_many_changes_wait_out_one_lease(monkeypatch):
-    from gateway_project.ascode.actions import apply_file
+    from gateway_project.config_as_code.actions import apply_file
     from gateways.models import Tenant
 
     waits, tenant = [], Tenant.objects.create(name="many")

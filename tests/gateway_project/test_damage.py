@@ -9,8 +9,8 @@ from redis import Redis as RedisClient
 from tests.gateway_project.test_upkeep import refusal
 from tests.support import data
 from tests.support.server import Server
-from tests.support.services import Redis
-from tests.support.upstream import data_result
+from tests.support.servers.services import Redis
+from tests.support.servers.upstream import data_result
 
 
 def failures(server, **env):

@@ -1,10 +1,10 @@
 import json
 
-from tests.support.agent import Agent, text
-from tests.support.console import Console, faults, secret, words
+from tests.support.clients.agent import Agent, text
+from tests.support.clients.console import Console, faults, secret, words
 from tests.support.processes import free_port
-from tests.support.sdk_upstream import serve_everything
-from tests.support.stdio import scripted, set_entry
+from tests.support.servers.sdk_upstream import serve_everything
+from tests.support.servers.stdio import scripted, set_entry
 
 
 def imported(server, file, entries, *options, section="mcpServers", **run):

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway_project.importing.entries import Host, Interpreter
-from gateway_project.importing.files import project_of, read_file
-from gateways import jsonc
-from gateways.errors import Problem
-from upstreams.mcp.stdio import servers
-from upstreams.mcp.stdio.servers import BadEntry, Command
+from gateway_project.client_import.entries import HostAccess, Interpreter
+from gateway_project.client_import.files import project_of, read_file
+from gateways.core import jsonc
+from gateways.core.errors import Problem
+from upstreams.mcp.transports.stdio import servers
+from upstreams.mcp.transports.stdio.servers import BadEntry, Command
 
 WIKI = {"url": "https://wiki.test/mcp"}
 EDITED = """// My servers
@@ -80,7 +80,7 @@ def server_of(written, path=None, **inputs):
     defaults = [{"id": "region", "default": "eu"}]
     content = json.dumps({"servers": {"one": written}, "inputs": defaults}).encode()
     file = read_file(content, path and project_of(path))
-    host = path and Host(path.parent, inputs)
+    host = path and HostAccess(path.parent, inputs)
     return Interpreter(file.entries[0], file.input_defaults, host).server()
 
 

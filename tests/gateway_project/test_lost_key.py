@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests.gateway_project.test_upkeep import BEARER, refusal
-from tests.support.agent import failure, text
+from tests.support.clients.agent import failure, text
 from tests.support.server import Server, production_env
 
 

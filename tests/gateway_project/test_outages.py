@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from drills.usage import family, send, usage
-from tests.support.git import GitRepo
-from tests.support.http import http
+from tests.drills.usage import family, send, usage
+from tests.support.clients.http import http
+from tests.support.clients.repos import watch
 from tests.support.processes import eventually
-from tests.support.repos import watch
 from tests.support.server import production_env
-from tests.support.services import Postgres
+from tests.support.servers.git import GitRepo
+from tests.support.servers.services import Postgres
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

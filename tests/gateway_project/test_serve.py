@@ -5,8 +5,8 @@ import socket
 
 import pytest
 
-from tests.support.admin import Admin
-from tests.support.http import expect, http
+from tests.support.clients.admin import Admin
+from tests.support.clients.http import expect, http
 from tests.support.server import Server
 
 

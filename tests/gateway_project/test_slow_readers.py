@@ -12,13 +12,13 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from gateways import unsent
-from gateways.fairness import Requester
+from gateways.core import response_budget
+from gateways.core.fairness import Requester
 from tests import support
-from tests.support.admin import PREFIX
-from tests.support.agent import messages, text
+from tests.support.clients.admin import PREFIX
+from tests.support.clients.agent import messages, text
 from tests.support.processes import eventually
-from tests.support.upstream import text_result
+from tests.support.servers.upstream import text_result
 
 MIB = 2**20
 JSON, EVENTS = "application/json", "text/event-stream"
@@ -126,7 +126,7 @@ def test_a_long_event_stream_arrives_whole(gateway, upstream):
     assert text(answer["result"]) == "x" * 3 * MIB
 
 
-class Client(unsent.ClientSocket):
+class Client(response_budget.ClientSocket):
     def __init__(self, raw):
         super().__init__(raw)
         self.unread = 0
@@ -140,7 +140,7 @@ class Client(unsent.ClientSocket):
 
 @pytest.fixture
 def leave_unread():
-    budget = unsent.UnsentBudget()
+    budget = response_budget.UnsentBudget()
     with ExitStack() as stack:
 
         def leave(tenant, caller, mib):

@@ -11,10 +11,10 @@ from http.client import HTTPConnection
 import psycopg
 import pytest
 
-from tests.support.agent import messages, text
+from tests.support.clients.agent import messages, text
 from tests.support.processes import eventually, is_listening
 from tests.support.server import Server, production_env
-from tests.support.upstream import text_result
+from tests.support.servers.upstream import text_result
 
 SERVERS = ["uvicorn", "daphne"]
 CALLS = 8

@@ -7,12 +7,12 @@ import zipfile
 import pytest
 from redis import Redis as RedisClient
 
-from tests.support.agent import text
-from tests.support.http import expect
+from tests.support.clients.agent import text
+from tests.support.clients.http import expect
 from tests.support.outside import ROOT
 from tests.support.processes import eventually, free_port
 from tests.support.server import Server, production_env
-from tests.support.services import Redis
+from tests.support.servers.services import Redis
 
 BEARER = {"authentication": {"methods": [{"bearer": {"value": "upstream-secret"}}]}}
 

@@ -11,10 +11,10 @@ from io import FileIO
 import pytest
 
 from tests.gateway_project.test_apply import send, wiki
-from tests.support.console import Console, words
-from tests.support.http import expect
+from tests.support.clients.console import Console, words
+from tests.support.clients.http import expect
 from tests.support.processes import PATIENCE, clean_env
-from tests.support.stdio import add_stdio
+from tests.support.servers.stdio import add_stdio
 
 FILE = """\
 gateways:

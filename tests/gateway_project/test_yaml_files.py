@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway_project.ascode import yamltext
-from gateway_project.ascode.documents import RepoEntry
-from gateway_project.ascode.entries import Entry, Source
+from gateway_project.config_as_code import yaml_io
+from gateway_project.config_as_code.documents import RepoEntry
+from gateway_project.config_as_code.entries import FileContext, FileEntry
 
 REPO = "slug: shop\nref: 1.10\nintervalSeconds: 60\nexclude: [no, '007', é]\n"
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
@@ -24,7 +24,7 @@ values = st.recursive(
 
 
 def document(content, environment=None):
-    return Entry(yamltext.read(content), "", Source(environment)).document(RepoEntry)
+    return FileEntry(yaml_io.read(content), "", FileContext(environment)).document(RepoEntry)
 
 
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)
@@ -32,7 +32,7 @@ def document(content, environment=None):
 def test_whatever_is_exported_reads_back_the_same(value):
     written = {"anything": value}
 
-    assert json.dumps(document(yamltext.write(written).encode())) == json.dumps(written)
+    assert json.dumps(document(yaml_io.write(written).encode())) == json.dumps(written)
 
 
 @pytest.mark.parametrize(
@@ -74,13 +74,13 @@ def test_a_file_reads_the_same_however_it_was_saved(content):
         ("é: 1\nb: \x07", 2, "control character"),
         ("a: 1\nb: hunter2: x", 2, "Not valid YAML"),
         ("# nothing\n", 0, "empty"),
-        ("#" * (yamltext.MAX_BYTES + 1), 0, "over 16 MiB"),
+        ("#" * (yaml_io.MAX_BYTES + 1), 0, "over 16 MiB"),
     ],
     ids=lambda value: str(value)[:20],
 )
 def test_a_bad_file_is_refused_with_its_line_and_cause(text, line, cause):
-    with pytest.raises(yamltext.BadFile) as refusal:
-        yamltext.read(text.encode())
+    with pytest.raises(yaml_io.BadFile) as refusal:
+        yaml_io.read(text.encode())
 
     [fault] = refusal.value.faults
     assert fault.line == line and cause in fault.detail

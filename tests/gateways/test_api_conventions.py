@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from tests.support.admin import DATA_PREFIX, PREFIX, Admin, grant
-from tests.support.http import blamed, expect, http, problem
+from tests.support.clients.admin import DATA_PREFIX, PREFIX, Admin, grant
+from tests.support.clients.http import blamed, expect, http, problem
 
 JSON = {"Content-Type": "application/json"}
 G, U, K = "/gateways/{g}", "/gateways/{g}/upstreams/{u}", "/v1/api-keys/{k}"

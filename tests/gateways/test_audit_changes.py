@@ -7,10 +7,10 @@ import pytest
 
 from gateways.actions.keys import create_key
 from gateways.models import Tenant
-from tests.support.admin import Resource, grant
-from tests.support.console import Console, words
-from tests.support.http import expect
-from tests.support.people import apply
+from tests.support.clients.admin import Resource, grant
+from tests.support.clients.console import Console, words
+from tests.support.clients.http import expect
+from tests.support.clients.people import apply
 
 IDP = SimpleNamespace(issuer="https://idp.example")
 # A form cannot show these as they are stored.

@@ -4,8 +4,8 @@ import socket
 
 import pytest
 
-from tests.support.http import blamed, problem
-from tests.support.services import Redis
+from tests.support.clients.http import blamed, problem
+from tests.support.servers.services import Redis
 
 
 @pytest.fixture(scope="module")

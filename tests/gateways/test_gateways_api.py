@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from tests.support.http import blamed, expect, problem
+from tests.support.clients.http import blamed, expect, problem
 
 STALE = "0" * 32
 

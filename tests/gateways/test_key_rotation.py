@@ -8,9 +8,9 @@ import pytest
 
 from gateways.actions.keys import create_key, rotate_key, update_key
 from gateways.models import Tenant
-from tests.support.admin import grant
-from tests.support.console import Console, words
-from tests.support.http import expect
+from tests.support.clients.admin import grant
+from tests.support.clients.console import Console, words
+from tests.support.clients.http import expect
 from tests.support.processes import eventually
 
 

@@ -3,8 +3,8 @@ import time
 
 import pytest
 
-from tests.support.admin import grant
-from tests.support.http import blamed, expect, problem
+from tests.support.clients.admin import grant
+from tests.support.clients.http import blamed, expect, problem
 from tests.support.processes import eventually
 
 KEYS = "/v1/api-keys"

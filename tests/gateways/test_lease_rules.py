@@ -8,8 +8,8 @@ import pytest
 from django.db import OperationalError
 
 from gateways import freshness
-from gateways.concurrency import BatchedReads
-from gateways.errors import RecordsUnavailable
+from gateways.core.concurrency import BatchedReads
+from gateways.core.errors import RecordsUnavailable
 from gateways.freshness import CONFIGURATION, LEASE_SECONDS, Lease, Records, changing, settled
 from gateways.models import Generation
 

@@ -3,7 +3,7 @@ import time
 
 from limits.strategies import MovingWindowRateLimiter
 
-from gateways.ratelimits import Limit, LocalWindows, count_call
+from gateways.rate_limits import Limit, LocalWindows, count_call
 
 
 def test_windows_are_swept_by_one_thread_and_freed_once_they_have_passed(monkeypatch):

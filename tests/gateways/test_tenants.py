@@ -1,8 +1,8 @@
 import pytest
 
-from tests.support.admin import Admin
-from tests.support.agent import text
-from tests.support.http import expect, problem
+from tests.support.clients.admin import Admin
+from tests.support.clients.agent import text
+from tests.support.clients.http import expect, problem
 
 
 def test_a_suspended_tenant_is_shut_out_until_resumed(start_server, upstream):

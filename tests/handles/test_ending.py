@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.support.admin import grant
-from tests.support.agent import failure, meta
-from tests.support.http import expect
+from tests.support.clients.admin import grant
+from tests.support.clients.agent import failure, meta
+from tests.support.clients.http import expect
 
 OFF = {"echo": {"enabled": False}}
 

@@ -12,11 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import data
-from tests.support.admin import grant
-from tests.support.agent import failure, meta, text
-from tests.support.http import expect
+from tests.support.clients.admin import grant
+from tests.support.clients.agent import failure, meta, text
+from tests.support.clients.http import expect
 from tests.support.processes import eventually
-from tests.support.upstream import data_result, text_result
+from tests.support.servers.upstream import data_result, text_result
 
 ISSUES = data.issues(100_000)
 HANDLE_TOOLS = [

@@ -3,8 +3,8 @@
 import pytest
 from jsonschema import Draft202012Validator
 
-from tests.support.agent import meta
-from tests.support.upstream import data_result
+from tests.support.clients.agent import meta
+from tests.support.servers.upstream import data_result
 
 TREE = {
     "type": "object",

@@ -1,9 +1,9 @@
 import asyncio
 import json
 
-from gateways.fairness import Requester
-from handles.channel import Job
-from handles.pool import MAX_WORKERS, WorkerPool
+from gateways.core.fairness import Requester
+from handles.workers.channel import Job
+from handles.workers.pool import MAX_WORKERS, WorkerPool
 
 
 async def test_one_tenants_keys_do_not_take_every_worker():

@@ -9,10 +9,10 @@ import pytest
 from redis import Redis as RedisClient
 
 from tests.support import data
-from tests.support.agent import failure, meta
+from tests.support.clients.agent import failure, meta
 from tests.support.processes import eventually, is_running
-from tests.support.services import Redis
-from tests.support.upstream import data_result
+from tests.support.servers.services import Redis
+from tests.support.servers.upstream import data_result
 
 PAYLOAD = {"issues": data.issues(100_000)}
 
@@ -104,7 +104,7 @@ def workers_of(server):
         for listing in Path(f"/proc/{parents.pop()}/task").glob("*/children"):
             children = [int(pid) for pid in listing.read_text().split()]
             parents += children
-            found += [pid for pid in children if "handles.worker" in command_of(pid)]
+            found += [pid for pid in children if "handles.workers.process" in command_of(pid)]
     return found
 
 

@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.talkative import TalkativeUpstream
+from tests.support.servers.talkative import TalkativeUpstream
 
 
 @pytest.fixture

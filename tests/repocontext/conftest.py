@@ -4,8 +4,8 @@ import pytest
 
 from tests.repocontext.probing import Probed
 from tests.repocontext.samples import AUTHORITY, service
-from tests.support.git import GitRepo
-from tests.support.repos import watch
+from tests.support.clients.repos import watch
+from tests.support.servers.git import GitRepo
 
 
 @pytest.fixture

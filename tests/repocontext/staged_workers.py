@@ -67,8 +67,8 @@ def main():
     django.setup()
     import django_redis.cache  # noqa: F401
 
-    from repocontext import jobs
-    from repocontext.hotviews.reading import read_context
+    from repocontext.gather import worker
+    from repocontext.hotviews.lookup import read_context
     from repocontext.models import Repo
 
     for role, repo_id, *staging in map(str.split, sys.stdin):
@@ -79,8 +79,8 @@ def main():
                 interrupt(*staging)
             if role == "read":
                 read_context(Repo.objects.get(pk=repo_id))
-            while role == "gather" and jobs.waiting().filter(repo_id=repo_id).exists():
-                jobs.run_next(repo_id)
+            while role == "gather" and worker.waiting().filter(repo_id=repo_id).exists():
+                worker.run_next(repo_id)
             report("done")
         except BaseException:
             traceback.print_exc()

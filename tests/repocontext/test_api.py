@@ -4,11 +4,11 @@ import pytest
 
 from tests.repocontext.samples import AUTHORITY, health_in, port_in, service, skill
 from tests.repocontext.test_fetching import LOGIN, TOKEN
-from tests.support.git import smart_http
-from tests.support.http import blamed, expect, problem
+from tests.support.clients.http import blamed, expect, problem
+from tests.support.clients.repos import watch
 from tests.support.processes import eventually
-from tests.support.repos import watch
-from tests.support.sockets import LoopbackServer
+from tests.support.servers.git import smart_http
+from tests.support.servers.sockets import LoopbackServer
 
 
 def test_a_new_repo_is_gathered_and_each_gather_shows_the_commit_of_its_time(gathered_repo):

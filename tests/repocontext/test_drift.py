@@ -8,13 +8,13 @@ import jsonschema
 import msgspec
 import pytest
 
+from repocontext.artifacts.manifest import SCHEMA_VERSION
 from repocontext.hotviews import VERSIONS
 from repocontext.hotviews.views import Views
-from repocontext.manifest import SCHEMA_VERSION
 from repocontext.tools import ViewName
 from tests.repocontext.probing import Probed
 from tests.repocontext.samples import skill
-from tests.support.git import GitRepo
+from tests.support.servers.git import GitRepo
 
 PINNED = Path(__file__).with_name("pinned_views")
 SHAPES = {field.name: field.type for field in msgspec.structs.fields(Views)}

@@ -19,9 +19,9 @@ from repocontext.git.tree import open_tree
 from repocontext.limits import Limits
 from tests.repocontext.probing import Probed
 from tests.repocontext.samples import AUTHORITY
-from tests.support.git import smart_http
 from tests.support.processes import free_port
-from tests.support.sockets import LoopbackServer
+from tests.support.servers.git import smart_http
+from tests.support.servers.sockets import LoopbackServer
 
 TOKEN = "s3cr3t-value"
 LOGIN = "Basic " + base64.b64encode(f"x-access-token:{TOKEN}".encode()).decode()

@@ -14,13 +14,13 @@ from redis import Redis as RedisClient
 
 from tests.repocontext.samples import AUTHORITY, health_in, port_in, service
 from tests.repocontext.staged_workers import StagedWorkers
-from tests.support.agent import failure, text
-from tests.support.git import GitRepo, smart_http
+from tests.support.clients.agent import failure, text
+from tests.support.clients.repos import repo_gateway, watch
 from tests.support.processes import PATIENCE, Process, clean_env
-from tests.support.repos import repo_gateway, watch
 from tests.support.server import production_env
-from tests.support.services import Redis
-from tests.support.sockets import LoopbackServer
+from tests.support.servers.git import GitRepo, smart_http
+from tests.support.servers.services import Redis
+from tests.support.servers.sockets import LoopbackServer
 
 GATHERS = int(os.environ.get("FRESHNESS_GATHERS", 3))
 
@@ -149,10 +149,10 @@ def test_waiting_gathers_merge_and_keep_the_more_thorough_mode(site, repo):
 
 def test_an_older_gather_that_finishes_last_changes_nothing(site, repo):
     older = push(repo, repo.port + 1)
-    slow = site.start("gather", repo, "STOP", "after", "repocontext.jobs:collect")
+    slow = site.start("gather", repo, "STOP", "after", "repocontext.gather.worker:collect")
     newer = push(repo, repo.port + 2)
     # This worker dies before it can write the older gather off.
-    site.start("gather", repo, "KILL", "after", "repocontext.jobs:publish")
+    site.start("gather", repo, "KILL", "after", "repocontext.gather.worker:publish")
     assert (status(repo, older), status(repo, newer)) == ("RUNNING", "PUBLISHED")
 
     site.workers.resume(slow)
@@ -165,13 +165,13 @@ def test_an_older_gather_that_finishes_last_changes_nothing(site, repo):
 @pytest.mark.parametrize(
     ("when", "step", "moved"),
     [
-        ("after", "repocontext.jobs:start_next", False),
-        ("after", "repocontext.blobs:Blobs.write", False),
-        ("after", "repocontext.jobs:collect", False),
-        ("after", "repocontext.publishing:move_pointer", False),  # not yet committed
+        ("after", "repocontext.gather.worker:start_next", False),
+        ("after", "repocontext.artifacts.blobs:Blobs.write", False),
+        ("after", "repocontext.gather.worker:collect", False),
+        ("after", "repocontext.gather.publish:move_pointer", False),  # not yet committed
         ("before", "repocontext.signals:gather_finished.send_robust", True),
         ("after", "repocontext.signals:gather_finished.send_robust", True),
-        ("before", "repocontext.publishing:mark_finished", True),
+        ("before", "repocontext.gather.publish:mark_finished", True),
     ],
 )
 def test_after_a_crash_at_any_step_a_later_job_finishes_the_gather(site, repo, when, step, moved):
@@ -204,7 +204,7 @@ def test_a_gather_that_keeps_killing_its_worker_fails(site, repo):
 @pytest.mark.parametrize("flushed", [False, True])
 def test_a_slow_refill_that_lands_after_a_newer_gather_is_never_served(site, repo, flushed):
     site.redis.flushdb()
-    slow = site.start("read", repo, "STOP", "after", "repocontext.hotviews.reading:render_entry")
+    slow = site.start("read", repo, "STOP", "after", "repocontext.hotviews.lookup:render_entry")
     number = push(repo, repo.port + 1)
     site.work(repo)
     if flushed:

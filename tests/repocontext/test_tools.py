@@ -3,10 +3,10 @@ import json
 import pytest
 
 from tests.repocontext.samples import port_in, service, skill
-from tests.support.agent import failure, official_client, text
-from tests.support.git import GitRepo
-from tests.support.http import blamed, expect
-from tests.support.repos import repo_gateway, watch
+from tests.support.clients.agent import failure, official_client, text
+from tests.support.clients.http import blamed, expect
+from tests.support.clients.repos import repo_gateway, watch
+from tests.support.servers.git import GitRepo
 
 MANY = {f"package-{number}": "1" for number in range(1500)}
 

@@ -15,15 +15,15 @@ from gateways.freshness import LEASE_SECONDS
 from gateways.models import Tenant
 from repocontext import chores
 from repocontext.actions import create_repo, request_gather
-from repocontext.blobs import Blobs, mirror_path
-from repocontext.hotviews.reading import read_context
-from repocontext.jobs import run_next
+from repocontext.artifacts.blobs import Blobs, mirror_path
+from repocontext.gather.queue import next_scheduled
+from repocontext.gather.worker import run_next
+from repocontext.hotviews.lookup import read_context
 from repocontext.models import Repo
-from repocontext.queueing import next_scheduled
 from tests.repocontext.samples import AUTHORITY, port_in, service
-from tests.support.git import smart_http
 from tests.support.network import Proxy
-from tests.support.sockets import LoopbackServer
+from tests.support.servers.git import smart_http
+from tests.support.servers.sockets import LoopbackServer
 
 pytestmark = pytest.mark.django_db
 
@@ -123,7 +123,7 @@ def test_a_folder_that_is_no_longer_allowed_is_not_read(make_repo, settings, tmp
 def test_old_gathers_go_and_the_sweep_takes_only_old_blobs_that_nothing_refers_to(
     make_repo, settings, monkeypatch
 ):
-    monkeypatch.setattr("repocontext.publishing.KEPT_GATHERS", 2)
+    monkeypatch.setattr("repocontext.gather.publish.KEPT_GATHERS", 2)
     git, settings.HOT_VIEWS = make_repo(service(port=1111)), False
     repo = create_repo(Tenant.operators(), actor="test", slug="a", source=str(git), any_folder=True)
     folder = settings.DATA_DIR / "storage/repocontext" / repo.pk

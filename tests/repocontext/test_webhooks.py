@@ -7,9 +7,9 @@ from urllib.parse import urlencode
 import pytest
 
 from tests.repocontext.samples import port_in, service
-from tests.support.git import GitRepo
-from tests.support.http import expect, http
-from tests.support.repos import watch
+from tests.support.clients.http import expect, http
+from tests.support.clients.repos import watch
+from tests.support.servers.git import GitRepo
 
 PUSH = json.dumps({"ref": "refs/heads/main"}).encode()
 

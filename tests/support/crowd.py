@@ -100,8 +100,8 @@ def fill(upstream_count, key_count, call_count):
 def write(entries):
     from django.db import transaction
 
-    from mcp_endpoint.calllog import insert
-    from mcp_endpoint.totals import add_up
+    from mcp_endpoint.calllog.totals import add_up
+    from mcp_endpoint.calllog.writer import insert
 
     with transaction.atomic():
         insert(entries)
@@ -118,10 +118,10 @@ def log_calls(upstreams, keys, count):
 
 
 def call(at, upstream, key):
-    from mcp_endpoint.calllog import Entry
+    from mcp_endpoint.calllog.writer import CallLogEntry
 
     trace_id = f"{int(at * 1e9) >> 20 << 84 | random.getrandbits(84):032x}"
-    entry = Entry(at, trace_id, upstream.gateway_id, key.pk, upstream.pk)
+    entry = CallLogEntry(at, trace_id, upstream.gateway_id, key.pk, upstream.pk)
     entry.tool = f"{upstream.namespace}__{random.choice(TOOLS)}"
     entry.duration_us = entry.upstream_us = int(random.lognormvariate(11, 0.9))
     entry.request_bytes, entry.response_bytes = 80, random.randrange(200, 9000)

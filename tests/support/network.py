@@ -7,7 +7,7 @@ from pathlib import Path
 
 import trustme
 
-from tests.support.sockets import LoopbackServer
+from tests.support.servers.sockets import LoopbackServer
 
 STUB_RESOLVER = {"PYTHONPATH": Path(__file__).with_name("stub_resolver")}
 

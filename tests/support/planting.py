@@ -8,7 +8,7 @@ from urllib.parse import quote, quote_plus
 
 import yaml
 
-from tests.support.upstream import data_result, text_result
+from tests.support.servers.upstream import data_result, text_result
 
 NAMES = ["email", "ssn", "card number", "prénom"]
 OTHER_NAMES = ["id", "city", "total", "owner", "notes", "payload", "body"]

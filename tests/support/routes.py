@@ -32,7 +32,7 @@ def serves(view, tenant, row):
     from django.http import Http404
 
     from gateways.console.roles import Role
-    from gateways.errors import Problem
+    from gateways.core.errors import Problem
 
     page = view(tenant=tenant, user_role=Role.ADMINISTRATOR, kwargs={"pk": row.pk})
     try:

@@ -2,11 +2,11 @@
 
 from types import SimpleNamespace
 
-from tests.support.git import GitRepo
-from tests.support.http import expect
-from tests.support.people import apply
+from tests.support.clients.http import expect
+from tests.support.clients.people import apply
+from tests.support.clients.repos import watch
 from tests.support.processes import eventually
-from tests.support.repos import watch
+from tests.support.servers.git import GitRepo
 
 
 def one_of_everything(server, upstream, idp, repo_folder, name):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import httpx2
 
-from tests.support.admin import Admin
-from tests.support.http import http
+from tests.support.clients.admin import Admin
+from tests.support.clients.http import http
 from tests.support.processes import PATIENCE, Process, clean_env, free_port
 
 CONTEXTGW = Path(sys.executable).with_name("contextgw")

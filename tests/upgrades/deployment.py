@@ -5,19 +5,19 @@ from types import SimpleNamespace
 
 from redis import Redis
 
-from tests.oauth.test_client_credentials import Issuer
-from tests.support.admin import Admin, grant
-from tests.support.agent import meta, text
-from tests.support.console import Console, secret
-from tests.support.git import GitRepo
-from tests.support.http import expect
-from tests.support.people import OAuthClient, Visitor, apply, person_path
+from tests.support.clients.admin import Admin, grant
+from tests.support.clients.agent import meta, text
+from tests.support.clients.console import Console, secret
+from tests.support.clients.http import expect
+from tests.support.clients.people import OAuthClient, Visitor, apply, person_path
+from tests.support.clients.repos import watch
+from tests.support.clients.surfaces import Surface, entity, field, store
 from tests.support.processes import eventually
-from tests.support.protected import connect
-from tests.support.repos import watch
-from tests.support.stdio import add_stdio, scripted
-from tests.support.surfaces import Surface, entity, field, store
-from tests.support.upstream import ScriptedUpstream, data_result
+from tests.support.servers.git import GitRepo
+from tests.support.servers.protected import connect
+from tests.support.servers.stdio import add_stdio, scripted
+from tests.support.servers.upstream import ScriptedUpstream, data_result
+from tests.upstreams.auth.test_client_credentials import Issuer
 
 BEARER_TOKEN = "bearer-secret-5f1c"
 QUERY_TOKEN = "query-secret-9b2e"

@@ -13,14 +13,14 @@ from contextlib import ExitStack, contextmanager
 import pytest
 import yaml
 
-from tests.support.admin import Gateway
-from tests.support.agent import meta, text
-from tests.support.console import Console
-from tests.support.http import expect
+from tests.support.clients.admin import Gateway
+from tests.support.clients.agent import meta, text
+from tests.support.clients.console import Console
+from tests.support.clients.http import expect
+from tests.support.clients.people import person_path
 from tests.support.outside import has_commit, released_program
-from tests.support.people import person_path
-from tests.support.protected import serve_protected
 from tests.support.server import CONTEXTGW, Server, production_env
+from tests.support.servers.protected import serve_protected
 from tests.upgrades import deployment
 
 RELEASE = "d7b8271"

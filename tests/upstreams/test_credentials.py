@@ -2,8 +2,8 @@ import secrets
 
 import pytest
 
-from tests.support.agent import failure, text
-from tests.support.http import blamed, expect
+from tests.support.clients.agent import failure, text
+from tests.support.clients.http import blamed, expect
 
 
 def bearer(value=None):

@@ -6,11 +6,11 @@ from urllib.parse import quote
 import pytest
 import yaml
 
-from tests.support.console import Console, words
-from tests.support.http import blamed, expect, problem
+from tests.support.clients.console import Console, words
+from tests.support.clients.http import blamed, expect, problem
 from tests.support.outside import ROOT, run
 from tests.support.processes import clean_env, eventually
-from tests.support.upstream import data_result
+from tests.support.servers.upstream import data_result
 
 CACHE = {"cache": {"ttlSeconds": 300}}
 REDACT = {"redact": ["$..pin"]}

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.http import blamed
+from tests.support.clients.http import blamed
 
 CACHE = {"cache": {"ttlSeconds": 60}}
 NEVER = {"compression": {"capture": "NEVER"}}

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.console import Console, words
-from tests.support.http import expect
+from tests.support.clients.console import Console, words
+from tests.support.clients.http import expect
 
 DAMAGE = [
     {"kind": "FROM_A_LATER_VERSION"},

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.http import blamed, expect, problem
+from tests.support.clients.http import blamed, expect, problem
 
 SUMMARY = {"upstreamId", "name", "namespace", "enabled", "revision", "createdAt", "updatedAt"}
 

@@ -11,13 +11,13 @@ from yarl import URL
 
 from tests.gateway_project.test_apply import apply, faults
 from tests.gateway_project.test_import import agent_of
-from tests.oauth.test_client_credentials import Issuer
-from tests.support.agent import text
-from tests.support.console import Console, words
-from tests.support.http import blamed, expect
+from tests.support.clients.agent import text
+from tests.support.clients.console import Console, words
+from tests.support.clients.http import blamed, expect
 from tests.support.processes import eventually
+from tests.upstreams.auth.test_client_credentials import Issuer
+from tests.upstreams.mcp.test_old_sse import SSE, OldServer
 from tests.upstreams.test_credentials import bearer, header, using
-from tests.upstreams.test_old_sse import SSE, OldServer
 
 
 def query(name, value=None):
@@ -114,7 +114,7 @@ def test_a_harmless_query_stays_in_the_endpoint(gateway, upstream):
     ],
 )
 def test_a_parameter_that_may_be_a_secret_is_one(pair):
-    from upstreams.mcp.url_secrets import split_secrets
+    from upstreams.auth.url_secrets import split_secrets
 
     assert split_secrets(f"https://example.com/mcp?{pair}").url == "https://example.com/mcp"
 
@@ -278,7 +278,7 @@ def test_a_file_may_hold_it_in_the_endpoint_and_an_export_refers_to_it(server, u
 
 
 def test_any_url_is_put_together_again_and_holds_no_secret_meanwhile():
-    from upstreams.mcp.url_secrets import split_secrets, with_secrets
+    from upstreams.auth.url_secrets import split_secrets, with_secrets
 
     def meaning(url):
         return URL(url).raw_path, sorted(URL(url).query.items())

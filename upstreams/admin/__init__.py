@@ -1,1 +1,7 @@
-from upstreams.admin import editing, lists, mcp, reviews, tools  # noqa: F401
+from upstreams.admin import (
+    lists,  # noqa: F401
+    reviews,  # noqa: F401
+    settings,  # noqa: F401
+    tools,  # noqa: F401
+)
+from upstreams.mcp import admin  # noqa: F401

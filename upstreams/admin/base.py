@@ -11,7 +11,7 @@ from gateways.console.forms import DocumentForm
 from gateways.console.pages import Page
 from gateways.console.site import url
 from upstreams.models import CatalogUpdates, Upstream
-from upstreams.readability import is_readable, require_readable
+from upstreams.stored_validation import is_readable, require_readable
 
 ADVANCED = "Advanced"
 

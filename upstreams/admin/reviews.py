@@ -10,15 +10,15 @@ from django.http.response import HttpResponseBase
 from django.shortcuts import redirect
 
 from gateways.console import ui
-from gateways.console.comparing import compared
-from gateways.console.editing import ConfirmPage
+from gateways.console.form_pages import ConfirmPage
 from gateways.console.pages import ListPage
 from gateways.console.site import page, url
+from gateways.console.text_diff import compared
 from upstreams import actions
 from upstreams.admin.base import UpstreamPage
 from upstreams.admin.tools import policy_badges
-from upstreams.checking import check_upstream
-from upstreams.differences import NOUNS, TOOLS, Change
+from upstreams.catalog.check import check_upstream
+from upstreams.catalog.diff import NOUNS, TOOLS, Change
 from upstreams.models import CatalogUpdates, PendingCatalog
 
 TONES: dict[str, ui.Tone] = {"added": "good", "removed": "bad", "changed": "warning"}

@@ -11,20 +11,20 @@ from django.http.response import HttpResponseBase
 from django.utils.text import Truncator
 
 from gateways.console import fields, ui
-from gateways.console.editing import FormPage
+from gateways.console.form_pages import FormPage
 from gateways.console.forms import DocumentForm
 from gateways.console.pages import ListPage
 from gateways.console.site import page, url, url_of
-from gateways.errors import Problem
+from gateways.core.errors import Problem
 from upstreams.actions import Outcome
 from upstreams.admin.base import UpstreamPage, form_of
-from upstreams.admin.editing import warn_of_dropped_policies
+from upstreams.admin.settings import warn_of_dropped_policies
 from upstreams.api.policies import ToolPolicyUpdate
-from upstreams.definitions import Definition, read_definitions
 from upstreams.models import Upstream
 from upstreams.policies import guards_of_absent_tools, not_cacheable_reason
 from upstreams.policy_actions import find_tool, policy_revision, update_tool_policy
-from upstreams.redaction_matches import first_matches
+from upstreams.protocol.tool_definitions import Definition, read_definitions
+from upstreams.redaction.matches import first_matches
 
 NOT_CACHEABLE = {
     "DESTRUCTIVE": "it is marked as destructive",

@@ -7,11 +7,11 @@ from rest_framework.exceptions import ValidationError
 
 from gateways.api.fields import Choice, Document, Flag, Name, RateLimit, Revision, Text, Whole
 from gateways.api.schema import ProblemSerializer
-from gateways.errors import Faults, pointer
+from gateways.core.errors import Faults, pointer
 from upstreams.kinds import KINDS
 from upstreams.models import CatalogUpdates, Upstream
 from upstreams.naming import MAX_NAMESPACE_LENGTH, NAMESPACE_PATTERN
-from upstreams.redaction_paths import parse_path
+from upstreams.redaction.paths import parse_path
 
 MAX_PATH_LENGTH = 256
 NOT_CACHEABLE = ["DESTRUCTIVE", "NOT_READ_ONLY", "INVALID_ANNOTATION", "ALWAYS_FRESH"]

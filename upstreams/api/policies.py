@@ -13,7 +13,7 @@ from upstreams.api.documents import DroppedPolicy, ToolPolicy
 from upstreams.api.views import UpstreamView
 from upstreams.models import Upstream
 from upstreams.policy_actions import find_tool, policy_revision, update_tool_policy
-from upstreams.redaction_matches import first_matches
+from upstreams.redaction.matches import first_matches
 
 
 class ToolPolicyUpdate(Document):

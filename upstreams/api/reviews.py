@@ -9,8 +9,8 @@ from gateways.api.schema import problems
 from upstreams import actions
 from upstreams.api.documents import PendingSummary, UpstreamSerializer
 from upstreams.api.views import DISCOVERY_PROBLEMS, UpstreamView
-from upstreams.checking import check_upstream
-from upstreams.differences import CHANGES, KEYS
+from upstreams.catalog.check import check_upstream
+from upstreams.catalog.diff import CHANGES, KEYS
 
 
 class DifferenceSerializer(Document):

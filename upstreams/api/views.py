@@ -12,9 +12,9 @@ from rest_framework.response import Response
 
 from gateways.actions.gateways import find_gateway
 from gateways.api.base import AdminView, RevisionQuery
-from gateways.api.paging import PageQuery, Paging, page_of, paged
+from gateways.api.pagination import PageQuery, Paging, page_of, paged
 from gateways.api.schema import problems
-from gateways.errors import Faults, Problem
+from gateways.core.errors import Faults, Problem
 from upstreams import actions
 from upstreams.api.documents import (
     CatalogFailure,
@@ -28,11 +28,11 @@ from upstreams.api.documents import (
     refuse_other_kinds,
     with_config,
 )
-from upstreams.definitions import Definition, read_definitions
 from upstreams.kinds import KINDS
 from upstreams.models import Upstream
 from upstreams.policies import not_cacheable_reason
-from upstreams.readability import is_readable
+from upstreams.protocol.tool_definitions import Definition, read_definitions
+from upstreams.stored_validation import is_readable
 
 DISCOVERY_PROBLEMS = problems(408, 409, 422, 423, 424)
 

@@ -12,35 +12,35 @@ from typing import Any
 from django.conf import settings
 from msgspec import Raw
 
-from gateways.concurrency import SharedWork
-from gateways.errors import ToolFailure
-from upstreams import revisions
-from upstreams.capabilities import NONE, Capabilities, as_json, is_wanted
+from gateways.core.concurrency import SharedWork
+from gateways.core.errors import ToolFailure
 from upstreams.kinds import Call, Progress
-from upstreams.mcp import transport
-from upstreams.mcp.audience import GATEWAY, Audience, Listener, Owner
-from upstreams.mcp.bounds import Outage
-from upstreams.mcp.directory import FRESH_SECONDS, DirectoryEntry, SavedSession
 from upstreams.mcp.failures import FAULTS, ErrorAnswer, failure_for, rpc_error
 from upstreams.mcp.handshake import Handshake, Result
-from upstreams.mcp.messages import Message, encode, member
-from upstreams.mcp.session import Session
-from upstreams.mcp.transport import (
+from upstreams.mcp.server_messages import GATEWAY, Audience, Listener, SessionOwner
+from upstreams.mcp.sessions.directory import FRESH_SECONDS, DirectoryEntry, SavedSession
+from upstreams.mcp.sessions.session import Session
+from upstreams.mcp.transports import base
+from upstreams.mcp.transports.base import (
     COURTESY_TIMEOUT_SECONDS,
     Link,
     SeemsTurnedAway,
     SessionInDoubt,
     TurnedAway,
 )
-from upstreams.mcp.transports import transport_for
+from upstreams.mcp.transports.factory import transport_for
+from upstreams.mcp.transports.flow_control import CircuitBreaker
 from upstreams.models import Upstream
-from upstreams.relaying import Relay
-from upstreams.results import raw
+from upstreams.protocol import versions
+from upstreams.protocol.capabilities import NONE, Capabilities, as_json, is_wanted
+from upstreams.protocol.messages import Message, encode, member
+from upstreams.protocol.results import raw
+from upstreams.relay import Relay
 
 HANDSHAKE_TIMEOUT_SECONDS = 20
 DEMANDS = {
-    revisions.MISSING_CAPABILITY: "requiredCapabilities",
-    revisions.URL_ELICITATION_REQUIRED: "elicitations",
+    versions.MISSING_CAPABILITY: "requiredCapabilities",
+    versions.URL_ELICITATION_REQUIRED: "elicitations",
 }
 
 # Clients share connections, and a stray reply on one must answer nobody else's request.
@@ -55,9 +55,9 @@ class SessionIdIssued(Exception):
 @lru_cache(maxsize=256)
 def modern_meta(capabilities: Capabilities) -> dict[str, Raw]:
     return {
-        revisions.PROTOCOL_VERSION: raw(revisions.MODERN),
-        revisions.CLIENT_INFO: raw(revisions.IMPLEMENTATION),
-        revisions.CLIENT_CAPABILITIES: as_json(capabilities),
+        versions.PROTOCOL_VERSION: raw(versions.MODERN),
+        versions.CLIENT_INFO: raw(versions.IMPLEMENTATION),
+        versions.CLIENT_CAPABILITIES: as_json(capabilities),
     }
 
 
@@ -65,7 +65,7 @@ class Client:
     def __init__(
         self,
         upstream: Upstream,
-        owner: Owner = GATEWAY,
+        owner: SessionOwner = GATEWAY,
         on_list_changed: Callable[[], None] = lambda: None,
     ) -> None:
         self.audience = Audience(on_list_changed, is_private=owner.is_private)
@@ -81,7 +81,7 @@ class Client:
         if self._keeps_state and settings.REDIS_URL:
             self.entry = DirectoryEntry(upstream, owner, resumable=self._transport.resumable)
         self._handshakes: SharedWork[None, Session] = SharedWork()
-        self._outage = Outage(self._transport.cheap_failure_seconds)
+        self._outage = CircuitBreaker(self._transport.cheap_failure_seconds)
         self.start_seconds = self._transport.start_seconds
         self._link: Link | None = None
         self.session: Session | None = None
@@ -132,7 +132,7 @@ class Client:
         raise SessionInDoubt(refusal.status, refusal.text, refusal.message)
 
     async def listen(
-        self, session: Session, notifications: dict[str, Any], listener: transport.Listener
+        self, session: Session, notifications: dict[str, Any], listener: base.Listener
     ) -> None:
         """Hold a modern `subscriptions/listen` stream until it ends."""
         request_id = next(_request_ids)
@@ -192,7 +192,7 @@ class Client:
         if not (saved := await entry.saved_session()):
             return None
         link = await self._open()
-        link.speak(revisions.MODERN if saved.modern else saved.server["protocolVersion"])
+        link.speak(versions.MODERN if saved.modern else saved.server["protocolVersion"])
         link.resume(saved.session_id)
         return Session(link, saved.modern, saved.server, saved=state)
 
@@ -233,7 +233,7 @@ class Client:
         if session.modern:
             meta = meta | modern_meta(relay.peer.capabilities if relay else NONE)
             if relay and relay.peer.log_level:
-                meta[revisions.LOG_LEVEL] = relay.peer.log_level
+                meta[versions.LOG_LEVEL] = relay.peer.log_level
             if call and call.inputs:
                 params = params | call.inputs
         params = params | {"_meta": meta} if meta else params

@@ -6,12 +6,10 @@ from typing import Any, Literal
 import msgspec
 from yarl import URL
 
-from gateways.errors import InvalidData, pointer
-from gateways.outbound.tls import tls_context
-from upstreams.kinds import Configuration
-from upstreams.mcp.documents import METHOD_KINDS
-from upstreams.mcp.stdio.servers import OPERATORS_ONLY, BadEntry, find_command
-from upstreams.mcp.url_methods import (
+from gateways.core.errors import InvalidData, pointer
+from gateways.core.outbound.tls import tls_context
+from upstreams.auth.oauth.methods import CLIENT_CREDENTIALS, USER, client_secret_name, method_of
+from upstreams.auth.url_methods import (
     HIDDEN_QUERY,
     TOKEN_URL_QUERY,
     full_address,
@@ -22,8 +20,10 @@ from upstreams.mcp.url_methods import (
     token_query_name,
     url_secret_name,
 )
+from upstreams.kinds import Configuration
+from upstreams.mcp.documents import METHOD_KINDS
+from upstreams.mcp.transports.stdio.servers import OPERATORS_ONLY, BadEntry, find_command
 from upstreams.models import Upstream
-from upstreams.oauth.methods import CLIENT_CREDENTIALS, USER, client_secret_name, method_of
 
 CLIENT_KEY = "clientKey"
 PER_CALLER, SHARED = "PER_CALLER", "SHARED"

@@ -5,14 +5,14 @@ from typing import Any
 
 from msgspec import Raw
 
-from gateways.errors import ToolFailure
-from upstreams import revisions
+from gateways.core.errors import ToolFailure
 from upstreams.kinds import Discovery
-from upstreams.mcp.audience import WITHOUT_ROOTS, Owner
 from upstreams.mcp.client import Client
-from upstreams.mcp.messages import member
+from upstreams.mcp.server_messages import WITHOUT_ROOTS, SessionOwner
 from upstreams.models import Upstream
-from upstreams.offerings import LISTINGS, RESOURCES, Listing
+from upstreams.protocol import versions
+from upstreams.protocol.messages import member
+from upstreams.protocol.prompts_and_resources import LISTINGS, RESOURCES, Listing
 
 TIMEOUT_SECONDS = 20
 MAX_TOOLS = 50_000
@@ -21,7 +21,7 @@ OFFERING_SECONDS = 10
 MAX_OFFERED = 10_000
 # Some servers list a tool only to clients that it can ask. Not so roots: a server may wait for
 # those before it lists anything.
-DISCOVERER = Owner(capabilities=WITHOUT_ROOTS)
+DISCOVERER = SessionOwner(capabilities=WITHOUT_ROOTS)
 
 
 async def discover(upstream: Upstream, account: str) -> Discovery:
@@ -54,7 +54,7 @@ async def list_tools(client: Client, server: dict[str, Any]) -> list[Raw]:
 
 
 def has_no_list(failure: ToolFailure) -> bool:
-    return failure.details.get("upstreamCode") == revisions.METHOD_NOT_FOUND
+    return failure.details.get("upstreamCode") == versions.METHOD_NOT_FOUND
 
 
 async def add_offerings(client: Client, found: Discovery, listings: list[Listing]) -> None:

@@ -8,8 +8,8 @@ from rest_framework.serializers import ListField, ListSerializer
 from yarl import URL
 
 from gateways.api.fields import Choice, Document, Name, Text
-from gateways.outbound.guard import AddressRefused, check_host
-from upstreams.mcp.url_secrets import MAX_NAME_LENGTH, PLACEHOLDER_NAME
+from gateways.core.outbound.guard import AddressRefused, check_host
+from upstreams.auth.url_secrets import MAX_NAME_LENGTH, PLACEHOLDER_NAME
 
 TRANSPORTS = {"streamable-http": "Streamable HTTP", "sse": "SSE (old)", "stdio": "stdio"}
 SESSIONS = {"PER_CALLER": "One for each caller", "SHARED": "One that all callers share"}

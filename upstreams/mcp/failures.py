@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import aiohttp
 
-from gateways.errors import Completion, Stage, ToolFailure
-from gateways.outbound.http import ResponseTooLarge
-from upstreams.mcp.messages import RpcError, Unreadable
-from upstreams.mcp.transport import MAX_RESPONSE_BYTES, HttpRefusal, Overloaded, StreamEnded
+from gateways.core.errors import Completion, Stage, ToolFailure
+from gateways.core.outbound.http import ResponseTooLarge
+from upstreams.mcp.transports.base import MAX_RESPONSE_BYTES, HttpRefusal, Overloaded, StreamEnded
+from upstreams.protocol.messages import InvalidMessage, RpcError
 
 
 @dataclass
@@ -21,7 +21,7 @@ FAULTS = (
     OSError,
     HttpRefusal,
     ErrorAnswer,
-    Unreadable,
+    InvalidMessage,
     ResponseTooLarge,
     StreamEnded,
     Overloaded,
@@ -54,7 +54,7 @@ def failure_for(fault: Exception, *, sent: bool, quote: Callable[[str], str]) ->
         reason = "upstream_unavailable" if fault.status in (502, 503, 504) else "upstream_error"
         message = f"The Upstream answered HTTP {fault.status}."
         cause = http_advice(fault.status)
-    elif isinstance(fault, Unreadable | ResponseTooLarge):
+    elif isinstance(fault, InvalidMessage | ResponseTooLarge):
         reason = "unsupported_upstream_result" if sent else "upstream_error"
         stage = "result" if sent else stage
         problem = quote(str(fault)) or f"It is over {MAX_RESPONSE_BYTES >> 20} MiB."

@@ -7,16 +7,16 @@ from typing import Any
 
 from msgspec import Raw
 
-from upstreams import revisions
-from upstreams.capabilities import Capabilities, as_json
-from upstreams.definitions import printable
 from upstreams.mcp.failures import ErrorAnswer, rpc_error
-from upstreams.mcp.messages import Unreadable, encode, member
-from upstreams.mcp.session import Session
-from upstreams.mcp.transport import HttpRefusal, Link, StreamEnded, Transport
+from upstreams.mcp.sessions.session import Session
+from upstreams.mcp.transports.base import HttpRefusal, Link, StreamEnded, Transport
+from upstreams.protocol import versions
+from upstreams.protocol.capabilities import Capabilities, as_json
+from upstreams.protocol.messages import InvalidMessage, encode, member
+from upstreams.protocol.tool_definitions import printable
 
 # The revision before Streamable HTTP; servers still name it, and tools have not changed since.
-USABLE_LEGACY = (*revisions.LEGACY, "2024-11-05")
+USABLE_LEGACY = (*versions.LEGACY, "2024-11-05")
 
 Result = dict[str, Raw]
 
@@ -39,7 +39,7 @@ class Handshake:
             return await self._initialize(await self.open_link())
         except ErrorAnswer as answer:
             # A server that was slow to start took the probe, and is modern from then on.
-            slow = answer.error.code in (revisions.UNSUPPORTED_VERSION, revisions.METHOD_NOT_FOUND)
+            slow = answer.error.code in (versions.UNSUPPORTED_VERSION, versions.METHOD_NOT_FOUND)
             if slow and (session := await self._discover(link)):
                 return session
             raise
@@ -47,7 +47,7 @@ class Handshake:
     async def _discover(self, link: Link) -> Session | None:
         """None if the Upstream is of the legacy era. An outage decides nothing, and raises."""
         session = Session(link, modern=True)
-        link.speak(revisions.MODERN)
+        link.speak(versions.MODERN)
         try:
             async with asyncio.timeout(link.probe_seconds) as patience:
                 result = await self.ask(session, "server/discover", {})
@@ -55,33 +55,31 @@ class Handshake:
             if patience.expired():
                 return None
             raise
-        except (HttpRefusal, ErrorAnswer, Unreadable) as fault:
+        except (HttpRefusal, ErrorAnswer, InvalidMessage) as fault:
             if isinstance(fault, HttpRefusal) and fault.status in (401, 403, 429, 502, 503, 504):
                 raise
             error = rpc_error(fault)
-            if error and error.code in (revisions.HEADER_MISMATCH, revisions.MISSING_CAPABILITY):
+            if error and error.code in (versions.HEADER_MISMATCH, versions.MISSING_CAPABILITY):
                 return session
             return None
-        if revisions.MODERN not in member(result, "supportedVersions", list[str], []):
+        if versions.MODERN not in member(result, "supportedVersions", list[str], []):
             return None
         meta = member(result, "_meta", dict[str, Raw])
-        session.server = describe(
-            result, member(meta, revisions.SERVER_INFO, dict), revisions.MODERN
-        )
+        session.server = describe(result, member(meta, versions.SERVER_INFO, dict), versions.MODERN)
         return session
 
     async def _initialize(self, link: Link) -> Session:
         session = Session(link, modern=False)
         link.speak(None)
         offer = {
-            "protocolVersion": revisions.NEWEST_LEGACY,
+            "protocolVersion": versions.NEWEST_LEGACY,
             "capabilities": as_json(self.capabilities),
-            "clientInfo": revisions.IMPLEMENTATION,
+            "clientInfo": versions.IMPLEMENTATION,
         }
         result = await self.ask(session, "initialize", offer)
         version = member(result, "protocolVersion", str)
         if version not in USABLE_LEGACY:
-            raise Unreadable("It speaks no protocol version that the gateway knows.")
+            raise InvalidMessage("It speaks no protocol version that the gateway knows.")
         link.speak(version)
         session.server = describe(result, member(result, "serverInfo", dict), version)
         if link.session_id:

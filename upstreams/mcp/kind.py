@@ -6,24 +6,24 @@ import msgspec
 from msgspec import Raw
 
 from gateways.access import Caller
-from gateways.errors import ToolFailure
-from upstreams.definitions import NULL
+from gateways.core.errors import ToolFailure
+from upstreams.auth.oauth.accounts import connection_ids, discovering_account
+from upstreams.auth.oauth.connect_prompt import call_as_caller
+from upstreams.auth.oauth.methods import has_accounts
 from upstreams.kinds import Call, Configuration, Discovery, Kind, Subscription
-from upstreams.mcp import watching
+from upstreams.mcp import notification_stream
 from upstreams.mcp.client import SessionIdIssued
 from upstreams.mcp.configuration import PER_CALLER, check_stored, merged, secret_places
 from upstreams.mcp.discovery import discover
 from upstreams.mcp.documents import McpSettings
-from upstreams.mcp.messages import member
-from upstreams.mcp.owners import as_known_to, is_modern, owner_for
-from upstreams.mcp.pool import pool
+from upstreams.mcp.sessions.owners import as_known_to, is_modern, owner_for
+from upstreams.mcp.sessions.pool import pool
 from upstreams.models import Upstream
-from upstreams.oauth.accounts import connection_ids, discovering_account
-from upstreams.oauth.asking import call_as_caller
-from upstreams.oauth.methods import has_accounts
-from upstreams.relaying import Peer
-from upstreams.results import COMPLETE, INPUT_REQUIRED, ToolResult
-from upstreams.revisions import NAME_PARAMETERS, OWN_PREFIXES
+from upstreams.protocol.messages import member
+from upstreams.protocol.results import COMPLETE, INPUT_REQUIRED, ToolResult
+from upstreams.protocol.tool_definitions import NULL
+from upstreams.protocol.versions import NAME_PARAMETERS, OWN_PREFIXES
+from upstreams.relay import ClientFeatures
 
 NO_CONTENT = Raw(b"[]")
 
@@ -73,7 +73,7 @@ class McpKind(Kind):
             return await self._send(call, account)
         return relayable(members, call.method)
 
-    def session_scope(self, upstream: Upstream, caller: Caller, peer: Peer | None) -> str:
+    def session_scope(self, upstream: Upstream, caller: Caller, peer: ClientFeatures | None) -> str:
         owner = owner_for(upstream, caller, peer, "")
         return f" {owner.caller_id} {owner.client}" if owner.is_private else ""
 
@@ -86,7 +86,7 @@ class McpKind(Kind):
         return not is_modern(upstream)
 
     def subscribe(self, subscription: Subscription) -> Callable[[], None]:
-        return watching.subscribe(subscription)
+        return notification_stream.subscribe(subscription)
 
 
 def params_of(call: Call) -> dict[str, Any]:

@@ -5,12 +5,12 @@ from typing import Any
 import msgspec
 from django.db import migrations, transaction
 
-from gateways.encryption import UnreadableSecrets, decrypt, encrypt
-from upstreams.mcp import url_methods
+from gateways.core.encryption import UnreadableSecrets, decrypt, encrypt
+from upstreams.auth import url_methods
+from upstreams.auth.oauth.methods import CLIENT_CREDENTIALS, USER, client_secret_name, terms_digest
+from upstreams.auth.url_methods import PLACEHOLDER, QUERY
+from upstreams.auth.url_secrets import spellings
 from upstreams.mcp.configuration import check_stored
-from upstreams.mcp.url_methods import PLACEHOLDER, QUERY
-from upstreams.mcp.url_secrets import spellings
-from upstreams.oauth.methods import CLIENT_CREDENTIALS, USER, client_secret_name, terms_digest
 
 # Errors that quote an Upstream, which may have repeated the URL that it was called at.
 QUOTING_COLUMNS = [

@@ -5,18 +5,18 @@ import threading
 from django.db.models import Q
 from django.db.models.functions import Now
 
-from gateways.background import every
+from gateways.core.periodic_tasks import every
 from gateways.models import random_hex
 from upstreams.models import Upstream
-from upstreams.readability import UNREADABLE, is_readable
+from upstreams.stored_validation import UNREADABLE, is_readable
 from upstreams.surfaces.configuration import model_of, url_of
-from upstreams.surfaces.follower import Job
 from upstreams.surfaces.index.dialects import dialect
+from upstreams.surfaces.index.job import IndexJob
+from upstreams.surfaces.index.progress import CLAIM_LAPSES_AFTER
 from upstreams.surfaces.index.writer import drop_index
 from upstreams.surfaces.models import EntityIndex, Follower
-from upstreams.surfaces.progress import CLAIM_LAPSES_AFTER
-from upstreams.surfaces.runner import UNREGISTERED
-from upstreams.surfaces.source import Source
+from upstreams.surfaces.redis.client import RedisSource
+from upstreams.surfaces.tools.runner import UNREGISTERED
 
 _jobs: dict[str, threading.Thread] = {}  # by the token of their claim
 
@@ -36,7 +36,7 @@ def start_job(upstream_id: str, token: str) -> None:
         if not is_readable(upstream):
             Follower.objects.filter(token=token).update(error=UNREADABLE)
         elif url := url_of(upstream):
-            job = Job(upstream_id, token, model_of(upstream), Source(url))
+            job = IndexJob(upstream_id, token, model_of(upstream), RedisSource(url))
             thread = threading.Thread(target=job.run, name=f"surface {upstream_id}", daemon=True)
             thread.start()
             _jobs[token] = thread

@@ -10,12 +10,12 @@ from rest_framework import serializers
 
 from gateways.api.databases import DatabaseBinding
 from gateways.api.fields import Choice, DatabaseId, Document, Text, Whole
+from gateways.core.errors import InvalidData
 from gateways.databases import UNREGISTERED, database_ids, holds_gateway_data
-from gateways.errors import InvalidData
 from gateways.models import Tenant
 from upstreams.models import Upstream
-from upstreams.surfaces.datamodel import DataModel
-from upstreams.surfaces.validation import InvalidModel, parse_model
+from upstreams.surfaces.datamodel.entities import DataModel
+from upstreams.surfaces.datamodel.validation import InvalidModel, parse_model
 
 KIND = "CONTEXT_SURFACE"
 DATABASE_POINTER = "/contextSurface/databaseId"

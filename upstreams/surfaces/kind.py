@@ -4,16 +4,16 @@ import msgspec
 from django.db.models.functions import Now
 from msgspec import Raw
 
-from upstreams.definitions import Definition
 from upstreams.kinds import Call, Configuration, Discovery, Kind
 from upstreams.models import Upstream
-from upstreams.results import ToolResult, raw
+from upstreams.protocol.results import ToolResult, raw
+from upstreams.protocol.tool_definitions import Definition
 from upstreams.surfaces import configuration
+from upstreams.surfaces.index.progress import index_status
 from upstreams.surfaces.models import EntityIndex, Follower
-from upstreams.surfaces.progress import index_status
 
 
-class Stored(msgspec.Struct, rename="camel"):
+class StoredSettings(msgspec.Struct, rename="camel"):
     database_id: str
     data_model_json: str
 
@@ -33,7 +33,7 @@ class SurfaceKind(Kind):
         return Configuration(configuration.merged(upstream, sent))
 
     def check_stored(self, upstream: Upstream) -> None:
-        msgspec.convert(upstream.settings, Stored)
+        msgspec.convert(upstream.settings, StoredSettings)
         configuration.model_of(upstream)
 
     def present(self, upstream: Upstream) -> dict[str, Any]:
@@ -48,7 +48,7 @@ class SurfaceKind(Kind):
         return {"databaseId": upstream.settings["databaseId"], "dataModel": model}
 
     def discover(self, upstream: Upstream) -> Discovery:
-        from upstreams.surfaces import calls
+        from upstreams.surfaces.tools import calls
 
         return calls.discover(upstream)
 
@@ -62,7 +62,7 @@ class SurfaceKind(Kind):
         """A redacted field is marked as such, and its allowed values are left out."""
         if not upstream.redacted_tools:
             return definitions
-        from upstreams.surfaces.redacted_fields import tools_of
+        from upstreams.surfaces.tools.redacted_fields import tools_of
 
         tools = tools_of(upstream)
         names = (msgspec.json.decode(each, type=Definition).name for each in definitions)
@@ -73,6 +73,6 @@ class SurfaceKind(Kind):
         return False
 
     async def call(self, call: Call) -> ToolResult:
-        from upstreams.surfaces import calls
+        from upstreams.surfaces.tools import calls
 
         return await calls.answer(call)

@@ -5,7 +5,7 @@ import msgspec
 from django.db import models
 from django.db.models.functions import Now
 
-from upstreams.surfaces.datamodel import Shape
+from upstreams.surfaces.datamodel.entities import Shape
 
 
 class Follower(models.Model):

@@ -7,9 +7,9 @@ from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
 
-from gateway_project.ascode.actions import apply_file
-from gateway_project.ascode.plans import SIGNS, Plan
-from gateway_project.ascode.yamltext import MAX_BYTES, BadFile
+from gateway_project.config_as_code.actions import apply_file
+from gateway_project.config_as_code.plans import SIGNS, Plan
+from gateway_project.config_as_code.yaml_io import MAX_BYTES, BadFile
 from gateway_project.management.confirmation import confirm
 from gateways.management.base import ACTOR, ProductCommand, content_of, find_tenant
 from gateways.models import DEFAULT_TENANT

@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from gateway_project.ascode.exporting import export
+from gateway_project.config_as_code.export import export
 from gateways.management.base import ProductCommand, find_tenant
 from gateways.models import DEFAULT_TENANT
 

@@ -6,10 +6,10 @@ from django.conf import settings
 from django.core.management.base import CommandError, CommandParser
 from rest_framework.exceptions import ValidationError
 
-from gateway_project.importing.actions import Report, import_servers
-from gateway_project.importing.disclosures import disclosures
-from gateway_project.importing.entries import Host
-from gateway_project.importing.files import MAX_BYTES, project_of, read_file
+from gateway_project.client_import.actions import ImportReport, import_servers
+from gateway_project.client_import.disclosures import disclosures
+from gateway_project.client_import.entries import HostAccess
+from gateway_project.client_import.files import MAX_BYTES, project_of, read_file
 from gateway_project.management.confirmation import confirm
 from gateways.actions.gateways import find_gateway
 from gateways.api.fields import Name
@@ -43,7 +43,7 @@ class Command(ProductCommand):
         file = read_file(content_of(path, MAX_BYTES), project_of(path))
         tenant, gateway_id = find_tenant(options["tenant"]), options["gateway"]
         into = find_gateway(tenant, gateway_id) if gateway_id else valid_name(options["name"])
-        host = Host(path.parent, inputs_in(options["input"]))
+        host = HostAccess(path.parent, inputs_in(options["input"]))
         if plan := list(disclosures(file, host)):
             print(*plan, "", sep="\n", file=sys.stderr, flush=True)
         if options["dry_run"]:
@@ -72,7 +72,7 @@ def inputs_in(pairs: list[str]) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in pairs)
 
 
-def explanation(report: Report) -> list[str]:
+def explanation(report: ImportReport) -> list[str]:
     width = min(30, max(len(line.name) for line in report.lines))
     lines = [f"  {line.name:<{width}}  {line.summary}" for line in report.lines]
     if report.gateway is None:

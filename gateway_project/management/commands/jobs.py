@@ -7,7 +7,7 @@ from django.core.files.storage import storages
 from django.db import connections
 from django.utils.module_loading import autodiscover_modules
 
-from gateways import background
+from gateways.core import periodic_tasks
 from gateways.management.base import ProductCommand
 
 
@@ -34,7 +34,7 @@ class Command(ProductCommand):
         stopping = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stopping.set())
-        background.start(stopping)
+        periodic_tasks.start(stopping)
         while cluster.sentinel.is_alive() and not stopping.wait(1):
             pass
         # Jobs can be repeated, so a long one is left to the next worker rather than waited for.

@@ -11,18 +11,18 @@ from django.core.management.base import CommandError, CommandParser
 from django.db import connections
 
 from gateway_project import environment
-from gateway_project.children import Child
 from gateway_project.demo.setup import demo_password, start_demo
 from gateway_project.servers import SERVERS, run_server
 from gateway_project.servers.shared import BACKLOG
-from gateways import lifecycle
+from gateway_project.supervisor import SupervisedProcess
 from gateways.actions.tenants import create_first_admin_token, create_operator
+from gateways.core import lifecycle
+from gateways.core.paths import CONTROL_PLANE
+from gateways.core.stores import recover_local_store
 from gateways.management.base import ProductCommand
-from gateways.migrating import migrate, require_migrated
-from gateways.paths import CONTROL_PLANE
+from gateways.schema_upgrade import migrate, require_migrated
 from gateways.secret_key import warn_of_unreadable_secrets
-from gateways.stores import recover_local_store
-from mcp_endpoint.metrics import share_between_workers
+from mcp_endpoint.calllog.metrics import share_between_workers
 
 
 class Command(ProductCommand):
@@ -118,13 +118,13 @@ def greeting(*, demo: bool) -> list[str]:
     return lines
 
 
-def start_children(listener: socket.socket, options: dict[str, Any]) -> list[Child]:
+def start_children(listener: socket.socket, options: dict[str, Any]) -> list[SupervisedProcess]:
     descriptor = listener.fileno()
     worker = ["serve", f"--server={options['server']}", f"--worker-socket={descriptor}"]
     children = [
-        Child("web worker", ["gateway_project", *worker], [descriptor])
+        SupervisedProcess("web worker", ["gateway_project", *worker], [descriptor])
         for _ in range(options["workers"] - 1)
     ]
     if not options["no_jobs"]:
-        children.append(Child("job worker", ["gateway_project", "jobs"]))
+        children.append(SupervisedProcess("job worker", ["gateway_project", "jobs"]))
     return children

@@ -3,7 +3,7 @@ from typing import Any
 from django.core.management.commands import migrate
 
 from gateways.management.base import ProductCommand
-from gateways.migrating import one_at_a_time
+from gateways.schema_upgrade import one_at_a_time
 from gateways.secret_key import require_secret_key
 
 

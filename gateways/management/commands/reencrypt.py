@@ -3,8 +3,8 @@ from typing import Any
 from django.core.management.base import CommandError, CommandParser
 
 from gateways.management.base import ProductCommand
-from gateways.migrating import prepare_database
-from gateways.rekeying import declare_key_lost, reencrypt
+from gateways.reencryption import declare_key_lost, reencrypt
+from gateways.schema_upgrade import prepare_database
 
 
 class Command(ProductCommand):

@@ -7,20 +7,20 @@ from django.http.response import HttpResponseBase
 
 from gateways.admin.gateways import GatewayPage
 from gateways.api.fields import Name
-from gateways.api.rules import GrantTerms
+from gateways.api.tool_rules import GrantTerms
 from gateways.console import fields, ui
-from gateways.console.editing import FormPage, RemovalPage
+from gateways.console.form_pages import FormPage, RemovalPage
 from gateways.console.pages import ListPage, Page
-from gateways.console.rules import ToolRulesForm, describe_rule
 from gateways.console.site import page, url, url_of
-from gateways.errors import InvalidData, Problem
+from gateways.console.tool_rules import ToolRulesForm, describe_rule
+from gateways.core.errors import InvalidData, Problem
 from gateways.freshness import changing
-from gateways.rules import Rule
 from gateways.signin.actions import apply_grants
 from gateways.signin.admin.people import sign_in_off
 from gateways.signin.emails import resolve_subject
 from gateways.signin.models import SubjectGrant
-from gateways.signin.standing import USER_ROLE
+from gateways.signin.permissions import USER_ROLE
+from gateways.tool_rules import Rule
 
 
 @page("gateways/<str:pk>/people/", "gateway-people", tab="People", order=60)

@@ -7,19 +7,19 @@ from django.db.models import F, Model, QuerySet
 from django.http.response import HttpResponseBase
 
 from gateways.console import fields, ui
-from gateways.console.editing import ConfirmPage, FormPage, RemovalPage
+from gateways.console.form_pages import ConfirmPage, FormPage, RemovalPage
 from gateways.console.forms import DocumentForm
 from gateways.console.pages import ListPage, Page
 from gateways.console.roles import Role
-from gateways.console.rules import describe_rule
 from gateways.console.site import page, url, url_of
+from gateways.console.tool_rules import describe_rule
+from gateways.key_rotation import current_keys
 from gateways.models import ConsoleUser, Person
-from gateways.rotations import current_keys
-from gateways.rules import Rule
 from gateways.signin.actions import block_person, set_console_role, unblock_person
 from gateways.signin.api import as_seen_by, person_record
 from gateways.signin.emails import claimants_of
-from gateways.signin.standing import CONSOLE_ROLES, USER_ROLE, find_person, people_of
+from gateways.signin.permissions import CONSOLE_ROLES, USER_ROLE, find_person, people_of
+from gateways.tool_rules import Rule
 
 GROUPS_SHOWN = 4
 

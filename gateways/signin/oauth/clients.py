@@ -16,11 +16,11 @@ from authlib.common.security import is_secure_transport
 from authlib.oauth2.rfc6749 import ClientMixin
 from msgspec import Meta, Struct
 
+from gateways.core.outbound.guard import is_loopback
 from gateways.models import Tenant, token_digest
-from gateways.outbound.guard import is_loopback
-from gateways.signin.discovery import SCOPE
-from gateways.signin.fetching import fetch_json
-from gateways.signin.tokens import seal, unseal
+from gateways.signin.idp.http import fetch_json
+from gateways.signin.issued_tokens import seal, unseal
+from gateways.signin.resource_metadata import SCOPE
 
 ID_PREFIX, SECRET_PREFIX = "cgwclient_", "cgwsecret_"
 AUTH_METHODS = ["none", "client_secret_basic", "client_secret_post"]

@@ -13,14 +13,14 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from gateways.console import ui
+from gateways.core.outbound.guard import is_loopback
 from gateways.models import Person
-from gateways.outbound.guard import is_loopback
-from gateways.signin.browser import person_of, refuse, show, sign_in_url
-from gateways.signin.fetching import FetchFailed
+from gateways.signin.browser.pages import person_of, refuse, show, sign_in_url
+from gateways.signin.idp.http import FetchFailed
 from gateways.signin.oauth.clients import DOCUMENT_URL, BadClient, published_client
 from gateways.signin.oauth.grants import CodeGrant, InvalidTargetError, requested_gateway_id
 from gateways.signin.oauth.server import Server
-from gateways.signin.standing import groups_of, standing_of, usable_gateways
+from gateways.signin.permissions import groups_of, permissions_of, usable_gateways
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ def decide(request: HttpRequest, server: Server, grant: CodeGrant, person: Perso
     except InvalidTargetError as error:
         answer = server.create_authorization_response(request, grant=grant, error=error)
         return turn_down(request, error, answer)
-    usable = usable_gateways(standing_of(person, groups_of(person)).grants)
+    usable = usable_gateways(permissions_of(person, groups_of(person)).grants)
     offered = {gateway.pk: gateway for gateway in usable if wanted in (None, gateway.pk)}
     if request.method == "POST":
         grant.gateway_id = request.POST.get("gateway", "")

@@ -11,13 +11,13 @@ from authlib.oauth2.rfc7636 import CodeChallenge
 from django.conf import settings
 from django.utils import timezone
 
+from gateways.core.paths import MCP_PATH
 from gateways.models import Person, token_digest
-from gateways.paths import MCP_PATH
-from gateways.signin import tokens
+from gateways.signin import issued_tokens
 from gateways.signin.actions import end_authorization
+from gateways.signin.idp.confirmation import can_be_asked_about, confirmed_until
 from gateways.signin.models import Authorization
 from gateways.signin.oauth.clients import AUTH_METHODS, Client
-from gateways.signin.vouching import can_be_asked_about, confirmed_until
 
 Request = OAuth2Request[Client, Person]
 
@@ -49,12 +49,12 @@ def requested_gateway_id(request: Request) -> str | None:
 
 
 @dataclass
-class Ticket(AuthorizationCodeMixin, TokenMixin):
+class PresentedGrant(AuthorizationCodeMixin, TokenMixin):
     """A presented code or token, in the shape that Authlib asks for."""
 
     authorization: Authorization
     scope: str | None = None  # whatever was asked for: scopes give and limit nothing
-    access_lifetime: timedelta = tokens.ACCESS_LIFETIME
+    access_lifetime: timedelta = issued_tokens.ACCESS_LIFETIME
 
     def get_redirect_uri(self) -> str:
         return self.authorization.redirect_uri
@@ -87,14 +87,14 @@ class ProofKey(CodeChallenge):
     def is_code_challenge_required(self, request: Request) -> bool:
         return True
 
-    def get_authorization_code_challenge(self, authorization_code: Ticket) -> str:
+    def get_authorization_code_challenge(self, authorization_code: PresentedGrant) -> str:
         return authorization_code.authorization.code_challenge
 
-    def get_authorization_code_challenge_method(self, authorization_code: Ticket) -> str:
+    def get_authorization_code_challenge_method(self, authorization_code: PresentedGrant) -> str:
         return "S256"
 
 
-class CodeGrant(grants.AuthorizationCodeGrant[Client, Person, Ticket]):
+class CodeGrant(grants.AuthorizationCodeGrant[Client, Person, PresentedGrant]):
     TOKEN_ENDPOINT_AUTH_METHODS = AUTH_METHODS
     gateway_id: str  # set once the person has agreed
 
@@ -109,54 +109,66 @@ class CodeGrant(grants.AuthorizationCodeGrant[Client, Person, Ticket]):
             code_challenge=request.payload.data["code_challenge"].strip(),
         )
 
-    def query_authorization_code(self, code: str, client: Client) -> Ticket | None:
+    def query_authorization_code(self, code: str, client: Client) -> PresentedGrant | None:
         row = Authorization.objects.filter(code_digest=token_digest(code)).first()
         if row is None or row.client_id != client.id:
             return None
         if row.turn:
             end_authorization(row, actor=REUSE)
             return None
-        return Ticket(row) if timezone.now() - row.created_at < tokens.CODE_LIFETIME else None
+        return (
+            PresentedGrant(row)
+            if timezone.now() - row.created_at < issued_tokens.CODE_LIFETIME
+            else None
+        )
 
-    def authenticate_user(self, authorization_code: Ticket) -> Person:
+    def authenticate_user(self, authorization_code: PresentedGrant) -> Person:
         return authorization_code.redeem(self.request)
 
-    def delete_authorization_code(self, authorization_code: Ticket) -> None:
+    def delete_authorization_code(self, authorization_code: PresentedGrant) -> None:
         """Redeeming it has already used it up."""
 
 
-class RefreshGrant(grants.RefreshTokenGrant[Client, Person, Ticket]):
+class RefreshGrant(grants.RefreshTokenGrant[Client, Person, PresentedGrant]):
     TOKEN_ENDPOINT_AUTH_METHODS = AUTH_METHODS
 
-    def authenticate_refresh_token(self, refresh_token: str) -> Ticket | None:
-        authorization_id, turn = tokens.unseal(tokens.REFRESH_PREFIX, refresh_token) or ("", 0)
+    def authenticate_refresh_token(self, refresh_token: str) -> PresentedGrant | None:
+        authorization_id, turn = issued_tokens.unseal(
+            issued_tokens.REFRESH_PREFIX, refresh_token
+        ) or ("", 0)
         row = Authorization.objects.filter(pk=authorization_id).first()
         if row is None:
             return None
         idle = timezone.now() - row.renewed_at
         if turn == row.turn:
-            return Ticket(row, self.request.payload.scope) if idle < tokens.IDLE_LIFETIME else None
+            return (
+                PresentedGrant(row, self.request.payload.scope)
+                if idle < issued_tokens.IDLE_LIFETIME
+                else None
+            )
         if turn != row.turn - 1 or idle > RACE_WINDOW:
             end_authorization(row, actor=REUSE)
         return None
 
-    def authenticate_user(self, refresh_token: Ticket) -> Person:
+    def authenticate_user(self, refresh_token: PresentedGrant) -> Person:
         return refresh_token.redeem(self.request)
 
-    def revoke_old_credential(self, refresh_token: Ticket) -> None:
+    def revoke_old_credential(self, refresh_token: PresentedGrant) -> None:
         """Redeeming it has already used it up."""
 
 
-class Revocation(RevocationEndpoint[Client, Person, Ticket]):
-    def query_token(self, token_string: str, token_type_hint: str) -> Ticket | None:
+class Revocation(RevocationEndpoint[Client, Person, PresentedGrant]):
+    def query_token(self, token_string: str, token_type_hint: str) -> PresentedGrant | None:
         prefix = (
-            tokens.ACCESS_PREFIX if token_type_hint == "access_token" else tokens.REFRESH_PREFIX
+            issued_tokens.ACCESS_PREFIX
+            if token_type_hint == "access_token"
+            else issued_tokens.REFRESH_PREFIX
         )
-        authorization_id, *_ = tokens.unseal(prefix, token_string) or [""]
+        authorization_id, *_ = issued_tokens.unseal(prefix, token_string) or [""]
         row = Authorization.objects.filter(pk=authorization_id).first()
-        return Ticket(row) if row else None
+        return PresentedGrant(row) if row else None
 
-    def revoke_token(self, token: Ticket, request: Request) -> None:
+    def revoke_token(self, token: PresentedGrant, request: Request) -> None:
         end_authorization(token.authorization, actor=f"client {token.authorization.client_name}")
 
 
@@ -168,8 +180,8 @@ def issue_tokens(request: Request, **_: Any) -> dict[str, Any]:
     )
     return {
         "token_type": "Bearer",
-        "access_token": tokens.access_token(authorization, seconds),
+        "access_token": issued_tokens.access_token(authorization, seconds),
         "expires_in": seconds,
-        "refresh_token": tokens.refresh_token(authorization),
+        "refresh_token": issued_tokens.refresh_token(authorization),
         "scope": request.client.get_allowed_scope(None),
     }

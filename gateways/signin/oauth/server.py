@@ -13,11 +13,11 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST, require_safe
 
-from gateways.jsontext import BadJson, decode_request
+from gateways.core.json_text import BadJson, decode_request
 from gateways.models import Person
-from gateways.signin.discovery import SCOPE
 from gateways.signin.oauth import clients, grants
 from gateways.signin.oauth.clients import BadClient, Client
+from gateways.signin.resource_metadata import SCOPE
 
 
 class PublicRequest(DjangoOAuth2Request[Client, Person]):
@@ -39,7 +39,7 @@ class Server(AuthorizationServer[Client, Person]):
     """Made for one request. `published` is its client, if that was read from a document."""
 
     def __init__(self, published: Client | None = None) -> None:
-        super().__init__(Client, grants.Ticket)
+        super().__init__(Client, grants.PresentedGrant)
         self.published = published
         self.register_token_generator("default", grants.issue_tokens)
         self.register_grant(grants.CodeGrant, [grants.ProofKey()])

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from gateways.signin import login, portal
+from gateways.signin.browser import login, portal
 from gateways.signin.oauth import consent, server
 
 urlpatterns = [

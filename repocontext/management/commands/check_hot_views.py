@@ -6,9 +6,9 @@ from django.conf import settings
 from django.core.management.base import CommandError, CommandParser
 
 from gateways.management.base import ProductCommand
-from repocontext.artifacts import NotGathered, current_gather
-from repocontext.hotviews.entries import EntriesUnavailable, entries
-from repocontext.hotviews.reading import render_entry
+from repocontext.artifacts.current import NotGathered, current_gather
+from repocontext.hotviews.lookup import render_entry
+from repocontext.hotviews.store import ViewStoreUnavailable, view_store
 from repocontext.models import Repo
 
 
@@ -24,9 +24,9 @@ class Command(ProductCommand):
             return
         slugs = dict(Repo.objects.values_list("pk", "slug"))
         try:
-            repo_ids = sorted({*slugs, *entries().repo_ids()})
+            repo_ids = sorted({*slugs, *view_store().repo_ids()})
             faults = {one: fault for one in repo_ids if (fault := check(one, repair=repair))}
-        except EntriesUnavailable as error:
+        except ViewStoreUnavailable as error:
             raise CommandError(f"the hot views cannot be reached: {error}") from None
         for repo_id, fault in faults.items():
             self.stdout.write(f"{slugs.get(repo_id, repo_id)}: {fault}{', repaired' * repair}")
@@ -38,14 +38,14 @@ class Command(ProductCommand):
 
 
 def check(repo_id: str, *, repair: bool) -> str | None:
-    stored, expected = entries().get(repo_id), None
+    stored, expected = view_store().get(repo_id), None
     with suppress(NotGathered):
         expected = msgspec.json.encode(render_entry(current_gather(repo_id)))
     # A gather may have been published between the two readings.
-    if stored == expected or entries().get(repo_id) != stored:
+    if stored == expected or view_store().get(repo_id) != stored:
         return None
     if repair and stored is not None:
-        entries().evict(repo_id, only=stored)
+        view_store().evict(repo_id, only=stored)
     if repair and expected is not None:
-        entries().put(repo_id, expected, only_if_absent=True)
+        view_store().put(repo_id, expected, only_if_absent=True)
     return "missing" if stored is None else "orphaned" if expected is None else "differs"

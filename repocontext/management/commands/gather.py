@@ -10,10 +10,10 @@ from django.core.management.base import CommandError, CommandParser
 from gateways.management.base import ACTOR, ProductCommand, find_tenant
 from gateways.models import DEFAULT_TENANT, Tenant
 from repocontext import actions
-from repocontext.artifacts import NotGathered
-from repocontext.details import read_warnings
+from repocontext.artifacts.current import NotGathered
+from repocontext.artifacts.details import read_warnings
 from repocontext.git.source import parse_source
-from repocontext.hotviews.reading import read_context
+from repocontext.hotviews.lookup import read_context
 from repocontext.models import SLUG_PATTERN, Gather, Repo
 from repocontext.report import one_line, report
 
@@ -66,7 +66,7 @@ class Command(ProductCommand):
         return repo, actions.request_gather(repo, actor=ACTOR, mode=options["mode"], job=False)
 
     def run(self, gather: Gather) -> None:
-        from repocontext.jobs import run_next
+        from repocontext.gather.worker import run_next
 
         waited = False
         while gather.status in Gather.UNFINISHED:

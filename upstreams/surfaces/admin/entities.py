@@ -7,19 +7,19 @@ from typing import Any
 from django.http.response import HttpResponseBase
 
 from gateways.console import ui
-from gateways.console.editing import FormPage, RemovalPage
+from gateways.console.form_pages import FormPage, RemovalPage
 from gateways.console.forms import DocumentForm
 from gateways.console.pages import missing
 from gateways.console.roles import Role
 from gateways.console.site import page, url
-from gateways.errors import InvalidData, ToolFailure
+from gateways.core.errors import InvalidData, ToolFailure
 from upstreams.actions import update_upstream
-from upstreams.admin.editing import tool_count, warn_of_dropped_policies
+from upstreams.admin.settings import tool_count, warn_of_dropped_policies
 from upstreams.surfaces.admin.forms import EntityForm
 from upstreams.surfaces.admin.surface import SurfacePage
 from upstreams.surfaces.configuration import MODEL_POINTER, document_of, model_of
-from upstreams.surfaces.datamodel import Entity
-from upstreams.surfaces.validation import InvalidModel, parse_model
+from upstreams.surfaces.datamodel.entities import Entity
+from upstreams.surfaces.datamodel.validation import InvalidModel, parse_model
 
 
 @page("upstreams/<str:pk>/model/", "surface-model", tab="Data model", order=10)
@@ -142,8 +142,8 @@ class NewEntity(EditEntity):
         return proposed or {"fields": [{"name": "id", "type": "str", "is_key_component": True}]}
 
     def propose(self, prefix: str) -> dict[str, Any] | None:
-        from upstreams.surfaces.proposal import propose_entity
-        from upstreams.surfaces.runner import Runner, redis_failures
+        from upstreams.surfaces.datamodel.proposal import propose_entity
+        from upstreams.surfaces.tools.runner import Runner, redis_failures
 
         try:
             with redis_failures():

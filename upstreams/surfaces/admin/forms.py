@@ -8,8 +8,8 @@ from django import forms
 from gateways.console import fields
 from gateways.console.forms import DocumentForm
 from upstreams.surfaces.configuration import model_of
-from upstreams.surfaces.datamodel import PLACEHOLDER
-from upstreams.surfaces.records import FITS
+from upstreams.surfaces.datamodel.entities import PLACEHOLDER
+from upstreams.surfaces.datamodel.records import FITS
 
 INDEXES = {
     "": "None",

@@ -9,9 +9,9 @@ from gateways.console import ui
 from gateways.console.site import page, url
 from upstreams.surfaces.admin.surface import SurfacePage, state_badge
 from upstreams.surfaces.configuration import model_of
+from upstreams.surfaces.index.progress import Progress, index_status, progress_of
 from upstreams.surfaces.index.writer import mistyped_records
 from upstreams.surfaces.models import EntityIndex, SkippedRecord
-from upstreams.surfaces.progress import Progress, index_status, progress_of
 
 KEYS_SHOWN = 50
 Kind = SkippedRecord.Kind

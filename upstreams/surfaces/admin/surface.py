@@ -11,9 +11,9 @@ from gateways.console.site import url
 from gateways.databases import database_ids, holds_gateway_data
 from upstreams.admin.base import Notice, UpstreamForm, UpstreamPage, kind_form
 from upstreams.models import Upstream
-from upstreams.readability import is_readable
+from upstreams.stored_validation import is_readable
 from upstreams.surfaces.configuration import DATABASE_POINTER, KIND, MODEL_POINTER, model_of
-from upstreams.surfaces.progress import index_status, index_statuses
+from upstreams.surfaces.index.progress import index_status, index_statuses
 
 STATES: dict[str, tuple[str, ui.Tone]] = {
     "READY": ("Up to date", "good"),

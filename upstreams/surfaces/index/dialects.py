@@ -8,9 +8,9 @@ from typing import Any
 
 from django.db import DataError, connection, transaction
 
-from upstreams.surfaces.datamodel import Field
-from upstreams.surfaces.selections import TextQuery, joined
-from upstreams.surfaces.words import Phrase
+from upstreams.surfaces.datamodel.entities import Field
+from upstreams.surfaces.index.selections import TextQuery, joined
+from upstreams.surfaces.index.words import Phrase
 
 BULK_ROWS = 100
 OUT_OF_RANGE = "22003"

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from hashlib import blake2b
 from typing import Any
 
-from upstreams.surfaces.datamodel import Field, Link, Shape
+from upstreams.surfaces.datamodel.entities import Field, Link, Shape
+from upstreams.surfaces.datamodel.records import MAX_KEY_BYTES, Record, id_text, type_fault
 from upstreams.surfaces.index.dialects import dialect
-from upstreams.surfaces.records import MAX_KEY_BYTES, Record, id_text, type_fault
-from upstreams.surfaces.selections import field_tokens, fold, tag_text, values_of
+from upstreams.surfaces.index.selections import field_tokens, fold, tag_text, values_of
 
 # PostgreSQL's limit on a tsvector, applied on SQLite too so that both hold the same records.
 MAX_VOCABULARY_BYTES = 1_000_000

@@ -6,9 +6,9 @@ from typing import Any
 
 from django.db import connection
 
-from upstreams.surfaces.datamodel import Entity, Field
+from upstreams.surfaces.datamodel.entities import Entity, Field
 from upstreams.surfaces.index.layout import Layout, NotIndexed, digest, tag_code
-from upstreams.surfaces.selections import (
+from upstreams.surfaces.index.selections import (
     Combined,
     Match,
     Measure,
@@ -24,7 +24,7 @@ FEW_MATCHES = 2000
 VECTOR_BATCH_BYTES = 2 << 20
 
 
-class Reader:
+class IndexReader:
     def __init__(self, layouts: dict[str, Layout], sizes: dict[str, int]) -> None:
         self._layouts = layouts
         self._sizes = sizes

@@ -9,12 +9,18 @@ from typing import Any
 import msgspec
 from django.db import connection, transaction
 
-from gateways.inserting import insert_rows
-from upstreams.surfaces.datamodel import Entity
+from gateways.core.bulk_insert import insert_rows
+from upstreams.surfaces.datamodel.entities import Entity
+from upstreams.surfaces.datamodel.records import (
+    MAX_KEY_BYTES,
+    InvalidRecord,
+    NotARecord,
+    Stored,
+    key_text,
+)
+from upstreams.surfaces.datamodel.subkeys import SubKey, record_at
 from upstreams.surfaces.index.layout import Layout, Rows, digest
 from upstreams.surfaces.models import EntityIndex, SkippedRecord
-from upstreams.surfaces.records import MAX_KEY_BYTES, Misfit, NotARecord, Stored, key_text
-from upstreams.surfaces.subkeys import SubKey, record_at
 
 KEYS_PER_QUERY = 500
 Kind = SkippedRecord.Kind
@@ -89,7 +95,7 @@ class Changes:
         return bool(self.stale_ids or self.fresh or self.stale_skips or self.fresh_skips)
 
 
-def skip_for(index: EntityIndex, key: bytes, misfit: Misfit) -> SkippedRecord:
+def skip_for(index: EntityIndex, key: bytes, misfit: InvalidRecord) -> SkippedRecord:
     skip = SkippedRecord(index=index, key=key[:MAX_KEY_BYTES], reason=str(misfit))
     if isinstance(misfit, SubKey):
         skip.kind = Kind.ORPHAN if misfit.has_record_fields else Kind.SUB_KEY
@@ -105,7 +111,7 @@ def verdict_of(skip: SkippedRecord) -> tuple[str, str, bytes]:
     return kind, skip.reason, bytes(skip.parent or b"")
 
 
-class Writer:
+class IndexWriter:
     def __init__(self, index: EntityIndex) -> None:
         self.index = index
         self.layout = Layout(index.table, index.shape)
@@ -137,7 +143,7 @@ class Writer:
                 try:
                     record = record_at(self.layout.shape, key, stored)
                     changes.fresh.append(rows := self.layout.rows(key.decode(), record, new_digest))
-                except Misfit as misfit:
+                except InvalidRecord as misfit:
                     skips[key[:MAX_KEY_BYTES]] = skip_for(self.index, key, misfit)
             if record_id is not None:
                 changes.stale_ids.append(record_id)
@@ -208,7 +214,7 @@ class Writer:
     def _indexed(self, keys: list[bytes]) -> dict[bytes, tuple[int, int]]:
         texts = []
         for key in keys:
-            with suppress(Misfit):
+            with suppress(InvalidRecord):
                 texts.append(key_text(key))
         if not texts:
             return {}

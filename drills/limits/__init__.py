@@ -1,5 +1,0 @@
-"""The limits that the docs state, each tried at its edge and just past it."""
-
-import pytest
-
-pytest.register_assert_rewrite("drills.limits.waits")

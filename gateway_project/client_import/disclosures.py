@@ -1,0 +1,44 @@
+"""What importing a file would run, and where it would send the host's variables."""
+
+import shlex
+from collections.abc import Iterator
+
+from yarl import URL
+
+from gateway_project.client_import.entries import HostAccess, Interpreter
+from gateway_project.client_import.files import ClientFile, ServerEntry
+from upstreams.catalog.diff import visible
+from upstreams.mcp.transports.stdio.masking import without_secrets
+from upstreams.mcp.transports.stdio.servers import BadEntry, Command, read_command
+
+
+def disclosures(file: ClientFile, host: HostAccess) -> Iterator[str]:
+    """Lines for the operator. Making them starts nothing and resolves no name."""
+    for entry in file.entries:
+        for line in effects_of(entry, Interpreter(entry, file.input_defaults, host)):
+            yield visible(f"{entry.name}: {line}")
+
+
+def effects_of(entry: ServerEntry, interpreter: Interpreter) -> Iterator[str]:
+    try:
+        server = interpreter.server()
+    except BadEntry:
+        return  # it will not be imported, and the report says why
+    sources = ", ".join(interpreter.sources)
+    if isinstance(server, Command):
+        written = read_command(entry.written, str)  # with its variables unexpanded
+        # Only single words are masked, so that no script can pass itself off as a secret.
+        single_words = tuple(word for word in written.args if len(word.split()) == 1)
+        line = shlex.join([written.command, *written.args])
+        yield f"runs {without_secrets(line, Command(written.command, single_words))}"
+        if sources:
+            yield f"gives it {sources}"
+    elif sources:
+        yield f"sends {sources} to {origin_of(server['endpoint'])}"
+
+
+def origin_of(endpoint: str) -> str:
+    try:
+        return str(URL(endpoint).origin())
+    except ValueError:
+        return "an address that is not valid"

@@ -1,0 +1,198 @@
+"""Plans Upstreams, and discovers the new and the reconfigured ones before anything is written."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from copy import copy
+from functools import partial
+from typing import Any, NamedTuple
+
+from django.db import connections
+
+from gateway_project.config_as_code import documents
+from gateway_project.config_as_code.documents import REPO_IDS
+from gateway_project.config_as_code.entries import REFERENCE, FileEntry, shape_of
+from gateway_project.config_as_code.plans import Matcher, Plan, secrets_of
+from gateways.api.fields import Document
+from gateways.core.errors import InvalidData
+from gateways.models import Gateway
+from repocontext.kind import RepoContextKind
+from repocontext.models import Repo
+from upstreams import actions, policies
+from upstreams.api.documents import UpstreamCreate, UpstreamSettings, with_config
+from upstreams.catalog.diff import catalog_changes
+from upstreams.catalog.discovery import DiscoveryFailed, discover_catalog, refuse_if_suspended
+from upstreams.catalog.publish import (
+    address_of,
+    auto_publish_warning,
+    needs_review,
+    with_approved_tools,
+)
+from upstreams.kinds import KINDS
+from upstreams.mcp.configuration import secret_destination
+from upstreams.models import Catalog, CatalogUpdates, Upstream
+from upstreams.naming import derive_namespace
+
+PARALLEL_DISCOVERIES = 8
+
+
+class PlannedUpstream(NamedTuple):
+    entry: FileEntry
+    draft: Upstream
+    stored: Upstream | None
+    stated: policies.Policies | None  # unless the file leaves its policies as they are
+
+
+class UpstreamPlanner:
+    def __init__(self, plan: Plan, repos: Mapping[str, Repo]) -> None:
+        self.plan = plan
+        self.repo_ids = {repo.slug: pk for pk, repo in repos.items()}
+        self.present = partial(documents.upstream_entry, repo_ids=plan.names)
+        self.to_discover: list[PlannedUpstream] = []
+        self._found: dict[str, Catalog | DiscoveryFailed] = {}
+
+    def all_of(self, gateway: Gateway, entries: list[FileEntry], stored: list[Upstream]) -> None:
+        matcher = Matcher(
+            self.plan, Upstream, stored, id_member="upstreamId", key="namespace", unique=True
+        )
+        for upstream in stored:
+            upstream.gateway = gateway
+        for entry in entries:
+            with entry.checking():
+                self.one(gateway, entry, matcher)
+        for upstream in matcher.unmatched.values() if self.plan.prune else ():
+            write = partial(
+                actions.delete_upstream, upstream, upstream.revision, actor=self.plan.actor
+            )
+            self.plan.delete(upstream, f"{gateway} / {upstream.namespace}", write)
+
+    def one(self, gateway: Gateway, entry: FileEntry, matcher: Matcher[Upstream]) -> None:
+        known = matcher.unmatched.get(entry.text("upstreamId"))
+        namespace = entry.text("namespace") or (
+            known.namespace if known else derive_namespace(entry.text("name"))
+        )
+        stored, pk = matcher.match(entry, namespace)
+        document = entry.document(UpstreamCreate, "upstreamId")
+        values = self.plan.validated(UpstreamCreate, document)
+        values = with_config(values, values["kind"])
+        if REFERENCE.search(values.get("config", {}).get("endpoint", "")):
+            advice = "Give the secret as the value of a query method, or of a placeholder method."
+            raise InvalidData({"/mcp/endpoint": f"A reference is not read here. {advice}"})
+        if listed := values.get("config", {}).get(REPO_IDS):
+            values["config"][REPO_IDS] = [self.repo_ids.get(name, name) for name in listed]
+        if stored:
+            draft = self.revised(entry, stored, values)
+            action = partial(actions.update_upstream, stored, stored.revision)
+        else:
+            values["id"] = pk
+            settings = self.knowing_repos(values["kind"], {})
+            draft = actions.draft_upstream(gateway, settings=settings, **values)
+            self.to_discover.append(
+                PlannedUpstream(entry, draft, stored=None, stated=draft.tool_policies)
+            )
+            action = partial(actions.create_upstream, gateway)
+        write = partial(action, actor=self.plan.actor, discover=self.discovered, **values)
+        name = f"{gateway} / {draft.namespace}"
+        is_new = stored is not None and secrets_of(stored) != secrets_of(draft)
+        self.plan.add(
+            entry,
+            name,
+            stored,
+            draft,
+            self.present,
+            write,
+            new_secret=is_new,
+            destination=partial(secret_destination, draft),
+        )
+
+    def revised(self, entry: FileEntry, stored: Upstream, values: dict[str, Any]) -> Upstream:
+        """The Upstream as it will be. Leaves in `values` what `update_upstream` is to get."""
+        for fixed in ("kind", "namespace"):
+            if values.pop(fixed, getattr(stored, fixed)) != getattr(stored, fixed):
+                raise InvalidData({f"/{fixed}": f"An Upstream's {fixed} cannot change."})
+        values |= self.plan.with_defaults(values, UpstreamSettings, Upstream())
+        stated = values.get("tool_policies")
+        if stated is not None and not self.plan.prune:
+            stated = values["tool_policies"] = policies.guards_of_absent_tools(stored) | stated
+        if stated is not None and self.has_policies(stored, stated):
+            del values["tool_policies"]
+        config = self.cleared(stored) | values.pop("config", {})
+        draft = copy(stored)
+        draft.assign(values)
+        if draft.catalog_updates == CatalogUpdates.AUTO and (held := actions.read_pending(stored)):
+            self.plan.notes.append(entry.at("/catalogUpdates", auto_publish_warning(held)))
+        policies.check_cache_is_on(draft, draft.tool_policies, stored.tool_policies)
+        member = KINDS[stored.kind].member
+        if config or member in entry.members:
+            draft.settings = self.knowing_repos(stored.kind, stored.settings)
+            actions.configure(draft, config)
+        before, after = ((self.present(one)[member], secrets_of(one)) for one in (stored, draft))
+        if before != after:
+            refuse_if_suspended(draft)
+            values["config"] = config
+        if before != after and KINDS[stored.kind].needs_discovery(stored, draft):
+            self.to_discover.append(PlannedUpstream(entry, draft, stored, stated=stated))
+        elif "tool_policies" in values:
+            catalog = stored.active_catalog
+            policies.check_fit(draft, draft.tool_policies, catalog, stored.tool_policies)
+        return draft
+
+    def has_policies(self, stored: Upstream, wanted: policies.Policies) -> bool:
+        return bool(
+            wanted == stored.tool_policies or wanted == documents.policies_in_effect(stored)
+        )
+
+    def cleared(self, stored: Upstream) -> dict[str, Any]:
+        """When pruning, the request that removes each optional part of the kind's settings."""
+        kind = KINDS[stored.kind]
+        shape: Any = shape_of(UpstreamCreate).fields[kind.member]
+        held = kind.as_request(stored) if self.plan.prune else {}
+        return {
+            name: None if field.allow_null else {}
+            for name, field in shape.fields.items()
+            if name in held and (field.allow_null or isinstance(field, Document))
+        }
+
+    def knowing_repos(self, kind: str, settings: dict[str, Any]) -> dict[str, Any]:
+        """The kind accepts any repo that it lists already, and the file's are not saved yet."""
+        if kind != RepoContextKind.name:
+            return settings
+        return {REPO_IDS: [*settings.get(REPO_IDS, ()), *self.repo_ids.values()]}
+
+    def discover_all(self) -> None:
+        with ThreadPoolExecutor(PARALLEL_DISCOVERIES) as threads:
+            list(threads.map(self.discover, self.to_discover))
+
+    def discover(self, wanted: PlannedUpstream) -> None:
+        entry, draft, stored, stated = wanted
+        with entry.checking():
+            try:
+                catalog = self._found[draft.pk] = discover_catalog(draft)
+            except DiscoveryFailed as failure:
+                if stored and not failure.authorize_url:
+                    raise
+                self._found[draft.pk] = failure
+                self.plan.notes.append(entry.at("", f"Discovery failed. {failure.detail}"))
+                return
+            else:
+                if stored and needs_review(draft, address_of(stored)):
+                    catalog = self.held(entry, draft, catalog)
+            finally:
+                connections.close_all()
+            if stated is not None:
+                policies.check_fit(draft, stated, catalog, stored.tool_policies if stored else {})
+            elif dropped := policies.still_fitting(draft, catalog)[1]:
+                tools = ", ".join(policy["tool"] for policy in dropped)
+                note = f"Policies that no longer fit were dropped: {tools}."
+                self.plan.notes.append(entry.at("", note))
+
+    def held(self, entry: FileEntry, draft: Upstream, found: Catalog) -> Catalog:
+        """Note the changes that will wait for review. Returns the tools that policies must fit."""
+        if catalog_changes(draft.catalog, found):
+            note = "Its definitions have changed. Agents keep the approved ones until a review."
+            self.plan.notes.append(entry.at("", note))
+        return with_approved_tools(draft, found)
+
+    def discovered(self, upstream: Upstream) -> Catalog:
+        if isinstance(found := self._found[upstream.pk], DiscoveryFailed):
+            raise found
+        return found

@@ -1,0 +1,81 @@
+"""Moves stored secrets to the current secret key. Encrypted columns are named `sealed_…`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from django.apps import apps
+from django.db import connection, transaction
+from django.db.models import Model
+
+from gateways.core.encryption import (
+    KEY_LOST,
+    configured_keys,
+    decrypt,
+    encrypt,
+    is_expected_to_open,
+    is_under_current_key,
+    opens,
+)
+from gateways.freshness import changing
+
+
+@dataclass(frozen=True)
+class EncryptedValue:
+    model: type[Model]
+    pk: Any
+    column: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.model._meta.verbose_name} {self.pk}"
+
+    @property
+    def readable(self) -> bool:
+        return opens(self.text, configured_keys())
+
+    def replace_with(self, text: str) -> int:
+        """Only if unchanged: a token may have been refreshed since it was read."""
+        row = self.model._base_manager.filter(pk=self.pk, **{self.column: self.text})
+        return row.update(**{self.column: text})
+
+
+def stored_secrets() -> Iterator[EncryptedValue]:
+    """It works on a database that is yet to be migrated, too."""
+    tables = connection.introspection.table_names()
+    for model in apps.get_models():
+        names = [one.name for one in model._meta.concrete_fields if one.name.startswith("sealed_")]
+        if names and model._meta.db_table in tables and not model._meta.proxy:
+            for name in sorted(_columns_of(model).intersection(names)):
+                rows = model._base_manager.exclude(**{name: ""}).order_by().values_list("pk", name)
+                yield from (EncryptedValue(model, pk, name, text) for pk, text in rows if text)
+
+
+def _columns_of(model: type[Model]) -> set[str]:
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT * FROM {connection.ops.quote_name(model._meta.db_table)} LIMIT 0")
+        return {column[0] for column in cursor.description}
+
+
+def under_other_keys() -> Iterator[EncryptedValue]:
+    return (sealed for sealed in stored_secrets() if not is_under_current_key(sealed.text))
+
+
+@transaction.atomic
+def declare_key_lost() -> None:
+    """Mark the secrets that no configured key opens, so that they no longer prevent a start."""
+    for sealed in stored_secrets():
+        if is_expected_to_open(sealed.text) and not sealed.readable:
+            sealed.replace_with(KEY_LOST + sealed.text)
+
+
+@changing()
+def reencrypt() -> tuple[int, list[EncryptedValue]]:
+    """Returns how many were moved, and those that no configured key opens."""
+    moved, unreadable = 0, []
+    for sealed in under_other_keys():
+        if not sealed.readable:
+            unreadable.append(sealed)
+            continue
+        moved += sealed.replace_with(encrypt(decrypt(sealed.text)))
+    return moved, unreadable

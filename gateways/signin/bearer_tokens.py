@@ -1,0 +1,56 @@
+"""Checks people's access tokens, the identity provider's and our own, once each."""
+
+import time
+from collections import OrderedDict
+from typing import NamedTuple
+
+from django.conf import settings
+
+from gateways.core.paths import mcp_path
+from gateways.signin.idp.claims import BadToken, Identity, identity_in
+from gateways.signin.issued_tokens import ACCESS_PREFIX, unseal
+
+MAX_REMEMBERED = 4096
+MAX_TOKEN_LENGTH = 32_768
+# So that a token stops working soon after the identity provider withdraws its signing key.
+RECHECK_SECONDS = 300
+
+
+class VerifiedToken(NamedTuple):
+    holder: Identity | str  # what the identity provider says, or an Authorization's id
+    until: float
+
+
+_verified: OrderedDict[tuple[str, str], VerifiedToken] = OrderedDict()
+
+
+async def holder_of(token: str, gateway_id: str) -> Identity | str:
+    """Raises BadToken, or RecordsUnavailable while the signing keys cannot be had."""
+    key = token, gateway_id[:64]  # no longer id exists, and none may fill the memory
+    verified = _verified.get(key)
+    if verified is None or verified.until <= time.time():
+        verified = await verify(token, gateway_id)
+        if verified.until <= time.time():
+            raise BadToken("The token has expired.")
+        _verified[key] = verified
+        if len(_verified) > MAX_REMEMBERED:
+            _verified.popitem(last=False)
+    return verified.holder
+
+
+async def verify(token: str, gateway_id: str) -> VerifiedToken:
+    if len(token) > MAX_TOKEN_LENGTH:
+        raise BadToken(f"The token is over {MAX_TOKEN_LENGTH:,} characters long.")
+    if settings.OIDC_CLIENT_ID and (ours := unseal(ACCESS_PREFIX, token)):
+        authorization_id, issued_for, expires, _ = ours
+        if issued_for != gateway_id:
+            raise BadToken("The token was issued for another Gateway.")
+        return VerifiedToken(authorization_id, expires)
+
+    from gateways.signin.idp.provider import provider
+
+    audiences = [settings.PUBLIC_URL + mcp_path(gateway_id), *settings.OIDC_AUDIENCE]
+    claims = await provider.verified_claims(token, audiences)
+    return VerifiedToken(
+        identity_in(claims), min(float(claims["exp"]), time.time() + RECHECK_SECONDS)
+    )

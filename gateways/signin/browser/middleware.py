@@ -1,0 +1,30 @@
+from collections.abc import Callable
+from functools import partial
+
+from django.contrib import auth
+from django.contrib.auth.base_user import AbstractBaseUser
+from django.contrib.auth.models import AnonymousUser
+from django.http import HttpRequest, HttpResponse
+from django.utils.functional import SimpleLazyObject
+
+from gateways.signin.idp.confirmation import confirmed_until
+
+Handler = Callable[[HttpRequest], HttpResponse]
+
+
+def confirm_sessions(get_response: Handler) -> Handler:
+    """Middleware: a person's browser session ends when the identity provider's word runs out."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        request.user = SimpleLazyObject(partial(confirmed_user, request))  # type: ignore[assignment]
+        return get_response(request)
+
+    return middleware
+
+
+def confirmed_user(request: HttpRequest) -> AbstractBaseUser | AnonymousUser:
+    user = auth.get_user(request)
+    if (person := getattr(user, "person", None)) and not confirmed_until(person):
+        request.session.flush()
+        return AnonymousUser()
+    return user

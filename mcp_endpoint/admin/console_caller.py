@@ -1,0 +1,65 @@
+"""A console user as a caller of the MCP endpoint, short of HTTP and a key."""
+
+import time
+from typing import Any
+
+import msgspec
+
+from gateways.access import Caller, authorize, no_such_gateway
+from gateways.freshness import lease
+from gateways.models import Gateway
+from gateways.signin.permissions import Permissions
+from gateways.tool_rules import Rules
+from mcp_endpoint.catalog.snapshot import GatewaySnapshot, snapshots
+from mcp_endpoint.catalog.toolset import Toolset
+from mcp_endpoint.server.exchange import Exchange
+from upstreams.auth.oauth.connect_permissions import own_caller_id
+from upstreams.protocol.versions import NEWEST_LEGACY
+
+CONSOLE_CALLER = "console-"
+# A legacy request needs no header for each argument that a tool marks.
+HEADERS = {b"mcp-protocol-version": NEWEST_LEGACY.encode()}
+
+
+class ConsoleCaller:
+    """Its methods run on the server's own event loop, through `async_to_sync`."""
+
+    takes_stream = False
+    disconnected = False
+
+    def __init__(self, user: Any, gateway: Gateway, rules: Rules | None = None) -> None:
+        name = f"{CONSOLE_CALLER}{user.pk}"
+        standing = Permissions({gateway.pk: rules}, frozenset([gateway.tenant_id]), frozenset())
+        self.caller = Caller(own_caller_id(user), name, None, None, standing)
+        self.gateway_id, self.rules = gateway.pk, rules
+        self.extra_headers: list[tuple[bytes, bytes]] = []
+
+    async def route(self, arrived: float) -> GatewaySnapshot:
+        await lease.confirm(arrived)
+        route = await snapshots.get(self.gateway_id)
+        if route is None:
+            raise no_such_gateway()
+        return await route.narrowed(self.rules) if self.rules else route
+
+    async def tools(self) -> Toolset:
+        return await (await self.route(time.monotonic())).tools()
+
+    async def call(self, name: str, arguments: Any) -> str:
+        """The JSON-RPC response."""
+        arrived = time.monotonic()
+        params = {"name": name, "arguments": arguments}
+        request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+        exchange = Exchange(*await self.admit(arrived), HEADERS, arrived, self)
+        answer = await exchange.answer(msgspec.json.encode(request))
+        return answer.messages[0].decode(errors="replace")
+
+    async def admit(self, arrived: float) -> tuple[Caller, GatewaySnapshot]:
+        route = await self.route(arrived)
+        authorize(self.caller, route.gateway)
+        return self.caller, route
+
+    async def push(self, message: bytes) -> None:
+        """It takes no stream, so progress goes unheard."""
+
+    async def keep_alive(self) -> None:
+        pass

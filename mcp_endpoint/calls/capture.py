@@ -1,0 +1,131 @@
+"""Putting a handle in the place of a result."""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from django.conf import settings
+from msgspec import Raw
+
+from gateways.core.errors import Completion, ToolFailure
+from handles.errors import HandleError
+from handles.storage import Guard, Owner, hold
+from handles.stubs import Captured
+from mcp_endpoint.calllog.metrics import COMPRESSION_CREATES
+from mcp_endpoint.calls.invocation import Invocation
+from mcp_endpoint.catalog.toolset import Tool, forbids_capture
+from mcp_endpoint.request import Request
+from mcp_endpoint.wire.older_versions import text_part
+from mcp_endpoint.wire.responses import HANDLE_KEY
+from upstreams.protocol.results import ToolResult, raw
+
+INLINE_MAX_BYTES: int = settings.COMPRESSION_INLINE_MAX_BYTES
+STORAGE_FULL = ("skipped_low_memory", "out_of_memory")
+
+
+def owner_of(request: Request) -> Owner:
+    gateway, toolset = request.route.gateway, request.route.toolset
+
+    def current_guard(source: dict[str, str]) -> Guard | None:
+        assert toolset, "a call begins by looking up its tool"
+        tool = toolset.by_identity.get((source["upstreamId"], source["originalName"]))
+        return guard_of(tool) if tool else None
+
+    return Owner(gateway.database_id, gateway.id, request.requester, current_guard)
+
+
+def guard_of(tool: Tool) -> Guard:
+    return Guard(tool.upstream.handle_epoch_of(tool.definition.name), tool.policy.get("redact", []))
+
+
+async def capture_if_large(
+    invocation: Invocation, tool: Tool, arguments: Raw, result: ToolResult, *, direct: bool
+) -> ToolResult:
+    """The stub, or the result itself if it is small or cannot be held."""
+    whole, min_bytes = result, INLINE_MAX_BYTES + 1
+    if result.continuation:
+        # Only a page that is large by itself is continued.
+        if len(result.members.get("structuredContent", b"")) < min_bytes:
+            return result
+        with suppress(ToolFailure):
+            whole = await result.continuation()
+    try:
+        captured = await store(invocation, tool, arguments, whole, min_bytes)
+    except HandleError:
+        return result
+    keep_structured = direct and not tool.schema_admits_stub
+    return stub_result(invocation, result, captured, keep_structured=keep_structured)
+
+
+def check_capture_allowed(tool: Tool) -> None:
+    if forbids_capture(tool.policy):
+        raise ToolFailure(
+            "handle_not_created",
+            "This tool's results are never held as handles. Run it the ordinary way.",
+            handleOutcome="opted_out",
+        )
+
+
+async def capture(
+    invocation: Invocation, tool: Tool, arguments: Raw, result: ToolResult
+) -> ToolResult:
+    """The stub, whatever the result's size."""
+    whole = await result.continuation() if result.continuation else result
+    try:
+        captured = await store(invocation, tool, arguments, whole, min_bytes=0)
+    except HandleError as error:
+        raise not_held(error, ran=invocation.entry.cache != "hit") from error
+    return stub_result(invocation, whole, captured, keep_structured=False)
+
+
+def not_held(error: HandleError, *, ran: bool) -> ToolFailure:
+    if error.code in STORAGE_FULL:
+        reason, advice = "handle_storage_full", "Free room with release_results, or run"
+    else:
+        reason, advice = "handle_not_created", "Ask for less, or run"
+    message = f"The result could not be held: {error}. {advice} the tool the ordinary way."
+    if ran:
+        message += " The tool did run, so running it again repeats any effect."
+    completion: Completion = "dispatched" if ran else "not_dispatched"
+    return ToolFailure(reason, message, completion=completion, handleOutcome=error.code)
+
+
+async def store(
+    invocation: Invocation, tool: Tool, arguments: Raw, result: ToolResult, min_bytes: int
+) -> Captured:
+    policy, gateway_id = tool.policy.get("compression", {}), invocation.entry.gateway_id
+    try:
+        captured = await hold(
+            owner_of(invocation.request),
+            result,
+            source={"upstreamId": tool.upstream.pk, "originalName": tool.definition.name},
+            guard=guard_of(tool),
+            arguments=arguments,
+            ttl_seconds=policy.get("ttlSeconds", settings.COMPRESSION_TTL_SECONDS),
+            min_bytes=min_bytes,
+        )
+    except HandleError as error:
+        if error.code != "too_small":
+            COMPRESSION_CREATES.labels(gateway_id, error.code).inc()
+        raise
+    COMPRESSION_CREATES.labels(gateway_id, "created").inc()
+    return captured
+
+
+def stub_result(
+    invocation: Invocation, result: ToolResult, captured: Captured, *, keep_structured: bool
+) -> ToolResult:
+    description = captured.description
+    following = {"handle": description["handle"], "offset": captured.next_offset}
+    stub: dict[str, Any] = description | {
+        "preview": captured.preview,
+        "next": {"tool": "page_results", "arguments": following},
+    }
+    encoded = msgspec.json.encode(stub)
+    members = result.members | {"content": raw([text_part(encoded.decode()), *captured.inline])}
+    if not keep_structured:
+        members["structuredContent"] = Raw(encoded)
+        invocation.wraps_output = False
+    stubbed = ToolResult(members, result.meta | {HANDLE_KEY: description})
+    invocation.entry.saved_bytes = result.size - stubbed.size
+    return stubbed

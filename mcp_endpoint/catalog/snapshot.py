@@ -1,0 +1,141 @@
+"""What a worker knows of each Gateway: its small rows, and its compiled tools."""
+
+import asyncio
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Generic, TypeVar
+
+from gateways.core.concurrency import BatchedReads, SharedWork, from_database
+from gateways.freshness import Records
+from gateways.models import Gateway
+from gateways.tool_rules import Rules
+from mcp_endpoint.catalog.prompts_and_resources import Offerings, compile_offerings
+from mcp_endpoint.catalog.toolset import Toolset, compile_toolset
+from mcp_endpoint.catalog.upstream_watch import follow, listened_to
+from upstreams.actions import revisions, without_definitions
+from upstreams.models import Upstream
+from upstreams.stored_validation import is_readable
+
+T = TypeVar("T")
+
+MAX_COMPILED = 4096
+MAX_VIEWS = 256  # of one Gateway
+
+
+@dataclass(slots=True)
+class GatewaySnapshot:
+    """A Gateway with its enabled Upstreams, as of one generation."""
+
+    gateway: Gateway
+    upstreams: list[Upstream]
+    toolset: Toolset | None = None
+    # In a view, the namespaces whose prompts and resources the rules admit.
+    open_namespaces: frozenset[str] | None = None
+    views: dict[Rules, "GatewaySnapshot"] = field(default_factory=dict)
+    whole: "GatewaySnapshot | None" = None  # of which it is a view
+    # The Upstreams that offer resources, if several do: only then may a URI need rewriting.
+    rivals: frozenset[str] = frozenset()
+    digests: dict[Hashable, int] = field(default_factory=dict)  # of its lists, for open streams
+    _offerings: Offerings | None = None
+
+    async def offerings(self) -> Offerings:
+        """Of the whole Gateway, since a URI means the same to every caller."""
+        if self._offerings is None:
+            self._offerings = await all_offerings.get(self.whole or self)
+        return self._offerings
+
+    async def tools(self) -> Toolset:
+        if self.toolset is None:
+            self.toolset = await toolsets.get(self)
+        return self.toolset
+
+    async def narrowed(self, rules: Rules) -> "GatewaySnapshot":
+        """The Gateway for callers with these rules: nothing else of it exists for them."""
+        return await narrowing.run((id(self), rules), lambda: self._narrow(rules))
+
+    async def _narrow(self, rules: Rules) -> "GatewaySnapshot":
+        whole, namespaces = await self.tools(), [one.namespace for one in self.upstreams]
+        part = whole.parts.get(rules) or await asyncio.to_thread(whole.narrowed, rules, namespaces)
+        upstreams = [one for one in self.upstreams if one.namespace in part.namespaces_in_use]
+        view = GatewaySnapshot(
+            self.gateway,
+            upstreams,
+            part.tools,
+            part.open_namespaces,
+            whole=self,
+            rivals=self.rivals,
+        )
+        keep_view(whole.parts, rules, part)
+        return keep_view(self.views, rules, view)
+
+
+def keep_view(views: dict[Rules, T], rules: Rules, view: T) -> T:
+    if len(views) >= MAX_VIEWS and rules not in views:
+        del views[next(iter(views))]
+    return views.setdefault(rules, view)
+
+
+narrowing: SharedWork[tuple[int, Rules], GatewaySnapshot] = SharedWork()
+
+
+def load_snapshots(gateway_ids: list[str]) -> dict[str, GatewaySnapshot]:
+    storable = [one for one in gateway_ids if "\0" not in one]
+    gateways = Gateway.objects.select_related("tenant").in_bulk(storable)
+    stored = defaultdict(list)
+    for upstream in without_definitions(Upstream.objects.filter(gateway__in=gateways)).order_by(
+        "namespace"
+    ):
+        upstream.gateway = gateways[upstream.gateway_id]
+        if catalog := upstream.active_catalog:
+            # Without this cycle, the next change frees them at once and not in a long collection.
+            catalog._state.fields_cache.clear()
+        stored[upstream.gateway_id].append(upstream)
+    return {pk: snapshot_of(gateway, stored[pk]) for pk, gateway in gateways.items()}
+
+
+def snapshot_of(gateway: Gateway, stored: list[Upstream]) -> GatewaySnapshot:
+    upstreams = [upstream for upstream in stored if upstream.enabled and is_readable(upstream)]
+    sources = frozenset(upstream.pk for upstream in upstreams if upstream.offers("resources"))
+    return GatewaySnapshot(gateway, upstreams, rivals=sources if len(sources) > 1 else frozenset())
+
+
+snapshots = Records(
+    BatchedReads(load_snapshots), lambda: Gateway.objects.values_list("pk", flat=True)
+)
+
+
+class CompiledCache(Generic[T]):
+    """What is compiled is large, so it outlives a generation for as long as its revisions do."""
+
+    def __init__(self, build: Callable[[Gateway, list[Upstream]], T]) -> None:
+        self._build = build
+        self._latest: OrderedDict[str, tuple[Hashable, T]] = OrderedDict()
+        self._compiling: SharedWork[Hashable, T] = SharedWork()
+
+    async def get(self, route: GatewaySnapshot) -> T:
+        gateway = route.gateway
+        # `reencrypt` changes the sealed text under the same revision.
+        key = (gateway.revision, *((*revisions(up), up.sealed_secrets) for up in route.upstreams))
+        known_key, compiled = self._latest.get(gateway.id, (None, None))
+        if compiled is None or known_key != key:
+            compiled = await self._compiling.run(
+                key, lambda: from_database(self._build, gateway, route.upstreams)
+            )
+        self._latest[gateway.id] = key, compiled
+        self._latest.move_to_end(gateway.id)
+        if len(self._latest) > MAX_COMPILED:
+            self._latest.popitem(last=False)
+        if listened_to(route.upstreams):
+            follow(gateway.id, partial(current_upstreams, gateway.id))
+        return compiled
+
+
+toolsets = CompiledCache(compile_toolset)
+all_offerings = CompiledCache(compile_offerings)
+
+
+async def current_upstreams(gateway_id: str) -> list[Upstream]:
+    route = await snapshots.get(gateway_id)
+    return route.upstreams if route else []

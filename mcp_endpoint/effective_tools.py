@@ -1,0 +1,58 @@
+"""A person's effective tools: what the MCP endpoint would serve them now."""
+
+import time
+from typing import Any
+
+from asgiref.sync import async_to_sync
+from django.db.models import QuerySet
+from django.urls import path
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from gateways.api.base import AdminView
+from gateways.api.fields import Document, Text
+from gateways.api.pagination import PageQuery, page_of, paged
+from gateways.freshness import lease
+from gateways.models import Gateway, Person, Tenant
+from gateways.signin.permissions import find_person, groups_of, permissions_of, usable_gateways
+from gateways.tool_rules import Rules
+from mcp_endpoint.catalog.snapshot import snapshots
+
+
+class Reach:
+    def __init__(self, tenant: Tenant, person: Person) -> None:
+        self.grants = permissions_of(person, groups_of(person)).grants
+        self.gateways: QuerySet[Gateway] = usable_gateways(self.grants).filter(tenant=tenant)
+
+    def tool_names(self, gateway: Gateway) -> list[str]:
+        return async_to_sync(admitted_names)(gateway.pk, self.grants[gateway.pk])
+
+
+async def admitted_names(gateway_id: str, rules: Rules | None) -> list[str]:
+    await lease.confirm(time.monotonic())
+    route = await snapshots.get(gateway_id)
+    if route and rules:
+        route = route.views.get(rules) or await route.narrowed(rules)
+    return list((await route.tools()).by_name) if route else []
+
+
+class GatewayTools(Document):
+    gatewayId = Text()
+    tools = serializers.ListField(child=Text(), help_text="Exposed names.")
+
+
+class PersonTools(AdminView):
+    @extend_schema("listPersonTools", [PageQuery], responses=page_of(GatewayTools), tags=["People"])
+    def get(self, request: Request, personId: str) -> Response:
+        reach = Reach(self.tenant, find_person(self.tenant, personId))
+
+        def items(gateways: list[Gateway], **options: Any) -> GatewayTools:
+            found = [{"gatewayId": one.pk, "tools": reach.tool_names(one)} for one in gateways]
+            return GatewayTools(found, **options)
+
+        return paged(self, reach.gateways, items)
+
+
+urlpatterns = [path("people/<str:personId>/tools", PersonTools.as_view())]

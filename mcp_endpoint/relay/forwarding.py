@@ -1,0 +1,222 @@
+"""Takes a request to an Upstream, and whatever the Upstream asks on the way back to the client."""
+
+import asyncio
+import hashlib
+from functools import partial
+from typing import Any
+
+from django.core import signing
+from msgspec import Raw
+
+from gateways.core.errors import ToolFailure
+from gateways.core.json_text import canonical
+from mcp_endpoint.calls.cache import MAX_SORTED_BYTES
+from mcp_endpoint.relay import parked_calls
+from mcp_endpoint.relay.deferred_timers import slow_requests
+from mcp_endpoint.relay.holder_client import call_on_holder
+from mcp_endpoint.relay.legacy_questions import StreamRelay
+from mcp_endpoint.relay.notifications import PROGRESS, pass_on, peer_of
+from mcp_endpoint.request import Request
+from mcp_endpoint.wire.requests import forwarded_meta, members_of
+from mcp_endpoint.wire.responses import RpcFailure
+from upstreams.kinds import KINDS, Call
+from upstreams.mcp.failures import MAY_HAVE_RUN
+from upstreams.mcp.sessions.directory import HeldElsewhere, holder_unreachable
+from upstreams.models import Upstream
+from upstreams.protocol import versions
+from upstreams.protocol.capabilities import as_object, needed_for
+from upstreams.protocol.messages import Message, member
+from upstreams.protocol.results import ToolResult, raw
+from upstreams.protocol.tool_definitions import NULL
+from upstreams.relay import ClientFeatures, Privacy, Relay, Unanswered
+
+USUAL_META = {versions.PROTOCOL_VERSION, versions.CLIENT_CAPABILITIES, versions.CLIENT_INFO}
+MAX_ROUNDS = 20
+MAX_LOST_HOLDERS = 3
+STATE_SECONDS = 3600
+# Between rounds that ask nothing, by which an Upstream says "not yet".
+IDLE_ROUND_SECONDS = 0.25
+
+
+def new_call(request: Request, upstream: Upstream, name: str, arguments: Raw) -> Call:
+    call = Call(upstream, name, arguments, request.caller, {})
+    if USUAL_META.issuperset(request.meta):
+        return call
+    call.meta = forwarded_meta(request.meta)
+    if call.meta.pop("progressToken", NULL) != NULL:
+        call.on_progress = partial(pass_on, request, None, PROGRESS)
+    return call
+
+
+def is_retry(request: Request) -> bool:
+    return "inputResponses" in request.params or "requestState" in request.params
+
+
+def resumes_parked_call(request: Request, call: Call) -> bool:
+    """Such a call was counted against the limits when it began, and is still running."""
+    return request.modern and bool(take_retry(request, call))
+
+
+async def forward(request: Request, call: Call, privacy: Privacy | None = None) -> ToolResult:
+    """Raises ToolFailure. Only a modern client gets a result that is not final."""
+    peer = await peer_of(request)
+    if peer and call.upstream.redacted_tools:
+        # A log line may quote a result, and not every transport says which call it is about.
+        peer = peer._replace(log_level=None)
+    relay = None
+    try:
+        if request.modern and (parked := is_retry(request) and take_retry(request, call)):
+            call.sent = True
+            responses = members_of(request.params.get("inputResponses"), "inputResponses")
+            result = await parked_calls.resume(parked, responses, partial(pass_on, request, peer))
+        elif peer and request.modern and may_interrupt(call, peer):
+            parkable = parked_calls.ParkableCall(call, peer, privacy or Privacy())
+            result = await parkable.begin(in_time(call), partial(pass_on, request, peer))
+            parked = parkable.address
+        else:
+            call.relay = relay = peer and StreamRelay(request, call, peer, privacy or Privacy())
+            parked, result = "", await in_time(call)
+        if result.is_final:
+            return result
+        if privacy:
+            privacy.note_question()
+        if not request.modern:
+            return await finish_rounds(call, result)
+        check_questions(peer, result)
+        return with_sealed_state(request, call, result, parked or "")
+    except ToolFailure as failure:
+        if privacy and failure.details.keys() & {"requiredCapabilities", "elicitations"}:
+            privacy.note_question()
+        raise_if_for_the_client(request, failure)
+        raise
+    finally:
+        if relay:
+            relay.request = None
+
+
+def may_interrupt(call: Call, peer: ClientFeatures) -> bool:
+    return bool(peer.capabilities) and KINDS[call.upstream.kind].asks_midway(call.upstream)
+
+
+async def in_time(call: Call, lost_holders: int = 0) -> ToolResult:
+    """Run the call within its timeout, here or in the worker that holds its session."""
+    seconds, relay = call.upstream.timeout_seconds, call.relay
+    loop = asyncio.get_running_loop()
+    try:
+        async with asyncio.Timeout(None) as limit:
+            start_clock = partial(limit.reschedule, loop.time() + seconds)
+            if relay:  # whose questions may stop the clock at any moment
+                start_clock()
+                relay.clock = limit, seconds
+            waiting = set() if relay else slow_requests.add(loop, start_clock)
+            try:
+                return await KINDS[call.upstream.kind].call(call)
+            finally:
+                waiting.discard(start_clock)
+    except TimeoutError:
+        message = f"The Upstream did not answer within {seconds} s."
+        if call.sent:
+            message += MAY_HAVE_RUN
+            raise ToolFailure("timeout", message, completion="unknown", stage="call") from None
+        raise ToolFailure("timeout", message, stage="connect") from None
+    except HeldElsewhere as elsewhere:
+        held = elsewhere
+    finally:
+        if relay:
+            relay.clock = None
+    if lost_holders == MAX_LOST_HOLDERS:
+        raise holder_unreachable()
+    return await call_on_holder(call, held) or await in_time(call, lost_holders + 1)
+
+
+def check_questions(peer: ClientFeatures | None, result: ToolResult) -> dict[str, Message]:
+    """What an `input_required` result asks, if the client can be asked it all."""
+    questions: dict[str, Message] = member(result.members, "inputRequests", dict[str, Message], {})
+    needed = {needed_for(one.method, one.params) or "" for one in questions.values()}
+    if "" in needed or not (questions or member(result.members, "requestState", str)):
+        message = "The Upstream wants further input of a kind that cannot be relayed."
+        raise ToolFailure(
+            "unsupported_upstream_result", message, completion="unknown", stage="result"
+        )
+    if missing := frozenset(needed - (peer.capabilities if peer else set())):
+        names = ", ".join(sorted(missing))
+        message = f"The Upstream needs a capability that this client has not declared: {names}."
+        raise unanswered(message, requiredCapabilities=as_object(missing))
+    return questions
+
+
+def unanswered(message: str, **details: Any) -> ToolFailure:
+    return ToolFailure("input_unavailable", message, completion="unknown", stage="call", **details)
+
+
+async def finish_rounds(call: Call, result: ToolResult) -> ToolResult:
+    """Do for a legacy client what a modern one does itself: answer, and repeat the call."""
+    for _ in range(MAX_ROUNDS):
+        relay = call.relay
+        questions = check_questions(relay.peer if relay else None, result)
+        state = result.members.get("requestState", NULL)
+        call.inputs = {} if state == NULL else {"requestState": state}
+        if questions and relay:
+            responses = {key: await response_to(relay, one) for key, one in questions.items()}
+            call.inputs["inputResponses"] = raw(responses)
+        else:
+            await asyncio.sleep(IDLE_ROUND_SECONDS)
+        if (result := await in_time(call)).is_final:
+            return result
+    raise unanswered(f"The Upstream still wants input after {MAX_ROUNDS} rounds.")
+
+
+async def response_to(relay: Relay, question: Message) -> Any:
+    try:
+        outcome = await relay.ask(question.method or "", question.params or {})
+    except Unanswered as why:
+        raise unanswered(str(why)) from None
+    if "result" not in outcome:
+        raise unanswered(f"The client refused the Upstream's {question.method} request.")
+    return outcome["result"]
+
+
+def raise_if_for_the_client(request: Request, failure: ToolFailure) -> None:
+    """Two errors are for the client to act on, and mean nothing to a model."""
+    if request.modern and (required := failure.details.get("requiredCapabilities")):
+        code = versions.MISSING_CAPABILITY
+        raise RpcFailure(code, failure.message, status=400, requiredCapabilities=required)
+    can_open_urls = request.session and "elicitation.url" in request.session.capabilities
+    if can_open_urls and (elicitations := failure.details.get("elicitations")):
+        code = versions.URL_ELICITATION_REQUIRED
+        raise RpcFailure(code, failure.message, elicitations=elicitations)
+
+
+def state_signer(request: Request, call: Call) -> signing.TimestampSigner:
+    """An Upstream sees all callers as one, so it cannot tie its state to a caller itself."""
+    arguments = bytes(call.arguments)
+    if len(arguments) <= MAX_SORTED_BYTES:
+        arguments = canonical(arguments) or arguments
+    subject = [request.caller.id, call.upstream.id, call.method, call.name]
+    digest = hashlib.sha256(bytes(raw(subject)) + arguments).hexdigest()
+    return signing.TimestampSigner(salt=f"mcp request state {digest}")
+
+
+def with_sealed_state(request: Request, call: Call, result: ToolResult, parked: str) -> ToolResult:
+    state = member(result.members, "requestState", str)
+    if parked or state is not None:
+        sealed = state_signer(request, call).sign_object([parked, state])
+        result.members["requestState"] = raw(sealed)
+    return result
+
+
+def take_retry(request: Request, call: Call) -> str:
+    """Give the call the retry's inputs. Returns the address of the parked call, if it is one."""
+    if responses := members_of(request.params.get("inputResponses"), "inputResponses"):
+        call.inputs = {"inputResponses": raw(responses)}
+    if request.params.get("requestState", NULL) == NULL:
+        return ""
+    sealed = member(request.params, "requestState", str, "")
+    try:
+        parked, state = state_signer(request, call).unsign_object(sealed, max_age=STATE_SECONDS)
+    except signing.BadSignature:
+        message = "requestState has expired, or is not that of this caller and this request."
+        raise RpcFailure.of_gateway(versions.INVALID_PARAMS, "invalid_request", message) from None
+    if state is not None:
+        call.inputs = {**(call.inputs or {}), "requestState": raw(state)}
+    return str(parked)

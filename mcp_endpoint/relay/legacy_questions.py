@@ -1,0 +1,79 @@
+"""Puts an Upstream's questions to a legacy client: a request on its stream, answered by a POST."""
+
+import asyncio
+import secrets
+
+import msgspec
+from msgspec import Raw
+
+from gateways.core.concurrency import spawn
+from gateways.core.errors import ToolFailure
+from mcp_endpoint.calls.redact import paths_for, redacted_content
+from mcp_endpoint.relay.bus import WORKER_ID, bus
+from mcp_endpoint.relay.notifications import is_for, pass_on, pass_on_later
+from mcp_endpoint.request import Request
+from mcp_endpoint.wire.requests import Message
+from mcp_endpoint.wire.sessions import ClientSession
+from upstreams.kinds import Call
+from upstreams.protocol.messages import encode, member
+from upstreams.protocol.results import raw
+from upstreams.relay import ClientFeatures, Outcome, Params, Privacy, Relay, Unanswered
+
+
+class StreamRelay(Relay):
+    """`request` is None once the call is over."""
+
+    def __init__(
+        self, request: Request, call: Call, peer: ClientFeatures, privacy: Privacy
+    ) -> None:
+        super().__init__(peer, privacy)
+        self.request: Request | None = request
+        self._redaction_paths = paths_for(call)
+
+    async def notify(self, method: str, params: Params) -> None:
+        if self.request is None:
+            await pass_on_later(self.peer, method, params)
+        elif is_for(self.peer, method, params):
+            self.privacy.stop_sharing()
+            await pass_on(self.request, self.peer, method, params)
+
+    async def _ask(self, method: str, params: Params) -> Outcome:
+        await bus.ready()
+        if self.request and self._redaction_paths:
+            try:
+                params = await redacted_content(
+                    self._redaction_paths, self.request.requester, params
+                )
+            except ToolFailure:
+                raise Unanswered("The question cannot be redacted, so it is withheld.") from None
+        if self.request is None or self.request.reply.disconnected or not self.peer.session:
+            raise Unanswered("The client cannot be asked now.")
+        # The id names this worker, so that whichever one gets the answer can send it here.
+        question_id = f"{bus.worker}-{secrets.token_hex(8)}"
+        if member(params, "mode", str) == "url":
+            params = {"elicitationId": raw(question_id), **params}  # the modern era has none
+        with bus.inbox(answer_topic(self.peer.session, question_id)) as answers:
+            await self.request.reply.push(encode(id=question_id, method=method, params=params))
+            try:
+                return msgspec.json.decode(await answers.get(), type=dict[str, Raw])
+            except asyncio.CancelledError:
+                spawn(self._withdraw(question_id))
+                raise
+
+    async def _withdraw(self, question_id: str) -> None:
+        if self.request:
+            notice = encode(method="notifications/cancelled", params={"requestId": question_id})
+            await self.request.reply.push(notice)
+
+
+def answer_topic(session: str, question_id: str) -> str:
+    """Only the session that was asked can answer."""
+    return f"answer {session} {question_id}"
+
+
+async def take_answer(session: ClientSession, answer: Message) -> None:
+    worker = str(answer.id).partition("-")[0]
+    if not WORKER_ID.fullmatch(worker):
+        return
+    outcome = {"error": answer.error} if answer.error else {"result": answer.result}
+    await bus.send_for_client(worker, answer_topic(session.nonce, answer.id), bytes(raw(outcome)))

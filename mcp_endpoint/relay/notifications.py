@@ -1,0 +1,67 @@
+"""Passes an Upstream's notifications to a client, as far as it asked for them."""
+
+from msgspec import Raw
+
+from mcp_endpoint.relay.bus import EVERYONE, bus
+from mcp_endpoint.relay.session_settings import preferences
+from mcp_endpoint.request import Request
+from mcp_endpoint.wire.responses import encoded_notification
+from upstreams.protocol import versions
+from upstreams.protocol.capabilities import NONE, is_wanted, read_capabilities
+from upstreams.protocol.messages import member
+from upstreams.protocol.tool_definitions import NULL
+from upstreams.relay import ClientFeatures, Params
+
+PROGRESS = "notifications/progress"
+LOG = "notifications/message"
+NOTHING = Raw(b"{}")
+
+
+async def peer_of(request: Request) -> ClientFeatures | None:
+    """None for a plain client, which can be asked nothing and wants no log."""
+    if request.modern:
+        declared, level = request.meta[versions.CLIENT_CAPABILITIES], None
+        if versions.LOG_LEVEL in request.meta:
+            level = member(request.meta, versions.LOG_LEVEL, str)
+        capabilities = NONE if declared == NOTHING else read_capabilities(declared)
+        return ClientFeatures(capabilities, level) if capabilities or level else None
+    if (session := request.session) is None or not request.reply.takes_stream:
+        return None
+    if chosen := await preferences.get(session.nonce):
+        level = chosen.log_level or None
+        return ClientFeatures(session.capabilities, level, session.nonce, chosen.roots_revision)
+    return (
+        ClientFeatures(session.capabilities, None, session.nonce) if session.capabilities else None
+    )
+
+
+def is_for(peer: ClientFeatures | None, method: str, params: Params) -> bool:
+    if peer is None:
+        return False
+    if method == LOG:
+        return is_wanted(member(params, "level", str), peer.log_level)
+    return bool(peer.session) and "elicitation.url" in peer.capabilities
+
+
+async def pass_on(
+    request: Request, peer: ClientFeatures | None, method: str, params: Params
+) -> None:
+    """On the stream of the request that is being answered."""
+    if method == PROGRESS:
+        token = request.meta.get("progressToken", NULL)
+        if token != NULL:
+            await request.reply.push(
+                encoded_notification(method, params | {"progressToken": token})
+            )
+    elif is_for(peer, method, params):
+        await request.reply.push(encoded_notification(method, params))
+
+
+def stream_topic(session: str) -> str:
+    return f"stream {session}"
+
+
+async def pass_on_later(peer: ClientFeatures, method: str, params: Params) -> None:
+    """On the standing stream of a legacy client, whichever worker holds it."""
+    if peer.session and is_for(peer, method, params):
+        await bus.send(EVERYONE, stream_topic(peer.session), encoded_notification(method, params))

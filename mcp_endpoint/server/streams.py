@@ -1,0 +1,250 @@
+"""Streams that stay open for notices: a legacy session's GET, and `subscriptions/listen`."""
+
+import asyncio
+import contextlib
+import secrets
+import time
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+from typing import Any
+
+from gateways.core import lifecycle
+from gateways.core.errors import Problem, RecordsUnavailable
+from mcp_endpoint.catalog.change_notifier import change_notifier
+from mcp_endpoint.catalog.resource_uris import ResourceUris
+from mcp_endpoint.models import Preferences
+from mcp_endpoint.relay.bus import EVERYONE, bus
+from mcp_endpoint.relay.holder_client import subscribe_on_holder
+from mcp_endpoint.relay.notifications import peer_of, stream_topic
+from mcp_endpoint.relay.session_settings import prefer, preferences
+from mcp_endpoint.request import Request
+from mcp_endpoint.server.prompts_and_resources import (
+    find_resource,
+    list_offered,
+    list_tools,
+    require_resource,
+    text_param,
+)
+from mcp_endpoint.wire.requests import members_of
+from mcp_endpoint.wire.responses import Result, RpcFailure, encode, encoded_notification
+from upstreams.kinds import Subscription
+from upstreams.models import Upstream
+from upstreams.protocol import versions
+from upstreams.protocol.messages import member
+from upstreams.protocol.prompts_and_resources import PROMPTS, RESOURCES, TEMPLATES
+from upstreams.subscriptions import RETRY_SECONDS, Subscriptions
+
+MAX_STREAMS = 1000  # of one caller in one worker
+MAX_URIS = 256
+MAX_URI_LENGTH = 2048
+MAX_UNSENT = 1000
+MAX_UNSENT_BYTES = 2**20
+# How long a client waits for its subscription to be in place at the Upstream.
+SETTLE_SECONDS = 2
+
+LISTS: dict[str, list[Callable[[Request], Awaitable[Result]]]] = {
+    "tools": [list_tools],
+    "prompts": [partial(list_offered, PROMPTS)],
+    "resources": [partial(list_offered, RESOURCES), partial(list_offered, TEMPLATES)],
+}
+
+_open: Counter[str] = Counter()
+lifecycle.on_draining(change_notifier.announce)
+
+
+class Stream:
+    """Each worker sees changes in the records and subscribes at the Upstreams for itself."""
+
+    def __init__(self, request: Request, lists: list[str], tag: dict[str, Any]) -> None:
+        self.request = request
+        self.uris: list[str] = []
+        self.wake = asyncio.Event()
+        self._digests: dict[str, int | None] = dict.fromkeys(lists)
+        self._tag = tag
+        self._unsent: dict[bytes, None] = {}  # in order, and repeats are sent once
+        self._unsent_bytes = 0
+        self._subscriptions = Subscriptions()
+        self._addresses = ResourceUris()
+        # By namespace and the Upstream's own URI, the URI that the client subscribed to.
+        self._asked_as: dict[tuple[str, str], str] = {}
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        caller_id = self.request.caller.id
+        if _open[caller_id] >= MAX_STREAMS:
+            message = f"This caller already has {MAX_STREAMS} open streams."
+            raise RpcFailure(versions.INVALID_REQUEST, message, status=429)
+        _open[caller_id] += 1
+        try:
+            with change_notifier.calling(self.wake.set), contextlib.closing(self._subscriptions):
+                yield
+        finally:
+            _open.__isub__(Counter([caller_id]))
+
+    def notice(self, method: str, **params: Any) -> bytes:
+        return encoded_notification(method, params | self._tag)
+
+    def add(self, message: bytes) -> None:
+        """For a notice of something subscribed to. Those are few, since repeats are sent once."""
+        if message not in self._unsent:
+            self._unsent[message] = None
+            self._unsent_bytes += len(message)
+        self.wake.set()
+
+    def add_if_room(self, message: bytes) -> None:
+        if len(self._unsent) < MAX_UNSENT and self._unsent_bytes < MAX_UNSENT_BYTES:
+            self.add(message)
+
+    async def run(self, catch_up: Callable[[], Awaitable[None]]) -> None:
+        """Until the worker stops or the caller loses the Gateway."""
+        request = self.request
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(RETRY_SECONDS):
+                    await self.wake.wait()
+            self.wake.clear()
+            if lifecycle.is_draining():
+                return
+            try:
+                request.caller, request.route = await request.reply.admit(time.monotonic())
+                await catch_up()
+            except RecordsUnavailable:
+                continue
+            except Problem:
+                return
+            unsent, self._unsent, self._unsent_bytes = self._unsent, {}, 0
+            for message in unsent:
+                await request.reply.push(message)
+
+    async def catch_up(self) -> None:
+        for name, before in self._digests.items():
+            self._digests[name] = digest = await self._digest(name)
+            if before not in (None, digest):
+                self.add(self.notice(f"notifications/{name}/list_changed"))
+        if new := await self._subscriptions.keep(await self._wanted()):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(SETTLE_SECONDS):
+                    for subscription in new:
+                        await subscription.tried.wait()
+
+    async def _digest(self, name: str) -> int:
+        """Of the list as this caller gets it, so that nobody hears of what they cannot see."""
+        request = self.request
+        # Waited for first, or all streams that wait here would go on to compute the same digest.
+        await (request.route.tools() if name == "tools" else request.route.offerings())
+        digests, key = request.route.digests, (name, request.modern)
+        if key not in digests:
+            digests[key] = zlib.crc32(encode([await listed(request) for listed in LISTS[name]]))
+        return digests[key]
+
+    async def _wanted(self) -> list[Subscription]:
+        asked_as = {}
+        by_upstream: dict[Upstream, set[str]] = defaultdict(set)
+        for uri in self.uris:
+            if target := await find_resource(self.request, uri):
+                by_upstream[target[0]].add(target[1])
+                asked_as[target[0].namespace, target[1]] = uri
+        self._asked_as = asked_as
+        if not by_upstream:
+            return []
+        self._addresses = (await self.request.route.offerings()).addresses
+        caller, peer = self.request.caller, await peer_of(self.request)
+        return [
+            Subscription(
+                one,
+                frozenset(uris),
+                partial(self._updated, one.namespace),
+                caller,
+                peer,
+                forward=subscribe_on_holder,
+            )
+            for one, uris in by_upstream.items()
+        ]
+
+    def _updated(self, namespace: str, original: str) -> None:
+        uri = self._asked_as.get((namespace, original))
+        add = self.add if uri else self.add_if_room
+        uri = uri or self._addresses.exposed(namespace, original)
+        add(self.notice("notifications/resources/updated", uri=uri))
+
+
+async def listen(request: Request) -> Result:
+    if not request.reply.takes_stream:
+        raise RpcFailure(versions.INVALID_REQUEST, "Accept text/event-stream.", status=406)
+    asked = members_of(request.params.get("notifications"), "notifications")
+    lists = [name for name in LISTS if member(asked, f"{name}ListChanged", bool)]
+    tag = {"_meta": {versions.SUBSCRIPTION_ID: request.id}}
+    stream = Stream(request, lists, tag)
+    granted: Result = {f"{name}ListChanged": True for name in lists}
+    if uris := member(asked, "resourceSubscriptions", list[str]):
+        check_uris(uris)
+        stream.uris = [uri for uri in uris if await find_resource(request, uri)]
+        granted["resourceSubscriptions"] = stream.uris
+    with stream.opened():
+        await stream.catch_up()
+        acknowledgement = "notifications/subscriptions/acknowledged"
+        await request.reply.push(stream.notice(acknowledgement, notifications=granted))
+        await stream.run(stream.catch_up)
+    return {"_meta": dict(tag["_meta"])}
+
+
+async def hold_session_stream(request: Request, session: str) -> None:
+    stream = Stream(request, list(LISTS), {})
+    waiting: list[bytes] = []
+
+    def take_change(topic: bytes) -> None:
+        waiting.append(topic)
+        stream.wake.set()
+
+    async def catch_up() -> None:
+        topics, waiting[:] = waiting[:], []
+        chosen = await preferences.get(session)
+        stream.uris = chosen.uris if chosen else []
+        await stream.catch_up()
+        for topic in topics:
+            await bus.send(EVERYONE, topic.decode())
+
+    await bus.ready()
+    with (
+        stream.opened(),
+        bus.receiving(stream_topic(session), stream.add_if_room),
+        bus.receiving(f"uris {session}", take_change),
+    ):
+        await catch_up()
+        await request.reply.keep_alive()
+        await stream.run(catch_up)
+
+
+def check_uris(uris: list[str]) -> None:
+    if len(uris) > MAX_URIS or any(len(uri) > MAX_URI_LENGTH or "\0" in uri for uri in uris):
+        limits = f"{MAX_URIS} URIs of at most {MAX_URI_LENGTH} characters, none of them NUL"
+        raise RpcFailure(versions.INVALID_PARAMS, f"A client may subscribe to {limits}.")
+
+
+async def subscribe(request: Request) -> Result:
+    await require_resource(request, request.params)
+    return await change_uris(request, set.union)
+
+
+async def unsubscribe(request: Request) -> Result:
+    return await change_uris(request, set.difference)
+
+
+async def change_uris(request: Request, combine: Callable[..., set[str]]) -> Result:
+    """Answers once the session's stream has acted on the change, wherever that stream is held."""
+    uri = text_param(request.params, "uri")
+
+    def change(row: Preferences) -> None:
+        row.uris = sorted(combine(set(row.uris), {uri}))
+        check_uris(row.uris)
+
+    await prefer(request, change)
+    assert request.session is not None
+    await bus.ready()
+    topic = f"in place {secrets.token_hex(8)}"
+    with bus.inbox(topic) as done, contextlib.suppress(TimeoutError):  # it may not be open yet
+        await bus.send(EVERYONE, f"uris {request.session.nonce}", topic.encode())
+        await asyncio.wait_for(done.get(), SETTLE_SECONDS)
+    return {}

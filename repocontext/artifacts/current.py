@@ -1,0 +1,79 @@
+"""Reading a repo's current artifact from cold storage."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import msgspec
+from django.db.models import F
+
+from gateways.core.errors import Problem
+from repocontext.artifacts.blobs import Blobs, LostBlob
+from repocontext.artifacts.manifest import REDACTION_VERSION, SCHEMA_VERSION, Manifest
+from repocontext.gather.queue import queue_gather
+from repocontext.models import Gather
+
+if TYPE_CHECKING:
+    from repocontext.secrets.stored_facts import Redactor
+
+
+class NotGathered(Exception):
+    """There is no artifact to serve. The message says why."""
+
+
+class Artifact:
+    def __init__(self, gather: Gather) -> None:
+        self.gather = gather
+        self.manifest = msgspec.convert(gather.manifest, Manifest)
+        self.blobs = Blobs(gather.repo_id)
+
+    def output(self, probe: str) -> bytes:
+        return self.read(self.manifest.probes[probe].blob)
+
+    def read(self, blob: str) -> bytes:
+        """An output or a trace, without what this release's rules take for a secret."""
+        content = self.blobs.read(blob)
+        return self._redactor.data(content) if self._redactor else content
+
+    def files(self, bundle: str) -> dict[str, str]:
+        """The same for a skill's files, by path."""
+        files = msgspec.json.decode(self.blobs.read(bundle), type=dict[str, str])
+        if redactor := self._redactor:
+            return {path: redactor.file(path, text) for path, text in files.items()}
+        return files
+
+    @cached_property
+    def _redactor(self) -> "Redactor | None":
+        if self.manifest.redaction_version >= REDACTION_VERSION:
+            return None
+        from repocontext.secrets.stored_facts import (
+            SOURCES,  # the rules are slow to import
+            Redactor,  # the rules are slow to import
+        )
+
+        outputs = [self.blobs.read(self.manifest.probes[name].blob) for name in SOURCES]
+        return Redactor(outputs, self.gather.repo.builds)
+
+
+def current_gather(repo_id: str) -> Gather | None:
+    return Gather.objects.filter(repo_id=repo_id, repo__current=F("pk")).first()
+
+
+@contextmanager
+def opened(gather: Gather | None) -> Iterator[Artifact]:
+    """An artifact that turns out to be unreadable is gathered again."""
+    if gather is None:
+        raise NotGathered("Its first gather has not finished. Try again in a moment.")
+    if gather.manifest is None:
+        raise NotGathered(f"No gather has succeeded yet. The latest said: {gather.error}")
+    if gather.manifest.get("schema_version") == SCHEMA_VERSION:
+        with suppress(LostBlob, msgspec.ValidationError):
+            yield Artifact(gather)
+            return
+    if gather.trigger == Gather.Trigger.REPAIR and gather.error:  # reads must not retry forever
+        raise NotGathered(f"Its facts cannot be read, and gathering them failed: {gather.error}")
+    with suppress(Problem):  # deleted meanwhile
+        if not gather.repo.gathers.filter(status__in=Gather.UNFINISHED).exists():
+            queue_gather(gather.repo, Gather.Trigger.REPAIR)
+    raise NotGathered("Its stored facts cannot be read, so it is being gathered again.")

@@ -1,0 +1,126 @@
+"""Answering with a repo's views. Being right never depends on what the hot store holds."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Raw
+
+from repocontext.artifacts.current import NotGathered, current_gather, opened
+from repocontext.artifacts.manifest import REDACTION_VERSION
+from repocontext.hotviews import VERSIONS
+from repocontext.hotviews.store import ViewStoreUnavailable, view_store
+from repocontext.models import Gather, Repo
+
+logger = logging.getLogger(__name__)
+
+Source = Literal["hot", "cold"]
+
+
+class RenderedViews(msgspec.Struct):
+    stamp: str
+    versions: dict[str, int]
+    gather: int
+    commit: str
+    views: dict[str, Raw]
+    redaction_version: int = 0
+
+
+_DECODER = msgspec.json.Decoder(RenderedViews)
+
+
+@dataclass(frozen=True, slots=True)
+class Lookup:
+    """What the hot store held."""
+
+    stored: bytes | None = None
+    reachable: bool = True
+
+    def hit(self, stamp: str) -> RenderedViews | None:
+        try:
+            entry = _DECODER.decode(self.stored or b"")
+        except msgspec.DecodeError:
+            return None
+        whole = entry.versions == VERSIONS and entry.views.keys() == VERSIONS.keys()
+        is_current = entry.stamp == stamp and entry.redaction_version == REDACTION_VERSION
+        return entry if whole and is_current else None
+
+
+def look_up(repo_id: str) -> Lookup:
+    try:
+        return Lookup(view_store(hurried=True).get(repo_id))
+    except ViewStoreUnavailable:
+        return Lookup(reachable=False)
+
+
+def settle(repo_id: str, lookup: Lookup) -> tuple[RenderedViews, Source]:
+    """Judge an entry by the repo's row, read after it. Raises NotGathered.
+
+    A stamp known through the lease may be older than the entry, so it is no ground for evicting.
+    """
+    gather = current_gather(repo_id)
+    if gather and (entry := lookup.hit(gather.stamp)):
+        return entry, "hot"
+    if lookup.stored is not None:
+        with suppress(ViewStoreUnavailable):
+            view_store(hurried=True).evict(repo_id, only=lookup.stored)
+    entry = render_entry(gather)
+    if lookup.reachable:
+        with suppress(ViewStoreUnavailable):
+            view_store(hurried=True).put(repo_id, msgspec.json.encode(entry), only_if_absent=True)
+    return entry, "cold"
+
+
+def render_entry(gather: Gather | None) -> RenderedViews:
+    from repocontext.hotviews.render import Gathered, render  # the probes are slow to import
+
+    with opened(gather) as artifact:
+        gather, commit = artifact.gather, artifact.manifest.commit
+        assert gather.gathered_at is not None
+        outputs = {name: artifact.output(name) for name in artifact.manifest.probes}
+        failed = gather.outcome == Gather.Status.FAILED
+        views = render(Gathered(commit, outputs, gather.gathered_at, gather.seen_commit, failed))
+    encoded = {name: Raw(msgspec.json.encode(getattr(views, name))) for name in VERSIONS}
+    return RenderedViews(gather.stamp, VERSIONS, gather.number, commit, encoded, REDACTION_VERSION)
+
+
+def pre_render(gather: Gather, **_: Any) -> None:
+    """The receiver of `gather_finished`. If it fails, the next read is merely a miss."""
+    try:
+        try:
+            entry = render_entry(gather)
+        except NotGathered:
+            view_store().evict(gather.repo_id)
+            return
+        latest = current_gather(gather.repo_id)
+        if latest and latest.stamp == entry.stamp:  # not overtaken or deleted while rendering
+            view_store().put(gather.repo_id, msgspec.json.encode(entry))
+    except ViewStoreUnavailable as error:
+        logger.warning("The views of %s were not pre-rendered: %s", gather.repo_id, error)
+
+
+def reply(
+    slug: str, entry: RenderedViews, source: Source, names: Sequence[str] | None, task: str | None
+) -> dict[str, Any]:
+    views: dict[str, Any] = {name: entry.views[name] for name in names or VERSIONS}
+    if task and "available_skills" in views:
+        view = views["available_skills"] = msgspec.json.decode(views["available_skills"])
+        view["skills"] = [one for one in view["skills"] if {"*", task} & set(one["tasks"])]
+    return {
+        "repo": slug,
+        "gather": entry.gather,
+        "commit": entry.commit,
+        "source": source,
+        "views": views,
+    }
+
+
+def read_context(
+    repo: Repo, names: list[str] | None = None, task: str | None = None
+) -> dict[str, Any]:
+    """The reply as plain data, for callers that may query the database. Raises NotGathered."""
+    answer = reply(repo.slug, *settle(repo.pk, look_up(repo.pk)), names, task)
+    return msgspec.json.decode(msgspec.json.encode(answer), type=dict[str, Any])

@@ -1,0 +1,32 @@
+"""A worker that asked the identity provider too slowly, and was taken over."""
+
+from asgiref.sync import sync_to_async
+from django.utils import timezone
+
+from gateways.models import Person
+from gateways.signin.idp import confirmation
+from gateways.signin.idp.http import FetchFailed
+from gateways.signin.idp.provider import RefreshRefused
+from gateways.signin.models import Confirmation
+
+
+def test_its_refusal_ends_neither_the_sign_in_nor_the_other_workers_claim(
+    db, settings, monkeypatch
+):
+    settings.OIDC_ISSUER, settings.OIDC_CLIENT_ID = "https://id.test", "gateway"
+    person = Person.objects.create(issuer=settings.OIDC_ISSUER, subject="ann")
+    now = timezone.now()
+    then, theirs = now - 2 * confirmation.ASK_AFTER, now + 2 * confirmation.CLAIM
+    Confirmation.objects.create(
+        person=person, at=then, asked_at=then, **confirmation.sealed("once")
+    )
+
+    async def spent_by_the_other(token):
+        await sync_to_async(Confirmation.objects.update)(claimed_until=theirs, asked_at=now)
+        raise RefreshRefused(FetchFailed("The token is spent.", "invalid_grant", 400))
+
+    monkeypatch.setattr(confirmation.provider, "refresh", spent_by_the_other)
+    confirmation.reconfirm(person)
+
+    assert not Person.objects.get().refused
+    assert Confirmation.objects.get().claimed_until == theirs

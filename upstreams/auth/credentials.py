@@ -1,0 +1,61 @@
+"""How the gateway proves itself to one MCP Upstream."""
+
+import re
+import ssl
+from collections.abc import Iterable
+
+from gateways.core.encryption import UnreadableSecrets
+from gateways.core.errors import ToolFailure
+from gateways.core.outbound.tls import tls_context
+from upstreams.auth.url_methods import PLACEHOLDER, QUERY, methods_of, values_of
+from upstreams.auth.url_secrets import spellings, with_secrets
+from upstreams.mcp.configuration import CLIENT_KEY, header_name, secret_name
+from upstreams.models import Upstream
+from upstreams.protocol.tool_definitions import printable
+
+
+class Credentials:
+    def __init__(self, upstream: Upstream) -> None:
+        try:
+            self.secrets = upstream.secrets()
+        except UnreadableSecrets:
+            raise ToolFailure(
+                "upstream_credentials_unavailable",
+                "The Upstream's stored credential cannot be read; an administrator must set it.",
+                stage="credentials",
+                cause="It was encrypted under another CONTEXTGW_SECRET_KEY.",
+            ) from None
+        self._tls = upstream.settings.get("tls")
+        methods = methods_of(upstream.settings)
+        self.query = values_of(methods, QUERY, self.secrets)
+        self._placeholders = values_of(methods, PLACEHOLDER, self.secrets)
+        self.url = with_secrets(upstream.settings["endpoint"], self.query, self._placeholders)
+        self.headers = {
+            header_name(method): ("Bearer " if "bearer" in method else "")
+            + self.secrets[secret_name(method)]
+            for method in methods
+            if "bearer" in method or "header" in method
+        }
+
+    def tls(self, *, identified: bool = True) -> ssl.SSLContext | None:
+        """Only the Upstream's own origin is shown the client certificate."""
+        if not self._tls:
+            return None
+        if not identified:
+            return tls_context(self._tls.get("caCertificate", ""))
+        certificates = (self._tls.get(name, "") for name in ("caCertificate", "clientCertificate"))
+        return tls_context(*certificates, self.secrets.get(CLIENT_KEY, ""))
+
+    def quote(self, text: str, *tokens: str) -> str:
+        """An Upstream's words for a message of ours. Some repeat the credential they refused."""
+        in_url = spellings(self.query, self._placeholders)
+        return without_secrets(text, [*self.secrets.values(), *in_url, *tokens])
+
+
+def without_secrets(text: str, secrets: Iterable[str]) -> str:
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        for part in (secret, secret.rpartition(" ")[2]):
+            # A very short one would otherwise be found inside ordinary words.
+            pattern = re.escape(part) if len(part) > 3 else rf"(?<!\w){re.escape(part)}(?!\w)"
+            text = re.sub(pattern, "[redacted]", text)
+    return printable(text, 1000)

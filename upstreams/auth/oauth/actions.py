@@ -1,0 +1,170 @@
+"""Connecting an account and ending the connection. No transaction spans a request to a provider."""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections.abc import Mapping
+from datetime import timedelta
+
+from django.contrib.auth.models import User
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from gateways.audit import record_change
+from gateways.core.encryption import UnreadableSecrets, decrypt, encrypt
+from gateways.core.errors import Problem
+from gateways.freshness import changing
+from gateways.models import token_digest
+from gateways.signin.idp.http import FetchFailed
+from upstreams.auth.oauth.connect_permissions import Visit, admit
+from upstreams.auth.oauth.discovery import Authority, find_authority, register
+from upstreams.auth.oauth.methods import USER, method_of, redirect_uri, site_of, terms_of
+from upstreams.auth.oauth.models import Attempt, Connection, Registration
+from upstreams.auth.oauth.provider import BASIC, POST, OAuthClient, Provider, Tokens
+from upstreams.models import Upstream
+from upstreams.protocol.tool_definitions import printable
+
+ATTEMPT_LIFETIME = timedelta(minutes=15)
+# A registered client that expires sooner than this is not given to new connections.
+SHORTEST_CLIENT_SECONDS = 3600
+
+
+def provider_of(upstream: Upstream) -> Provider:
+    return Provider(upstream, method_of(upstream, USER) or {})
+
+
+def begin_connecting(visit: Visit) -> str:
+    """Returns the address at which the visitor signs in. Raises FetchFailed and ToolFailure."""
+    from authlib.oauth2.rfc6749.parameters import prepare_grant_uri
+    from authlib.oauth2.rfc7636 import create_s256_code_challenge
+
+    upstream = visit.upstream
+    provider = provider_of(upstream)
+    authority = asyncio.run(find_authority(provider, upstream.settings["transport"]))
+    Attempt.objects.filter(created_at__lt=timezone.now() - ATTEMPT_LIFETIME).delete()
+    earlier = Attempt.objects.filter(upstream=upstream, user=visit.user, caller_id=visit.named)
+    # A provider that has forgotten a client tells only the visitor, who then tries again.
+    Registration.objects.filter(
+        upstream=upstream, sealed_client__in=earlier.values("sealed_client")
+    ).delete()
+    sealed_client = client_for(upstream, provider, authority)
+    state, verifier = secrets.token_urlsafe(32), secrets.token_urlsafe(48)
+    with transaction.atomic():
+        earlier.delete()
+        Attempt.objects.create(
+            state_digest=token_digest(state),
+            upstream=upstream,
+            terms=terms_of(upstream),
+            caller_id=visit.named,
+            user=visit.user,
+            issuer=authority.server.issuer,
+            names_issuer=bool(authority.server.authorization_response_iss_parameter_supported),
+            sealed_client=sealed_client,
+            sealed_verifier=encrypt({"verifier": verifier}),
+        )
+    return prepare_grant_uri(
+        authority.server.authorization_endpoint,
+        OAuthClient.unseal(sealed_client).id,
+        "code",
+        redirect_uri(upstream),
+        authority.scope,
+        state,
+        code_challenge=create_s256_code_challenge(verifier),
+        code_challenge_method="S256",
+        resource=authority.resource,
+    )
+
+
+def client_for(upstream: Upstream, provider: Provider, authority: Authority) -> str:
+    """The given client or a registered one, sealed."""
+    if client_id := provider.options.get("clientId"):
+        return authority.client(client_id, authority.preferred(BASIC, POST)).sealed()
+    server, callback = authority.server, redirect_uri(upstream)
+    purpose = token_digest(
+        repr([server.issuer, server.token_endpoint, authority.resource, authority.scope, callback])
+    )
+    lasting = Q(expires_at=None) | Q(expires_at__gt=time.time() + SHORTEST_CLIENT_SECONDS)
+    if known := Registration.objects.filter(lasting, upstream=upstream, purpose=purpose).first():
+        with contextlib.suppress(UnreadableSecrets):
+            OAuthClient.unseal(known.sealed_client)
+            return known.sealed_client
+    client, expires_at = asyncio.run(register(provider, authority, callback))
+    values = {"purpose": purpose, "sealed_client": client.sealed(), "expires_at": expires_at}
+    return Registration.objects.update_or_create(values, upstream=upstream)[0].sealed_client
+
+
+def take_attempt(user: User, state: str) -> Attempt:
+    """Only the visitor who began an attempt can end it, and only once."""
+    attempts = Attempt.objects.filter(
+        pk=token_digest(state), user=user, created_at__gt=timezone.now() - ATTEMPT_LIFETIME
+    )
+    attempt = attempts.first()
+    if attempt is None or not attempts.delete()[0]:
+        raise not_connected("This attempt was not started by you, or is used or too old.")
+    return attempt
+
+
+def finish_connecting(attempt: Attempt, site: str, answer: Mapping[str, str]) -> Visit:
+    """Raises Problem, FetchFailed and ToolFailure."""
+    upstream = still_admitted(attempt).upstream
+    issuer = answer.get("iss", None if attempt.names_issuer else attempt.issuer)
+    if site != site_of(upstream) or (issuer != attempt.issuer and "error" not in answer):
+        raise not_connected("The answer came from another provider than the one that was asked.")
+    if "error" in answer or not answer.get("code"):
+        said = answer.get("error_description") or answer.get("error", "nothing")
+        raise not_connected(f"The provider said: {printable(said, 500)}")
+    exchange = provider_of(upstream).request_tokens(
+        OAuthClient.unseal(attempt.sealed_client),
+        grant_type="authorization_code",
+        code=answer["code"],
+        redirect_uri=redirect_uri(upstream),
+        code_verifier=decrypt(attempt.sealed_verifier)["verifier"],
+    )
+    try:
+        return save_connection(attempt, asyncio.run(exchange))
+    except FetchFailed as error:
+        if error.error == "invalid_client":
+            Registration.objects.filter(upstream=upstream).delete()
+        raise
+
+
+def still_admitted(attempt: Attempt) -> Visit:
+    visit = admit(attempt.user, attempt.upstream_id, attempt.caller_id)
+    if terms_of(visit.upstream) != attempt.terms:
+        raise not_connected("The Upstream's settings were changed meanwhile.")
+    return visit
+
+
+def not_connected(detail: str) -> Problem:
+    return Problem(400, "not-connected", detail)
+
+
+@changing()
+def save_connection(attempt: Attempt, tokens: Tokens) -> Visit:
+    visit = still_admitted(attempt)  # again, now that no block or revocation can come between
+    replaced = visit.upstream.connections.filter(caller_id=visit.caller_id)
+    discovers = not visit.named or replaced.filter(discovers=True).exists()
+    replaced.delete()
+    connection = visit.upstream.connections.create(
+        terms=attempt.terms,
+        caller_id=visit.caller_id,
+        discovers=discovers,
+        user=visit.user,
+        person=visit.person,
+        sealed_client=attempt.sealed_client,
+        sealed_tokens=tokens.sealed(),
+    )
+    actor = f"user {visit.user.get_username()}"
+    record_change(visit.upstream.tenant, actor, "created", connection)
+    return visit
+
+
+@changing()
+def disconnect(connections: QuerySet[Connection], *, actor: str) -> int:
+    ended = list(connections.select_related("upstream__gateway__tenant", "person", "user"))
+    for connection in ended:
+        record_change(connection.upstream.tenant, actor, "deleted", connection)
+        connection.delete()
+    return len(ended)

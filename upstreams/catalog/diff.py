@@ -1,0 +1,135 @@
+"""What differs between two catalogs, or any two JSON documents, in a form that people can read."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
+
+from gateways.core.errors import pointer
+from upstreams.models import Listed
+from upstreams.protocol.prompts_and_resources import LISTINGS
+
+TOOLS = "tools"
+# Each list of a catalog, and the member that names its items.
+KEYS = {TOOLS: "name"} | {listing.name: listing.key for listing in LISTINGS}
+CHANGES = ("added", "removed", "changed")
+NOUNS = {
+    TOOLS: "tool",
+    "prompts": "prompt",
+    "resources": "resource",
+    "resourceTemplates": "resource template",
+}
+MOST_DESCRIBED = 1000
+ABSENT: Any = object()
+# Below a longer pointer a value is shown whole, or every difference would repeat it.
+LONGEST_POINTER = 200
+_in_order = json.JSONEncoder(sort_keys=True).encode
+_as_text = json.JSONEncoder(ensure_ascii=False).encode
+_NOT_PLAIN = re.compile("[^ -~\n]")
+_VARIATION_SELECTOR = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]")
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The values are JSON text, and None where the member is absent."""
+
+    pointer: str
+    before: str | None
+    after: str | None
+
+
+@dataclass(frozen=True)
+class Change:
+    """One tool, prompt, resource or template that is not as it was."""
+
+    listing: str
+    name: str
+    before: dict[str, Any]
+    after: dict[str, Any]
+
+    @property
+    def change(self) -> str:
+        return "added" if not self.before else "changed" if self.after else "removed"
+
+    @property
+    def differences(self) -> list[Difference]:
+        return list(differences(self.before, self.after))
+
+
+def catalog_changes(old: Listed, new: Listed) -> list[Change]:
+    before, after = items_of(old), items_of(new)
+    pairs = (
+        (listing, name, before[listing].get(name, {}), after[listing].get(name, {}))
+        for listing in KEYS
+        for name in sorted(before[listing].keys() | after[listing].keys())
+    )
+    return [
+        Change(listing, visible(name), was, now)
+        for listing, name, was, now in pairs
+        if not is_same(was, now)
+    ]
+
+
+def summary_of(changes: list[Change]) -> dict[str, Any]:
+    """The names of the tools by what happened to them, and likewise for each other list."""
+    lists: dict[str, Any] = {}
+    for each in changes:
+        names = lists.setdefault(each.listing, {change: [] for change in CHANGES})
+        names[each.change].append(each.name)
+    return dict(lists.pop(TOOLS, {change: [] for change in CHANGES}), **lists)
+
+
+def described(changes: list[Change]) -> list[str]:
+    """A phrase for each, such as `added tool export_all`."""
+    phrases = [f"{one.change} {NOUNS[one.listing]} {one.name}" for one in changes[:MOST_DESCRIBED]]
+    more = len(changes) - MOST_DESCRIBED
+    return [*phrases, f"and {more:,} more"] if more > 0 else phrases
+
+
+def items_of(catalog: Listed) -> dict[str, dict[str, Any]]:
+    lists = {TOOLS: parsed(catalog.tools), **parsed(catalog.offerings)}
+    return {name: {item[key]: item for item in lists.get(name, [])} for name, key in KEYS.items()}
+
+
+def parsed(text: str) -> Any:
+    # Python refuses an integer of thousands of digits.
+    return json.loads(text, parse_int=lambda digits: (int if len(digits) < 300 else str)(digits))
+
+
+def is_same(before: Any, after: Any) -> bool:
+    """Whatever the order of members. To `==` alone, true is 1."""
+    return bool(before == after) and (
+        isinstance(before, str) or _in_order(before) == _in_order(after)
+    )
+
+
+def differences(before: Any, after: Any, place: str = "") -> Iterator[Difference]:
+    if isinstance(before, dict) and isinstance(after, dict) and len(place) < LONGEST_POINTER:
+        for name in before | after:
+            was, now = before.get(name, ABSENT), after.get(name, ABSENT)
+            yield from differences(was, now, place + pointer(name))
+    elif are_records(before) and are_records(after) and len(place) < LONGEST_POINTER:
+        for index, (was, now) in enumerate(zip_longest(before, after, fillvalue=ABSENT)):
+            yield from differences(was, now, f"{place}/{index}")
+    elif not is_same(before, after):
+        yield Difference(visible(place), shown(before), shown(after))
+
+
+def are_records(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
+
+
+def shown(value: Any) -> str | None:
+    return None if value is ABSENT else visible(_as_text(value))
+
+
+def visible(text: str) -> str:
+    """Escapes the characters that a model would read and a person would not see."""
+
+    def escaped(found: re.Match[str]) -> str:
+        is_seen = found[0].isprintable() and not _VARIATION_SELECTOR.match(found[0])
+        return found[0] if is_seen else json.dumps(found[0])[1:-1]
+
+    return _NOT_PLAIN.sub(escaped, text)

@@ -1,0 +1,199 @@
+"""Keeps a stream open to an Upstream for its notices. One serves all who use the same client."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+
+from gateways.core.concurrency import logging_errors, spawn
+from gateways.core.errors import ToolFailure
+from upstreams.kinds import Subscription
+from upstreams.mcp.client import Client
+from upstreams.mcp.failures import FAULTS
+from upstreams.mcp.sessions.directory import HeldElsewhere
+from upstreams.mcp.sessions.owners import owner_for
+from upstreams.mcp.sessions.pool import PooledClient, pool
+from upstreams.mcp.sessions.session import Session
+from upstreams.protocol.messages import Message
+from upstreams.subscriptions import RETRY_SECONDS
+
+FIRST_RETRY_SECONDS = 0.25
+LAST_RETRY_SECONDS = 30
+REQUEST_SECONDS = 20
+LISTS = {"toolsListChanged": True, "promptsListChanged": True, "resourcesListChanged": True}
+
+_watches: dict[PooledClient, "Watch"] = {}
+
+
+def subscribe(subscription: Subscription) -> Callable[[], None]:
+    """Returns the function that ends the subscription."""
+    task = spawn(follow_session(subscription))
+
+    def end() -> None:
+        task.cancel()
+
+    return end
+
+
+async def follow_session(subscription: Subscription) -> None:
+    """It goes on the session of the caller's calls, since some servers tell only that one."""
+    upstream, caller, peer = subscription.upstream, subscription.caller, subscription.peer
+    while True:
+        pause: float = RETRY_SECONDS
+        with logging_errors("Following a session"), contextlib.suppress(ToolFailure):
+            pooled = pool.client_for(
+                upstream, owner_for(upstream, caller, peer, subscription.account)
+            )
+            try:
+                await watch_until_moved(pooled, subscription)
+                pause = 0
+            except HeldElsewhere as held:
+                if subscription.forward:  # the holder follows the lists itself
+                    await subscription.forward(subscription, held)
+                    pause = FIRST_RETRY_SECONDS
+        if pause:
+            subscription.tried.set()
+        await asyncio.sleep(pause)
+
+
+async def watch_until_moved(pooled: PooledClient, subscription: Subscription) -> None:
+    if entry := pooled.client.entry:
+        await entry.locate(needs_holder=True)
+    if not pooled.retired:
+        watch = _watches.get(pooled) or Watch(pooled)
+        watch.subscriptions.add(subscription)
+        watch.changed.set()
+        try:
+            await pooled.moved.wait()
+        finally:
+            watch.subscriptions.discard(subscription)
+            watch.changed.set()
+
+
+class Watch:
+    def __init__(self, pooled: PooledClient) -> None:
+        self.subscriptions: set[Subscription] = set()
+        self.changed = asyncio.Event()
+        self._subscribed: set[str] = set()  # in a legacy session
+        self._caught_up = False
+        _watches[pooled] = self
+        spawn(self._run(pooled))
+
+    async def _run(self, pooled: PooledClient) -> None:
+        try:
+            with pooled as client:
+                client.audience.on_updated = self._updated
+                await self._keep_watching(client)
+        finally:
+            del _watches[pooled]
+
+    async def _keep_watching(self, client: Client) -> None:
+        pause = FIRST_RETRY_SECONDS
+        while self.subscriptions:
+            began, self._caught_up = time.monotonic(), False
+            # RuntimeError: the client was closed, as the worker is stopping.
+            with (
+                logging_errors("Listening to an Upstream"),
+                contextlib.suppress(ToolFailure, HeldElsewhere, RuntimeError, *FAULTS),
+            ):
+                session = await client.connect()
+                await (self._listen if session.modern else self._subscribe)(client, session)
+            for subscription in self.subscriptions:
+                subscription.tried.set()
+            if time.monotonic() - began > LAST_RETRY_SECONDS:
+                pause = FIRST_RETRY_SECONDS
+            if self.subscriptions:
+                self.changed.clear()
+                await first_of(self.changed, timeout=pause)
+            pause = min(2 * pause, LAST_RETRY_SECONDS)
+
+    def _updated(self, uri: str) -> None:
+        # An update may name a part of the resource that was subscribed to.
+        wholes = {uri[:end] for end, mark in enumerate(uri[:2048]) if mark in "/?#"}
+        names = {uri, *wholes, *(f"{whole}/" for whole in wholes)}
+        for subscription in self.subscriptions:
+            if not names.isdisjoint(subscription.uris):
+                subscription.on_updated(uri)
+
+    def _wanted(self) -> tuple[list[Subscription], set[str]]:
+        self.changed.clear()
+        return list(self.subscriptions), {uri for one in self.subscriptions for uri in one.uris}
+
+    def _in_place(self, client: Client, subscriptions: list[Subscription]) -> None:
+        for subscription in subscriptions:
+            subscription.tried.set()
+        if not self._caught_up and any(one.lists for one in subscriptions):
+            self._caught_up = True
+            client.audience.on_list_changed()  # in case one did while nobody listened
+
+    async def _listen(self, client: Client, session: Session) -> None:
+        """A modern stream's filter is fixed, so a new stream takes over from the last."""
+        with contextlib.ExitStack() as streams:
+            current, ended = None, asyncio.Event()
+            while self.subscriptions and not ended.is_set():
+                subscriptions, uris = self._wanted()
+                lists = LISTS if any(one.lists for one in subscriptions) else {}
+                wanted = {**lists, "resourceSubscriptions": sorted(uris)}
+                if wanted != current:
+                    with streams.pop_all():
+                        current, ended = wanted, await open_stream(client, session, wanted, streams)
+                if not ended.is_set():
+                    self._in_place(client, subscriptions)
+                await first_of(self.changed, ended)
+
+    async def _subscribe(self, client: Client, session: Session) -> None:
+        await tell(client, "ping", {})  # which finds out if the session was lost
+        session = await client.connect()
+        await session.listen()
+        renewed: set[str] = set()
+        while True:
+            subscriptions, uris = self._wanted()
+            for uri in self._subscribed - uris:
+                await tell(client, "resources/unsubscribe", {"uri": uri})
+            self._subscribed = uris
+            for uri in uris - renewed:
+                await tell(client, "resources/subscribe", {"uri": uri})
+            renewed = uris
+            if not subscriptions or session.deaf.is_set():
+                return
+            self._in_place(client, subscriptions)
+            await first_of(self.changed, session.deaf)
+
+
+async def open_stream(
+    client: Client, session: Session, wanted: dict[str, object], streams: contextlib.ExitStack
+) -> asyncio.Event:
+    """Wait until the Upstream acknowledges the stream. The event tells of its end."""
+    acknowledged, ended = asyncio.Event(), asyncio.Event()
+
+    async def hear(message: Message) -> None:
+        acknowledged.set()
+        await client.audience.hear(session.link, message)
+
+    async def hold() -> None:
+        with contextlib.suppress(ToolFailure, *FAULTS):
+            await client.listen(session, wanted, hear)
+        ended.set()
+
+    streams.callback(spawn(hold()).cancel)
+    await first_of(acknowledged, ended, timeout=REQUEST_SECONDS)
+    return ended
+
+
+async def tell(client: Client, method: str, params: dict[str, str]) -> None:
+    """One URI that the Upstream refuses must not cost the others their subscriptions."""
+    try:
+        async with asyncio.timeout(REQUEST_SECONDS):
+            await client.request(method, params)
+    except ToolFailure as failure:
+        if "upstreamCode" not in failure.details:
+            raise
+
+
+async def first_of(*events: asyncio.Event, timeout: float | None = None) -> None:
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()

@@ -1,0 +1,211 @@
+"""The clients that a worker keeps, one for each Upstream in use and each owner of a session."""
+
+import asyncio
+import contextlib
+import resource
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import partial
+
+from django.conf import settings
+
+from gateways.core.concurrency import from_database, logging_errors, spawn
+from gateways.core.errors import RecordsUnavailable, ToolFailure
+from gateways.core.lifecycle import on_shutdown
+from gateways.freshness import CONFIGURATION, lease
+from upstreams.catalog.list_changes import list_changed
+from upstreams.mcp.client import Client
+from upstreams.mcp.failures import too_busy
+from upstreams.mcp.server_messages import GATEWAY, SessionOwner
+from upstreams.mcp.sessions.directory import RENEW_SECONDS
+from upstreams.mcp.sessions.reachability import are_reachable, same_connection
+from upstreams.models import Upstream
+
+IDLE_SECONDS = 1800
+SWEEP_SECONDS = 30
+MAX_CALLS = 4096
+MAX_OWNERS = 512
+
+
+def call_limit() -> int:
+    """A call holds two sockets, and one Upstream may have at most half of the worker's."""
+    descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return MAX_CALLS if descriptors == resource.RLIM_INFINITY else min(MAX_CALLS, descriptors // 4)
+
+
+@dataclass(slots=True, eq=False)
+class UpstreamClients:
+    """What one Upstream has of this worker."""
+
+    clients: dict[SessionOwner, "PooledClient"] = field(default_factory=dict)
+    limit: int = field(default_factory=call_limit)
+    calls: int = 0
+    # The settings under which it issued a session id, although its catalog says nothing of those.
+    issued_session_id: dict[str, object] | None = None
+
+    def unused(self) -> list["PooledClient"]:
+        return [pooled for pooled in self.clients.values() if not pooled.calls]
+
+    def make_room(self) -> None:
+        """Close the session that has been idle longest, of the caller who has the most."""
+        counts = Counter(owner.caller_id for owner in self.clients)
+        if unused := self.unused():
+            min(unused, key=lambda one: (-counts[one.owner.caller_id], one.last_used)).retire()
+
+
+@dataclass(slots=True, eq=False)
+class PooledClient:
+    client: Client
+    upstream: Upstream
+    owner: SessionOwner
+    share: UpstreamClients
+    calls: int = 0
+    last_used: float = field(default_factory=time.monotonic)
+    retired: bool = False
+    # Set when its owner's session has become another client's, here or in another worker.
+    moved: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def __enter__(self) -> Client:
+        self.calls += 1
+        self.share.calls += 1
+        return self.client
+
+    def __exit__(self, *_: object) -> None:
+        self.calls -= 1
+        self.share.calls -= 1
+        self.last_used = time.monotonic()
+        if self.retired and not self.calls:
+            spawn(self.client.close())
+
+    def retire(self) -> None:
+        """Leave the pool, and close the client as soon as its calls have ended."""
+        if not self.retired:
+            self.leave_pool()
+            if not self.calls:
+                spawn(self.client.close())
+
+    def leave_pool(self) -> None:
+        self.retired = True
+        del self.share.clients[self.owner]
+        if self.client.entry:
+            self.client.entry.is_retired = True
+
+    def move(self) -> None:
+        self.retire()
+        self.moved.set()
+
+    def has_expired(self) -> bool:
+        is_process = self.upstream.settings["transport"] == "stdio"
+        limit: int = settings.STDIO_IDLE_SECONDS if is_process else IDLE_SECONDS
+        return time.monotonic() - self.last_used > limit
+
+    async def renew(self) -> None:
+        """Keep the directory and this worker in step. Raises ToolFailure."""
+        entry = self.client.entry
+        if self.retired or not (entry and (entry.resumable or entry.is_held_here)):
+            return
+        idle = 0 if self.calls else time.monotonic() - self.last_used
+        await entry.sync(idle=idle, max_age=1)
+        if entry.is_held_here and entry.state and not self.retired:
+            self.last_used = max(self.last_used, entry.used_elsewhere_at)
+            await self.client.connect()  # a new holder opens the session's stream
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._shares: dict[str, UpstreamClients] = {}
+        self._sweeper: asyncio.Task[None] | None = None
+
+    def client_for(self, upstream: Upstream, owner: SessionOwner = GATEWAY) -> PooledClient:
+        """Use the result in a `with` block, which keeps the client open. Raises ToolFailure.
+
+        Each owner gets a client, and so a session, that no other owner uses.
+        """
+        share = self._shares.get(upstream.id) or self._shares.setdefault(
+            upstream.id, UpstreamClients()
+        )
+        if share.calls >= share.limit:
+            raise too_busy(f"One worker holds at most {share.limit:,} calls to an Upstream.")
+        pooled = share.clients.get(owner)
+        if pooled and (pooled.upstream is upstream or same_connection(pooled.upstream, upstream)):
+            pooled.upstream = upstream
+            return pooled
+        client = Client(upstream, owner, partial(list_changed, upstream.id))
+        if pooled:
+            pooled.retire()
+        elif len(share.clients) > MAX_OWNERS:
+            share.make_room()
+        pooled = share.clients[owner] = PooledClient(client, upstream, owner, share)
+        if client.entry:
+            client.entry.on_displaced = pooled.move
+        if self._sweeper is None:
+            self._sweeper = spawn(self._sweep())
+            spawn(self._keep_renewing())
+        return pooled
+
+    def met_session_id(self, upstream: Upstream) -> bool:
+        share = self._shares.get(upstream.id)
+        return share is not None and share.issued_session_id == upstream.settings
+
+    def note_session_id(self, pooled: PooledClient, upstream: Upstream) -> None:
+        pooled.share.issued_session_id = upstream.settings
+        pooled.move()
+
+    def _everything(self) -> list[PooledClient]:
+        return [each for share in self._shares.values() for each in share.clients.values()]
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(min(SWEEP_SECONDS, settings.STDIO_IDLE_SECONDS))
+            for upstream_id, share in list(self._shares.items()):
+                for pooled in filter(PooledClient.has_expired, share.unused()):
+                    with logging_errors("Closing an idle session"):
+                        pooled.retire()
+                if not share.clients and not share.calls:
+                    del self._shares[upstream_id]
+            self.review()
+
+    async def _keep_renewing(self) -> None:
+        while settings.REDIS_URL:
+            await asyncio.sleep(RENEW_SECONDS)
+            for pooled in self._everything():
+                # RuntimeError: it was closed meanwhile.
+                with (
+                    logging_errors("Renewing a session"),
+                    contextlib.suppress(ToolFailure, RuntimeError),
+                ):
+                    await pooled.renew()
+
+    def review(self) -> None:
+        """Close the sessions that a change of Upstream, caller or account has cut off."""
+        if self._shares:
+            spawn(self._retire_unreachable())
+
+    async def _retire_unreachable(self) -> None:
+        # Taken first: a client made during the read may be newer than what the read finds.
+        held = self._everything()
+        with contextlib.suppress(RecordsUnavailable):
+            sessions = [(pooled.upstream, pooled.owner) for pooled in held]
+            verdicts = await from_database(are_reachable, sessions)
+            for pooled, is_reachable in zip(held, verdicts, strict=True):
+                if not is_reachable:
+                    pooled.retire()
+
+    async def hand_over(self) -> list[tuple[Upstream, SessionOwner]]:
+        """Let go of the sessions that other workers can resume, and name those that were held."""
+        entries = {pooled: pooled.client.entry for pooled in self._everything()}
+        resumable = {pooled: entry for pooled, entry in entries.items() if entry and entry.state}
+        held = [(one.upstream, one.owner) for one, entry in resumable.items() if entry.is_held_here]
+        for pooled in resumable:
+            pooled.leave_pool()
+        await asyncio.gather(*(pooled.client.close(end_session=False) for pooled in resumable))
+        return held
+
+    async def close(self) -> None:
+        await asyncio.gather(*(pooled.client.close() for pooled in self._everything()))
+
+
+pool = Pool()
+on_shutdown(pool.close)
+lease.on_change(CONFIGURATION, pool.review)

@@ -1,0 +1,206 @@
+"""A link whose requests all share one stream, as on stdio and the old SSE transport."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import aiohttp
+import msgspec
+from msgspec import Raw
+
+from gateways.core.concurrency import spawn
+from gateways.core.outbound.http import ResponseTooLarge
+from upstreams.kinds import Call
+from upstreams.mcp.transports.base import Link, Listener, StreamEnded
+from upstreams.mcp.transports.flow_control import InboundMeter
+from upstreams.protocol.messages import InvalidMessage, Message, encode, member, read_message
+from upstreams.protocol.versions import PROTOCOL_PREFIX
+
+logger = logging.getLogger(__name__)
+
+SUBSCRIPTION_ID = f"{PROTOCOL_PREFIX}subscriptionId"
+MAX_BACKLOG_BYTES = 2**20
+SILENCE_SECONDS = 30
+WATCH_SECONDS = 1
+
+
+class Envelope(msgspec.Struct):
+    id: int
+    method: None = None
+
+
+class PendingRequest:
+    """One request's messages. Its own task reads them, so a slow caller holds up nobody else."""
+
+    __slots__ = ("backlog", "backlog_bytes", "method", "outcome", "wake")
+
+    def __init__(self, method: str) -> None:
+        self.method = method
+        self.backlog: deque[tuple[Message, int]] = deque()
+        self.backlog_bytes = 0
+        self.outcome: Message | Exception | None = None
+        self.wake: asyncio.Future[None] | None = None
+
+    def notify(self, message: Message, size: int) -> None:
+        if self.outcome is None and self.backlog_bytes < MAX_BACKLOG_BYTES:
+            self.backlog.append((message, size))
+            self.backlog_bytes += size
+            self._rouse()
+
+    def finish(self, outcome: Message | Exception) -> None:
+        if self.outcome is None:
+            self.outcome = outcome
+            self._rouse()
+
+    def _rouse(self) -> None:
+        if self.wake and not self.wake.done():
+            self.wake.set_result(None)
+
+    async def answer(self, listener: Listener) -> Message:
+        while self.backlog or self.outcome is None:
+            if self.backlog:
+                message, size = self.backlog.popleft()
+                self.backlog_bytes -= size
+                await listener(message)
+            else:
+                self.wake = asyncio.get_running_loop().create_future()
+                await self.wake
+        if isinstance(self.outcome, Exception):
+            raise self.outcome
+        return self.outcome
+
+
+class MultiplexedLink(Link):
+    def __init__(self, listener: Listener, intake: InboundMeter) -> None:
+        self._listener = listener
+        self._intake = intake
+        self._waiting: dict[int, PendingRequest] = {}
+        self._pinged_at: float | None = None
+        self._end_cause = ""
+        self.last_used = time.monotonic()
+        self._watcher = spawn(self._watch())
+        self._reader = spawn(self._read())
+        self._reader.add_done_callback(self._finish)
+
+    @abstractmethod
+    async def _read(self) -> str:
+        """Pass each message to `_receive` until the stream ends, then say why it did."""
+
+    @abstractmethod
+    async def _post(self, body: bytes, call: Call | None) -> None: ...
+
+    @abstractmethod
+    def _hang_up(self) -> None:
+        """Let go of the stream. May be called more than once."""
+
+    def _is_obsolete(self) -> bool:
+        return False
+
+    @property
+    def busy(self) -> bool:
+        """Whether a request awaits its answer. A subscription can be opened again elsewhere."""
+        waiting = list(self._waiting.values())  # another thread may be asking
+        return any(each.method != "subscriptions/listen" for each in waiting)
+
+    async def request(
+        self,
+        request_id: int,
+        method: str,
+        params: dict[str, Any],
+        listener: Listener,
+        call: Call | None = None,
+    ) -> Message:
+        if self.ended:
+            raise StreamEnded(self._end_cause)
+        waiting = self._waiting[request_id] = PendingRequest(method)
+        try:
+            await self._post(encode(id=request_id, method=method, params=params), call)
+            return await waiting.answer(listener)
+        finally:
+            del self._waiting[request_id]
+            self.last_used = time.monotonic()
+
+    async def send(self, body: bytes) -> None:
+        await self._post(body, None)
+
+    def cancel(self, request_id: int) -> None:
+        super().cancel(request_id)
+        # The caller may have given up on a hung Upstream. A live one answers, if only to refuse.
+        if self._pinged_at is None:
+            self._pinged_at = time.monotonic()
+            spawn(self.tell(encode(id=f"ping-{request_id}", method="ping")))
+
+    async def listen(self, on_open: Callable[[], None] = lambda: None) -> bool:
+        on_open()
+        await asyncio.wait([self._reader])
+        return True
+
+    def stop(self) -> None:
+        self.ended = True
+        self._reader.cancel()
+        self._hang_up()
+
+    async def close(self) -> None:
+        self.stop()
+        await asyncio.wait([self._reader])
+
+    def _finish(self, reader: asyncio.Task[str]) -> None:
+        self.ended = True
+        self._watcher.cancel()
+        self._hang_up()
+        error = None if reader.cancelled() else reader.exception()
+        if not (reader.cancelled() or error):
+            self._end_cause = reader.result()
+        elif error and not isinstance(error, aiohttp.ClientError | OSError | ResponseTooLarge):
+            logger.error("Reading from an Upstream failed", exc_info=error)
+        for waiting in self._waiting.values():
+            too_large = isinstance(error, ResponseTooLarge)
+            waiting.finish(ResponseTooLarge() if too_large else StreamEnded(self._end_cause))
+
+    async def _watch(self) -> None:
+        """Retire a link that is hung or obsolete: it finishes its requests, and takes no more."""
+        while not self.ended or self.busy:
+            await asyncio.sleep(WATCH_SECONDS)
+            if self._pinged_at and time.monotonic() - self._pinged_at > SILENCE_SECONDS:
+                self.ended = True
+            self.ended = self.ended or self._is_obsolete()
+        self.stop()
+
+    async def _receive(self, text: bytes) -> bool:
+        """Deliver one message, and return whether it answered a request."""
+        try:
+            message = await read_message(text)
+        except InvalidMessage as fault:
+            self._blame(text, fault)
+        else:
+            self._pinged_at = None
+            if message.method is not None:
+                await self._deliver(message, len(text))
+            elif isinstance(message.id, int) and (waiting := self._waiting.get(message.id)):
+                is_answer = message.result is not None or message.error is not None
+                waiting.finish(message if is_answer else InvalidMessage("It holds no result."))
+                return True
+        await self._intake.pace_message(len(text))
+        return False
+
+    def _blame(self, text: bytes, fault: InvalidMessage) -> None:
+        """A malformed answer fails its request. Anything else is skipped as a stray print."""
+        with contextlib.suppress(msgspec.DecodeError, RecursionError, KeyError):
+            envelope = msgspec.json.decode(text.decode(errors="replace"), type=Envelope)
+            self._waiting[envelope.id].finish(fault)
+
+    async def _deliver(self, message: Message, size: int) -> None:
+        if message.method == "notifications/progress":
+            request_id = member(message.params, "progressToken", int)
+        else:
+            meta = member(message.params, "_meta", dict[str, Raw])
+            request_id = member(meta, SUBSCRIPTION_ID, int)
+        if request_id is None:
+            await self._listener(message)
+        elif waiting := self._waiting.get(request_id):
+            waiting.notify(message, size)

@@ -1,0 +1,73 @@
+"""Running a call's blocking steps off the event loop, and naming what goes wrong in them."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import redis
+from django.db import Error as DatabaseError
+from django.db import connection
+
+from gateways.core.errors import ToolFailure
+from upstreams.models import Upstream
+from upstreams.surfaces.configuration import url_of
+from upstreams.surfaces.redis.client import RedisSource, explain
+
+T = TypeVar("T")
+
+UNREGISTERED = "The Surface's Redis database is no longer registered."
+REASONS = {  # the first that fits
+    redis.AuthenticationError: "upstream_rejected_credentials",
+    redis.TimeoutError: "timeout",
+    redis.ConnectionError: "upstream_unavailable",
+    redis.RedisError: "upstream_error",
+}
+
+
+@cache
+def shared(url: str) -> tuple[RedisSource, ThreadPoolExecutor]:
+    """Each database has its own threads, so one that hangs holds up no other."""
+    return RedisSource(url), ThreadPoolExecutor(8, thread_name_prefix="surface")
+
+
+@contextmanager
+def redis_failures() -> Iterator[None]:
+    try:
+        yield
+    except redis.RedisError as error:
+        reason = next(reason for kind, reason in REASONS.items() if isinstance(error, kind))
+        raise ToolFailure(reason, explain(error), stage="connect", cause=str(error)) from None
+
+
+class Runner:
+    def __init__(self, upstream: Upstream) -> None:
+        if not (url := url_of(upstream)):
+            raise ToolFailure("upstream_unavailable", UNREGISTERED, stage="connect")
+        self.upstream_id = upstream.pk
+        self.source, self._threads = shared(url)
+        self.deadline = time.monotonic() + upstream.timeout_seconds
+
+    async def run(self, step: Callable[..., T], *arguments: Any) -> T:
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._threads, self._guarded, step, arguments)
+
+    def _guarded(self, step: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        try:
+            with redis_failures():
+                return step(*arguments)
+        except OverflowError:
+            raise failed("upstream_error", "The figure is too large for a number.") from None
+        except DatabaseError as error:
+            connection.close()
+            if time.monotonic() >= self.deadline:
+                raise failed("timeout", "The query ran out of time. Narrow it.") from None
+            message = "The index could not answer; it may be being replaced. Try again."
+            raise failed("upstream_error", message, type(error).__name__) from None
+
+
+def failed(reason: str, message: str, cause: str = "") -> ToolFailure:
+    return ToolFailure(reason, message, completion="unknown", stage="call", cause=cause)
