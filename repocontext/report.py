@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from upstreams.protocol.tool_definitions import printable
+from gateways.core.errors import printable
 
 View = dict[str, Any]
 

@@ -13,7 +13,7 @@ from gateway_project.client_import.files import ClientFile, ServerEntry
 from gateways.actions.gateways import create_gateway
 from gateways.actions.keys import create_key
 from gateways.api.problems import flatten
-from gateways.core.errors import Problem
+from gateways.core.errors import Problem, printable
 from gateways.freshness import settled
 from gateways.models import Gateway, Tenant
 from upstreams.actions import Outcome, create_upstream, update_upstream
@@ -29,7 +29,6 @@ from upstreams.mcp.documents import McpSettings
 from upstreams.mcp.transports.stdio.servers import OPERATORS_ONLY, BadEntry, Command, add_command
 from upstreams.models import Upstream
 from upstreams.naming import derive_namespace, digest
-from upstreams.protocol.tool_definitions import printable
 
 PARALLEL_DISCOVERIES = 4
 OTHER_TRANSPORT = {"streamable-http": "sse", "sse": "streamable-http"}

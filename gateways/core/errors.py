@@ -99,3 +99,8 @@ class ToolFailure(Exception):
         """The keywords that make it again, in another worker."""
         members = dict(vars(self))
         return {**members.pop("details"), **members}
+
+
+def printable(text: str, limit: int = 300) -> str:
+    """Shorten untrusted text to one line that is safe in a message and in any database."""
+    return "".join(letter if letter.isprintable() else " " for letter in text[:limit])

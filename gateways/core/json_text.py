@@ -1,4 +1,4 @@
-"""Checking, decoding and comparing JSON text."""
+"""Encoding, checking, decoding and comparing JSON text."""
 
 import json
 import re
@@ -7,9 +7,11 @@ from itertools import accumulate
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec import Raw
 
 T = TypeVar("T")
 
+NULL = Raw(b"null")
 MAX_NESTING = 128
 MAX_CANONICAL_NESTING = 64
 
@@ -22,6 +24,20 @@ _ESCAPES = re.compile(
 
 class BadJson(ValueError):
     """The message names the fault and does not repeat the text."""
+
+
+def raw(value: Any) -> Raw:
+    return Raw(msgspec.json.encode(value))
+
+
+def member(members: dict[str, Raw] | None, name: str, kind: Any, default: Any = None) -> Any:
+    """One member's value, or the default if it is absent or not of this type."""
+    if members is None or name not in members:
+        return default
+    try:
+        return msgspec.json.decode(members[name], type=kind)
+    except (msgspec.ValidationError, RecursionError):
+        return default
 
 
 def nests_deeper_than(text: bytes, limit: int) -> bool:
@@ -80,5 +96,5 @@ def _unique_members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 # Numbers stay as written: two that round to one double may differ to another reader.
 _parse_exactly = json.JSONDecoder(
-    object_pairs_hook=_unique_members, parse_float=msgspec.Raw, parse_int=msgspec.Raw
+    object_pairs_hook=_unique_members, parse_float=Raw, parse_int=Raw
 ).decode

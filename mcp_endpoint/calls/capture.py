@@ -8,6 +8,7 @@ from django.conf import settings
 from msgspec import Raw
 
 from gateways.core.errors import Completion, ToolFailure
+from gateways.core.json_text import raw
 from handles.errors import HandleError
 from handles.storage import Guard, Owner, hold
 from handles.stubs import Captured
@@ -17,7 +18,7 @@ from mcp_endpoint.catalog.toolset import Tool, forbids_capture
 from mcp_endpoint.request import Request
 from mcp_endpoint.wire.older_versions import text_part
 from mcp_endpoint.wire.responses import HANDLE_KEY
-from upstreams.protocol.results import ToolResult, raw
+from upstreams.protocol.results import ToolResult
 
 INLINE_MAX_BYTES: int = settings.COMPRESSION_INLINE_MAX_BYTES
 STORAGE_FULL = ("skipped_low_memory", "out_of_memory")

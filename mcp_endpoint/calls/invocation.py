@@ -2,12 +2,11 @@ import asyncio
 import time
 from typing import Any
 
-from gateways.core.errors import ToolFailure
+from gateways.core.errors import ToolFailure, printable
 from mcp_endpoint.calllog.writer import CallLogEntry, call_log
 from mcp_endpoint.calls.tracing import start_trace
 from mcp_endpoint.request import Request
 from mcp_endpoint.wire.responses import SCHEMA_VERSION, RpcFailure, new_trace_id
-from upstreams.protocol.tool_definitions import printable
 from upstreams.protocol.versions import INVALID_PARAMS
 from upstreams.relay import Privacy
 

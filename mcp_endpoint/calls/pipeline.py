@@ -5,7 +5,8 @@ from functools import partial
 
 from msgspec import Raw
 
-from gateways.core.errors import ToolFailure
+from gateways.core.errors import ToolFailure, printable
+from gateways.core.json_text import NULL, member
 from handles.arguments import parse
 from handles.errors import HandleError
 from handles.tools import HandleTool
@@ -35,9 +36,7 @@ from mcp_endpoint.wire.responses import (
     failure_entry,
     failure_result,
 )
-from upstreams.protocol.messages import member
 from upstreams.protocol.results import ToolResult
-from upstreams.protocol.tool_definitions import NULL, printable
 
 NO_ARGUMENTS = Raw(b"{}")
 TOOLS_OWN_ERROR = failure_entry(ToolFailure("upstream_error", "", completion="dispatched"))

@@ -10,13 +10,14 @@ from msgspec import Raw
 
 from gateways.core.errors import ToolFailure
 from gateways.core.fairness import Requester
+from gateways.core.json_text import raw
 from handles.errors import HandleError
 from handles.storage import workers
 from handles.workers.channel import Job
 from mcp_endpoint.catalog.toolset import Tool
 from upstreams.kinds import Call
 from upstreams.models import Upstream
-from upstreams.protocol.results import TRUE, Fetch, ToolResult, raw
+from upstreams.protocol.results import TRUE, Fetch, ToolResult
 from upstreams.redaction.matches import record_matches
 from upstreams.redaction.paths import compile_paths
 from upstreams.redaction.results import NotRedactable, redact_bodies

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import msgspec
 from msgspec import Raw
 
+from gateways.core.json_text import member, raw
 from mcp_endpoint.catalog.snapshot import GatewaySnapshot
 from upstreams.models import Upstream
-from upstreams.protocol.messages import member
-from upstreams.protocol.results import ToolResult, raw
+from upstreams.protocol.results import ToolResult
 
 Members = dict[str, Raw]
 Edit = Callable[[Members], Members]

@@ -11,11 +11,10 @@ from django.conf import settings
 from msgspec import Raw
 
 from gateways import VERSION
+from gateways.core.json_text import member, raw
 from gateways.core.lifecycle import on_shutdown
 from mcp_endpoint.calllog.writer import CallLogEntry
 from mcp_endpoint.request import Request
-from upstreams.protocol.messages import member
-from upstreams.protocol.results import raw
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer

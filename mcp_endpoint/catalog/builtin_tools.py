@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw
 
+from gateways.core.json_text import raw
 from gateways.models import Gateway
 from handles import tools as handle_tools
 from handles.arguments import READ_ONLY, Arguments, definition
 from mcp_endpoint.catalog.search import MAX_RESULTS
-from upstreams.protocol.results import raw
 
 MAX_QUERY_LENGTH = 200
 # These can run any tool, so they claim the least that any tool could.

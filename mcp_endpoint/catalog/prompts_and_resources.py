@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import msgspec
 from msgspec import Raw
 
+from gateways.core.json_text import raw
 from gateways.models import Gateway
 from mcp_endpoint.catalog.resource_uris import ResourceUris
 from upstreams.models import Catalog, Upstream
@@ -17,7 +18,6 @@ from upstreams.protocol.prompts_and_resources import (
     Item,
     Listing,
 )
-from upstreams.protocol.results import raw
 
 Offered = dict[str, list[Item]]
 

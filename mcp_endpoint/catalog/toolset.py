@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 from msgspec import Raw
 
+from gateways.core.json_text import NULL, raw
 from gateways.models import Gateway
 from gateways.tool_rules import Rules, ToolNames
 from handles.output_schemas import widened
@@ -19,8 +20,7 @@ from upstreams.kinds import KINDS, Kind
 from upstreams.models import Catalog, Upstream
 from upstreams.naming import exposed_names, tool_names
 from upstreams.protocol.param_headers import HeaderMarks
-from upstreams.protocol.results import raw
-from upstreams.protocol.tool_definitions import NULL, Definition
+from upstreams.protocol.tool_definitions import Definition
 from upstreams.protocol.versions import GATEWAY_PREFIX
 
 

@@ -9,7 +9,7 @@ from django.core import signing
 from msgspec import Raw
 
 from gateways.core.errors import ToolFailure
-from gateways.core.json_text import canonical
+from gateways.core.json_text import NULL, canonical, member, raw
 from mcp_endpoint.calls.cache import MAX_SORTED_BYTES
 from mcp_endpoint.relay import parked_calls
 from mcp_endpoint.relay.deferred_timers import slow_requests
@@ -25,9 +25,8 @@ from upstreams.mcp.sessions.directory import HeldElsewhere, holder_unreachable
 from upstreams.models import Upstream
 from upstreams.protocol import versions
 from upstreams.protocol.capabilities import as_object, needed_for
-from upstreams.protocol.messages import Message, member
-from upstreams.protocol.results import ToolResult, raw
-from upstreams.protocol.tool_definitions import NULL
+from upstreams.protocol.messages import Message
+from upstreams.protocol.results import ToolResult
 from upstreams.relay import ClientFeatures, Privacy, Relay, Unanswered
 
 USUAL_META = {versions.PROTOCOL_VERSION, versions.CLIENT_CAPABILITIES, versions.CLIENT_INFO}

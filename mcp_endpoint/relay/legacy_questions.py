@@ -8,6 +8,7 @@ from msgspec import Raw
 
 from gateways.core.concurrency import spawn
 from gateways.core.errors import ToolFailure
+from gateways.core.json_text import member, raw
 from mcp_endpoint.calls.redact import paths_for, redacted_content
 from mcp_endpoint.relay.bus import WORKER_ID, bus
 from mcp_endpoint.relay.notifications import is_for, pass_on, pass_on_later
@@ -15,8 +16,7 @@ from mcp_endpoint.request import Request
 from mcp_endpoint.wire.requests import Message
 from mcp_endpoint.wire.sessions import ClientSession
 from upstreams.kinds import Call
-from upstreams.protocol.messages import encode, member
-from upstreams.protocol.results import raw
+from upstreams.protocol.messages import encode
 from upstreams.relay import ClientFeatures, Outcome, Params, Privacy, Relay, Unanswered
 
 

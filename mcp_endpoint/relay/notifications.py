@@ -2,14 +2,13 @@
 
 from msgspec import Raw
 
+from gateways.core.json_text import NULL, member
 from mcp_endpoint.relay.bus import EVERYONE, bus
 from mcp_endpoint.relay.session_settings import preferences
 from mcp_endpoint.request import Request
 from mcp_endpoint.wire.responses import encoded_notification
 from upstreams.protocol import versions
 from upstreams.protocol.capabilities import NONE, is_wanted, read_capabilities
-from upstreams.protocol.messages import member
-from upstreams.protocol.tool_definitions import NULL
 from upstreams.relay import ClientFeatures, Params
 
 PROGRESS = "notifications/progress"

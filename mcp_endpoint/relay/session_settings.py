@@ -10,6 +10,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 
 from gateways.core.concurrency import SharedWork, from_database
+from gateways.core.json_text import member
 from mcp_endpoint.actions import change_preferences
 from mcp_endpoint.models import Preferences
 from mcp_endpoint.relay.bus import EVERYONE, JOINED, bus
@@ -17,7 +18,6 @@ from mcp_endpoint.request import Request
 from mcp_endpoint.wire.responses import Result, RpcFailure
 from upstreams.protocol import versions
 from upstreams.protocol.capabilities import LOG_LEVELS
-from upstreams.protocol.messages import member
 
 CHANGED = "preferences"
 REMEMBER_SECONDS = 60  # in case word of a change was lost

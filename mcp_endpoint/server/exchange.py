@@ -11,6 +11,7 @@ from msgspec import UNSET, Raw
 from gateways.access import Caller
 from gateways.core.asgi import Headers
 from gateways.core.errors import Problem, RecordsUnavailable
+from gateways.core.json_text import member
 from mcp_endpoint.catalog.snapshot import GatewaySnapshot
 from mcp_endpoint.relay import cancellation
 from mcp_endpoint.relay.bus import bus
@@ -24,7 +25,6 @@ from mcp_endpoint.wire.requests import Message, members_of
 from mcp_endpoint.wire.responses import Result, RpcFailure, encoded_result
 from mcp_endpoint.wire.sessions import ClientSession, read_session
 from upstreams.protocol import versions
-from upstreams.protocol.messages import member
 
 logger = logging.getLogger(__name__)
 

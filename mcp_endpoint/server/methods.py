@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from gateways.core.json_text import NULL, member
 from mcp_endpoint.calls.pipeline import call_tool
 from mcp_endpoint.relay.session_settings import preferences, set_log_level
 from mcp_endpoint.request import Request
@@ -13,9 +14,7 @@ from mcp_endpoint.wire.responses import UNCACHEABLE, Result, RpcFailure
 from mcp_endpoint.wire.sessions import ClientSession, session_id_of
 from upstreams.protocol import versions
 from upstreams.protocol.capabilities import read_capabilities
-from upstreams.protocol.messages import member
 from upstreams.protocol.prompts_and_resources import LISTINGS
-from upstreams.protocol.tool_definitions import NULL
 
 Method = Callable[[Request], Awaitable[Result]]
 

@@ -5,7 +5,8 @@ from functools import partial
 
 from msgspec import Raw
 
-from gateways.core.errors import ToolFailure
+from gateways.core.errors import ToolFailure, printable
+from gateways.core.json_text import member, raw
 from mcp_endpoint.calls.invocation import Invocation
 from mcp_endpoint.calls.rate_limit import enforce_limits
 from mcp_endpoint.calls.redact import is_redacted_name, redacted_offering
@@ -17,10 +18,8 @@ from mcp_endpoint.wire.requests import members_of
 from mcp_endpoint.wire.responses import UNCACHEABLE, Result, RpcFailure, failure_entry
 from upstreams.models import Upstream
 from upstreams.protocol import versions
-from upstreams.protocol.messages import member
 from upstreams.protocol.prompts_and_resources import Listing
-from upstreams.protocol.results import ToolResult, raw
-from upstreams.protocol.tool_definitions import printable
+from upstreams.protocol.results import ToolResult
 
 NO_COMPLETIONS: Result = {"completion": {"values": []}}
 # An Upstream's other codes may mean something else between the client and the gateway.

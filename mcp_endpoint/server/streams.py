@@ -12,6 +12,7 @@ from typing import Any
 
 from gateways.core import lifecycle
 from gateways.core.errors import Problem, RecordsUnavailable
+from gateways.core.json_text import member
 from mcp_endpoint.catalog.change_notifier import change_notifier
 from mcp_endpoint.catalog.resource_uris import ResourceUris
 from mcp_endpoint.models import Preferences
@@ -32,7 +33,6 @@ from mcp_endpoint.wire.responses import Result, RpcFailure, encode, encoded_noti
 from upstreams.kinds import Subscription
 from upstreams.models import Upstream
 from upstreams.protocol import versions
-from upstreams.protocol.messages import member
 from upstreams.protocol.prompts_and_resources import PROMPTS, RESOURCES, TEMPLATES
 from upstreams.subscriptions import RETRY_SECONDS, Subscriptions
 

@@ -5,10 +5,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from upstreams.protocol.messages import member
-from upstreams.protocol.results import raw
+from gateways.core.json_text import NULL, member, raw
 from upstreams.protocol.schemas import Schema, relocated
-from upstreams.protocol.tool_definitions import NULL
 from upstreams.protocol.versions import OLDEST
 
 

@@ -6,13 +6,11 @@ import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
 
 from gateways.core.asgi import Headers
-from gateways.core.json_text import BadJson, decode_request
+from gateways.core.json_text import BadJson, decode_request, member, raw
 from mcp_endpoint.wire.responses import RequestId, RpcFailure
 from mcp_endpoint.wire.sessions import ClientSession
 from upstreams.protocol import versions
-from upstreams.protocol.messages import member
 from upstreams.protocol.param_headers import decode_value
-from upstreams.protocol.results import raw
 
 MAX_BATCH = 100
 ABSENT = Raw()

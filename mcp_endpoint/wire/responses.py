@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from gateways.core.errors import ToolFailure
-from upstreams.protocol.results import TRUE, ToolResult, raw, text_content
+from gateways.core.json_text import raw
+from upstreams.protocol.results import TRUE, ToolResult, text_content
 from upstreams.protocol.versions import GATEWAY_PREFIX, IMPLEMENTATION, SERVER_INFO
 
 SCHEMA_VERSION = 1

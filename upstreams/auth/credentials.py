@@ -5,13 +5,12 @@ import ssl
 from collections.abc import Iterable
 
 from gateways.core.encryption import UnreadableSecrets
-from gateways.core.errors import ToolFailure
+from gateways.core.errors import ToolFailure, printable
 from gateways.core.outbound.tls import tls_context
 from upstreams.auth.url_methods import PLACEHOLDER, QUERY, methods_of, values_of
 from upstreams.auth.url_secrets import spellings, with_secrets
 from upstreams.mcp.configuration import CLIENT_KEY, header_name, secret_name
 from upstreams.models import Upstream
-from upstreams.protocol.tool_definitions import printable
 
 
 class Credentials:

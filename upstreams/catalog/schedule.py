@@ -9,8 +9,8 @@ from django.db import IntegrityError
 from django.utils import timezone
 
 from gateways.core.claims import Claim
+from gateways.core.errors import printable
 from upstreams.models import CatalogCheck, Upstream
-from upstreams.protocol.tool_definitions import printable
 
 SOONEST_RETRY_SECONDS = 15
 # Longer than any discovery. If a worker dies, another repeats its check after this.

@@ -14,6 +14,7 @@ from msgspec import Raw
 
 from gateways.core.concurrency import SharedWork
 from gateways.core.errors import ToolFailure
+from gateways.core.json_text import member, raw
 from upstreams.kinds import Call, Progress
 from upstreams.mcp.failures import FAULTS, ErrorAnswer, failure_for, rpc_error
 from upstreams.mcp.handshake import Handshake, Result
@@ -33,8 +34,7 @@ from upstreams.mcp.transports.flow_control import CircuitBreaker
 from upstreams.models import Upstream
 from upstreams.protocol import versions
 from upstreams.protocol.capabilities import NONE, Capabilities, as_json, is_wanted
-from upstreams.protocol.messages import Message, encode, member
-from upstreams.protocol.results import raw
+from upstreams.protocol.messages import Message, encode
 from upstreams.relay import Relay
 
 HANDSHAKE_TIMEOUT_SECONDS = 20

@@ -7,13 +7,14 @@ from typing import Any
 
 from msgspec import Raw
 
+from gateways.core.errors import printable
+from gateways.core.json_text import member
 from upstreams.mcp.failures import ErrorAnswer, rpc_error
 from upstreams.mcp.sessions.session import Session
 from upstreams.mcp.transports.base import HttpRefusal, Link, StreamEnded, Transport
 from upstreams.protocol import versions
 from upstreams.protocol.capabilities import Capabilities, as_json
-from upstreams.protocol.messages import InvalidMessage, encode, member
-from upstreams.protocol.tool_definitions import printable
+from upstreams.protocol.messages import InvalidMessage, encode
 
 # The revision before Streamable HTTP; servers still name it, and tools have not changed since.
 USABLE_LEGACY = (*versions.LEGACY, "2024-11-05")

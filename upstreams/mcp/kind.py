@@ -7,6 +7,7 @@ from msgspec import Raw
 
 from gateways.access import Caller
 from gateways.core.errors import ToolFailure
+from gateways.core.json_text import NULL, member
 from upstreams.auth.oauth.accounts import connection_ids, discovering_account
 from upstreams.auth.oauth.connect_prompt import call_as_caller
 from upstreams.auth.oauth.methods import has_accounts
@@ -19,9 +20,7 @@ from upstreams.mcp.documents import McpSettings
 from upstreams.mcp.sessions.owners import as_known_to, is_modern, owner_for
 from upstreams.mcp.sessions.pool import pool
 from upstreams.models import Upstream
-from upstreams.protocol.messages import member
 from upstreams.protocol.results import COMPLETE, INPUT_REQUIRED, ToolResult
-from upstreams.protocol.tool_definitions import NULL
 from upstreams.protocol.versions import NAME_PARAMETERS, OWN_PREFIXES
 from upstreams.relay import ClientFeatures
 

@@ -14,11 +14,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gateways.core.concurrency import spawn
+from gateways.core.json_text import member
 from upstreams.kinds import Call, Progress
 from upstreams.mcp.transports.base import Link
 from upstreams.protocol import versions
 from upstreams.protocol.capabilities import NONE, Capabilities, needed_for
-from upstreams.protocol.messages import Message, encode, member
+from upstreams.protocol.messages import Message, encode
 from upstreams.relay import Outcome, Relay, Unanswered
 
 FOR_THE_CALLER = ("notifications/message", "notifications/elicitation/complete")

@@ -6,8 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from upstreams.protocol.messages import member
-from upstreams.protocol.results import raw
+from gateways.core.json_text import member, raw
 
 Capabilities = frozenset[str]
 

@@ -68,13 +68,3 @@ async def read_message(text: bytes) -> Message:
 
 def encode(**members: Any) -> bytes:
     return msgspec.json.encode({"jsonrpc": "2.0", **members})
-
-
-def member(members: dict[str, Raw] | None, name: str, kind: Any, default: Any = None) -> Any:
-    """One member's value, or the default if it is absent or not of this type."""
-    if members is None or name not in members:
-        return default
-    try:
-        return msgspec.json.decode(members[name], type=kind)
-    except (msgspec.ValidationError, RecursionError):
-        return default

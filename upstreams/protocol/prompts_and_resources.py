@@ -5,8 +5,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Raw, Struct, field
 
+from gateways.core.errors import printable
 from gateways.core.json_text import MAX_NESTING, nests_deeper_than
-from upstreams.protocol.tool_definitions import Icon, name_of, printable
+from upstreams.protocol.tool_definitions import Icon, name_of
 
 
 class Described(Struct, rename="camel", kw_only=True):

@@ -7,13 +7,11 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Raw
 
+from gateways.core.json_text import raw
+
 TRUE = Raw(b"true")
 COMPLETE = Raw(b'"complete"')
 INPUT_REQUIRED = Raw(b'"input_required"')
-
-
-def raw(value: Any) -> Raw:
-    return Raw(msgspec.json.encode(value))
 
 
 def text_content(text: str) -> Raw:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 from msgspec import Raw, Struct
 
-from gateways.core.errors import pointer
-from gateways.core.json_text import MAX_NESTING, nests_deeper_than
+from gateways.core.errors import pointer, printable
+from gateways.core.json_text import MAX_NESTING, NULL, nests_deeper_than
 from upstreams.protocol.param_headers import HeaderMarks
 from upstreams.protocol.schemas import unresolved_references
 
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from jsonschema_rs import Validator
 
 HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
-NULL = Raw(b"null")
 
 
 class Icon(Struct, rename="camel"):
@@ -85,11 +84,6 @@ def sort_out(tools: list[Raw]) -> tuple[list[Raw], list[dict[str, str]]]:
         elif published[name] != tool:
             withheld.append({"name": printable(name), "reason": "An earlier tool has this name."})
     return [published[name] for name in sorted(published)], withheld
-
-
-def printable(text: str, limit: int = 300) -> str:
-    """An Upstream's text, fit for one line of a message and for any database."""
-    return "".join(letter if letter.isprintable() else " " for letter in text[:limit])
 
 
 def name_of(tool: Raw) -> str:

@@ -4,9 +4,10 @@ import msgspec
 from django.db.models.functions import Now
 from msgspec import Raw
 
+from gateways.core.json_text import raw
 from upstreams.kinds import Call, Configuration, Discovery, Kind
 from upstreams.models import Upstream
-from upstreams.protocol.results import ToolResult, raw
+from upstreams.protocol.results import ToolResult
 from upstreams.protocol.tool_definitions import Definition
 from upstreams.surfaces import configuration
 from upstreams.surfaces.index.progress import index_status

@@ -17,6 +17,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from gateways.core.json_text import member
 from gateways.core.outbound.http import ResponseTooLarge
 from gateways.models import Gateway, Tenant
 from tests.support.clients.agent import failure, text
@@ -30,7 +31,6 @@ from upstreams.mcp.transports.factory import transport_for
 from upstreams.mcp.transports.flow_control import InboundMeter
 from upstreams.mcp.transports.stdio.transport import StdioLink
 from upstreams.models import Upstream
-from upstreams.protocol.messages import member
 
 DOWN = ("upstream_unavailable", "not_dispatched")
 

@@ -5,10 +5,10 @@ import pytest
 from jsonschema import Draft202012Validator
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, MODERN_PROTOCOL_VERSIONS
 
+from gateways.core.json_text import raw
 from mcp_endpoint.wire.older_versions import legacy_output_schema
 from tests.support.data import TOOL_SEARCH
 from upstreams.protocol import versions
-from upstreams.protocol.results import raw
 from upstreams.protocol.tool_definitions import sort_out
 
 REAL_TOOLS = TOOL_SEARCH / "tools.json"

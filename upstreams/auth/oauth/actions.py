@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from gateways.audit import record_change
 from gateways.core.encryption import UnreadableSecrets, decrypt, encrypt
-from gateways.core.errors import Problem
+from gateways.core.errors import Problem, printable
 from gateways.freshness import changing
 from gateways.models import token_digest
 from gateways.signin.idp.http import FetchFailed
@@ -24,7 +24,6 @@ from upstreams.auth.oauth.methods import USER, method_of, redirect_uri, site_of,
 from upstreams.auth.oauth.models import Attempt, Connection, Registration
 from upstreams.auth.oauth.provider import BASIC, POST, OAuthClient, Provider, Tokens
 from upstreams.models import Upstream
-from upstreams.protocol.tool_definitions import printable
 
 ATTEMPT_LIFETIME = timedelta(minutes=15)
 # A registered client that expires sooner than this is not given to new connections.

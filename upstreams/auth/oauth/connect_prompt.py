@@ -8,14 +8,14 @@ from collections.abc import Awaitable, Callable
 from msgspec import Raw
 
 from gateways.core.errors import RecordsUnavailable
+from gateways.core.json_text import member, raw
 from gateways.freshness import lease
 from gateways.models import random_hex
 from upstreams.auth.oauth.accounts import AuthorizationRequired, connection_ids
 from upstreams.auth.oauth.methods import connect_url
 from upstreams.auth.oauth.tokens import credentials_failure
 from upstreams.kinds import Call
-from upstreams.protocol.messages import member
-from upstreams.protocol.results import INPUT_REQUIRED, ToolResult, raw
+from upstreams.protocol.results import INPUT_REQUIRED, ToolResult
 from upstreams.protocol.versions import NAME_PARAMETERS
 from upstreams.relay import Params, Relay, Unanswered
 

@@ -14,7 +14,7 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 
 from gateways.console import ui
 from gateways.console.site import url, url_of
-from gateways.core.errors import Problem, ToolFailure
+from gateways.core.errors import Problem, ToolFailure, printable
 from gateways.models import Gateway, Person
 from gateways.signin.browser import portal
 from gateways.signin.browser.pages import HOME, person_of, refuse, show, sign_in_url
@@ -25,7 +25,6 @@ from upstreams.auth.oauth.connect_permissions import Visit, administers, admit
 from upstreams.auth.oauth.methods import connect_url, site_of
 from upstreams.auth.oauth.models import Connection
 from upstreams.auth.oauth.queries import concerning, described, wanting_accounts
-from upstreams.protocol.tool_definitions import printable
 
 logger = logging.getLogger(__name__)
 

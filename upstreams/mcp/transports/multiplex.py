@@ -14,11 +14,12 @@ import msgspec
 from msgspec import Raw
 
 from gateways.core.concurrency import spawn
+from gateways.core.json_text import member
 from gateways.core.outbound.http import ResponseTooLarge
 from upstreams.kinds import Call
 from upstreams.mcp.transports.base import Link, Listener, StreamEnded
 from upstreams.mcp.transports.flow_control import InboundMeter
-from upstreams.protocol.messages import InvalidMessage, Message, encode, member, read_message
+from upstreams.protocol.messages import InvalidMessage, Message, encode, read_message
 from upstreams.protocol.versions import PROTOCOL_PREFIX
 
 logger = logging.getLogger(__name__)

@@ -12,7 +12,8 @@ from aiohttp import ClientResponse
 from yarl import URL
 
 from gateways.core.concurrency import spawn
-from gateways.core.errors import ToolFailure
+from gateways.core.errors import ToolFailure, printable
+from gateways.core.json_text import member
 from gateways.core.outbound.http import HttpClient, ResponseTooLarge, on_connected, read_limited
 from upstreams.auth.credentials import Credentials
 from upstreams.auth.oauth.token_sources import token_source
@@ -37,12 +38,10 @@ from upstreams.protocol.messages import (
     LargeMessages,
     Message,
     encode,
-    member,
     parse_message,
     read_message,
 )
 from upstreams.protocol.param_headers import encode_value
-from upstreams.protocol.tool_definitions import printable
 
 MAX_ERROR_BYTES = 2**16
 DEFAULT_RETRY_MILLISECONDS = 1000

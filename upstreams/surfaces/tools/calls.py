@@ -5,9 +5,10 @@ import time
 from functools import partial
 
 from gateways.core import json_text
+from gateways.core.json_text import raw
 from upstreams.kinds import Call, Discovery
 from upstreams.models import Upstream
-from upstreams.protocol.results import Coverage, ToolResult, raw, text_content
+from upstreams.protocol.results import Coverage, ToolResult, text_content
 from upstreams.surfaces.configuration import model_of
 from upstreams.surfaces.datamodel.records import JSON_OBJECT
 from upstreams.surfaces.tools import continuation

@@ -12,8 +12,9 @@ from django.conf import settings
 from msgspec import Raw
 
 from gateways.core.errors import ToolFailure
+from gateways.core.json_text import raw
 from upstreams.models import Upstream
-from upstreams.protocol.results import Coverage, ToolResult, raw
+from upstreams.protocol.results import Coverage, ToolResult
 from upstreams.surfaces.redis.client import batch_size
 from upstreams.surfaces.tools.answers import Answerer, Json, page_of
 from upstreams.surfaces.tools.plans import Page

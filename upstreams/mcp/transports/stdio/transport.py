@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 
+from gateways.core.errors import printable
 from gateways.core.outbound.http import ResponseTooLarge
 from upstreams.kinds import Call
 from upstreams.mcp.transports.base import (
@@ -28,7 +29,6 @@ from upstreams.mcp.transports.stdio.servers import (
 from upstreams.mcp.transports.stdio.slots import Slot, take_slot
 from upstreams.models import Upstream
 from upstreams.protocol import versions
-from upstreams.protocol.tool_definitions import printable
 
 logger = logging.getLogger(__name__)
 
