@@ -17,8 +17,8 @@ from gateways.freshness import changing
 from gateways.models import Tenant
 from repocontext.artifacts.blobs import Blobs, remove_files
 from repocontext.errors import GatherError
-from repocontext.gather.queue import locked, next_scheduled, no_such_repo, queue_gather
 from repocontext.gather.source_access import check_credential, check_folder
+from repocontext.gather_queue import locked, next_scheduled, no_such_repo, queue_gather
 from repocontext.git.source import check_ref, parse_source
 from repocontext.hotviews.store import ViewStoreUnavailable, view_store
 from repocontext.models import REPOS, Gather, Repo, Trace

@@ -19,12 +19,12 @@ from repocontext.artifacts.blobs import (
     repos_with_blobs,
     repos_with_mirrors,
 )
-from repocontext.artifacts.manifest import REDACTION_VERSION
 from repocontext.gather.claims import claiming
 from repocontext.gather.collect import current_library
-from repocontext.gather.queue import next_scheduled, queue_gather, start_job
 from repocontext.gather.worker import waiting
+from repocontext.gather_queue import next_scheduled, queue_gather, start_job
 from repocontext.models import Delivery, Gather, Repo
+from repocontext.probes.manifest import REDACTION_VERSION
 
 GRACE = timedelta(days=1)
 DELIVERIES_KEPT = timedelta(days=7)

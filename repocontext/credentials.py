@@ -9,7 +9,7 @@ from gateways.audit import record_change
 from gateways.core.encryption import encrypt, holds
 from gateways.core.errors import InvalidData, Problem
 from gateways.models import Tenant
-from repocontext.gather.queue import queue_gather
+from repocontext.gather_queue import queue_gather
 from repocontext.git.access import HOST_KEY
 from repocontext.models import Credential, Gather
 

@@ -18,7 +18,7 @@ from gateways.freshness import Records
 from repocontext import tools
 from repocontext.artifacts.current import NotGathered
 from repocontext.artifacts.details import read_detail, read_skill
-from repocontext.gather.queue import queue_gather
+from repocontext.gather_queue import queue_gather
 from repocontext.hotviews.lookup import RenderedViews, Source, look_up, reply, settle
 from repocontext.models import REPOS, SLUG_PATTERN, Gather, Repo
 from upstreams.kinds import Call, Configuration, Discovery, Kind

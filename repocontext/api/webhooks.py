@@ -19,7 +19,7 @@ from gateways.api.schema import ANY_ROUTE, problems
 from gateways.core.encryption import UnreadableSecrets
 from gateways.core.errors import InvalidData, Problem
 from repocontext.api.documents import DeliveryAnswer
-from repocontext.gather.queue import locked, no_such_repo, queue_gather
+from repocontext.gather_queue import locked, no_such_repo, queue_gather
 from repocontext.models import Gather, Repo
 
 OLDEST_SECONDS = 300

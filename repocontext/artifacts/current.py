@@ -10,12 +10,12 @@ from django.db.models import F
 
 from gateways.core.errors import Problem
 from repocontext.artifacts.blobs import Blobs, LostBlob
-from repocontext.artifacts.manifest import REDACTION_VERSION, SCHEMA_VERSION, Manifest
-from repocontext.gather.queue import queue_gather
+from repocontext.gather_queue import queue_gather
 from repocontext.models import Gather
+from repocontext.probes.manifest import REDACTION_VERSION, SCHEMA_VERSION, Manifest
 
 if TYPE_CHECKING:
-    from repocontext.secrets.stored_facts import Redactor
+    from repocontext.artifacts.redact_on_read import Redactor
 
 
 class NotGathered(Exception):
@@ -47,10 +47,7 @@ class Artifact:
     def _redactor(self) -> "Redactor | None":
         if self.manifest.redaction_version >= REDACTION_VERSION:
             return None
-        from repocontext.secrets.stored_facts import (
-            SOURCES,  # the rules are slow to import
-            Redactor,  # the rules are slow to import
-        )
+        from repocontext.artifacts.redact_on_read import SOURCES, Redactor
 
         outputs = [self.blobs.read(self.manifest.probes[name].blob) for name in SOURCES]
         return Redactor(outputs, self.gather.repo.builds)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Protocol
 
-from repocontext import shell
+from repocontext.dockerfile import shell
 from repocontext.dockerfile.stages import Build, Copy, Run
 
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

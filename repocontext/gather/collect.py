@@ -13,9 +13,7 @@ from django.db import Error as DatabaseError
 from gateways.core.claims import Claim, ClaimLost
 from gateways.core.errors import RecordsUnavailable
 from repocontext.artifacts.blobs import Blobs, LostBlob, mirror_path
-from repocontext.artifacts.manifest import REDACTION_VERSION, Manifest, Mode, ProbeRecord
 from repocontext.errors import GatherError, unexpected
-from repocontext.gather.skills_library import Library, read_library
 from repocontext.gather.source_access import access_to
 from repocontext.git.mirror import Mirror
 from repocontext.git.source import parse_source
@@ -23,7 +21,9 @@ from repocontext.git.tree import open_tree
 from repocontext.hotviews.render import labels
 from repocontext.models import CachedOutput, Gather, Repo, Trace
 from repocontext.probes.base import BuildSettings, Context, UploadedTrace, canonical
+from repocontext.probes.manifest import REDACTION_VERSION, Manifest, Mode, ProbeRecord
 from repocontext.probes.runner import Runner
+from repocontext.probes.skills_library import Library, read_library
 from repocontext.secrets.known_values import KnownSecrets
 from repocontext.secrets.redaction import redact_data
 

@@ -10,10 +10,10 @@ import msgspec
 from msgspec import Raw
 
 from repocontext.artifacts.current import NotGathered, current_gather, opened
-from repocontext.artifacts.manifest import REDACTION_VERSION
 from repocontext.hotviews import VERSIONS
 from repocontext.hotviews.store import ViewStoreUnavailable, view_store
 from repocontext.models import Gather, Repo
+from repocontext.probes.manifest import REDACTION_VERSION
 
 logger = logging.getLogger(__name__)
 

@@ -14,10 +14,10 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from repocontext.errors import Unreadable
-from repocontext.gather.skills_library import Library
 from repocontext.git.tree import SYMLINK, Tree, TreeFile
 from repocontext.limits import Limits
 from repocontext.probes.facts import Confidence, Data, Output, lowest
+from repocontext.probes.skills_library import Library
 from repocontext.secrets.known_values import NONE_KNOWN, KnownSecrets, is_distinctive
 from repocontext.secrets.redaction import distinctive_secrets, redact_file
 

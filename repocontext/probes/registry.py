@@ -2,13 +2,13 @@ from typing import Any
 
 from repocontext.probes.base import Probe
 from repocontext.probes.ci import CI
+from repocontext.probes.code.native_modules import NATIVE_MODULES
+from repocontext.probes.code.shell_usage import SHELL_USAGE
 from repocontext.probes.images.certificates import CERTIFICATES
 from repocontext.probes.images.dockerfiles import DOCKERFILES
 from repocontext.probes.images.entrypoint import ENTRYPOINT
 from repocontext.probes.images.runtime_trace import RUNTIME_TRACE
-from repocontext.probes.images.shell_usage import SHELL_USAGE
 from repocontext.probes.languages import LANGUAGES
-from repocontext.probes.native_modules import NATIVE_MODULES
 from repocontext.probes.projects import PROJECTS
 from repocontext.probes.secrets import SECRETS
 from repocontext.probes.skills import SKILLS

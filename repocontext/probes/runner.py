@@ -8,13 +8,6 @@ from typing import Any, Protocol
 
 import msgspec
 
-from repocontext.artifacts.manifest import (
-    REDACTION_VERSION,
-    SCHEMA_VERSION,
-    Manifest,
-    Mode,
-    ProbeRecord,
-)
 from repocontext.errors import GatherError, unexpected
 from repocontext.git.tree import Tree, TreeFile
 from repocontext.probes.base import (
@@ -27,11 +20,18 @@ from repocontext.probes.base import (
     canonical,
     digest,
 )
+from repocontext.probes.code.native_modules import CATALOG_VERSION
 from repocontext.probes.facts import Output, Status
 from repocontext.probes.index_health import INDEX_HEALTH, VERSION, check_index
-from repocontext.probes.native_modules import CATALOG_VERSION
+from repocontext.probes.manifest import (
+    REDACTION_VERSION,
+    SCHEMA_VERSION,
+    Manifest,
+    Mode,
+    ProbeRecord,
+)
 from repocontext.probes.registry import PROBES
-from repocontext.probes.survey import SURVEY, take_survey
+from repocontext.probes.secret_scan import SURVEY, take_survey
 from repocontext.secrets.known_values import KnownSecrets
 from repocontext.secrets.redaction import redact_data
 

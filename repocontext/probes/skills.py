@@ -10,18 +10,18 @@ import msgspec
 from pathspec import GitIgnoreSpec
 
 from repocontext.errors import Unreadable
-from repocontext.gather.skills_library import Library
 from repocontext.probes.base import Inputs, Probe, decode, digest
+from repocontext.probes.code.native_modules import NATIVE_MODULES
+from repocontext.probes.code.shell_usage import SHELL_USAGE
 from repocontext.probes.facts import Confidence, SkillSummary
 from repocontext.probes.formats import Document, string, strings, table
 from repocontext.probes.images.certificates import CERTIFICATES
 from repocontext.probes.images.dockerfiles import DOCKERFILES
 from repocontext.probes.images.entrypoint import ENTRYPOINT
-from repocontext.probes.images.shell_usage import SHELL_USAGE
 from repocontext.probes.languages import LANGUAGES
-from repocontext.probes.native_modules import NATIVE_MODULES
 from repocontext.probes.projects import PROJECTS
 from repocontext.probes.secrets import SECRETS
+from repocontext.probes.skills_library import Library
 
 SKILL_FILE = "SKILL.md"
 _REPO_FOLDERS = (".agents/skills", ".claude/skills")

@@ -20,7 +20,6 @@ from gateways.core.secret_names import (
     is_secret,
     naming_of,
 )
-from repocontext.secret_phrases import PHRASE_HINT, in_phrases
 from repocontext.secrets.assignments import AFTER_NAME, Assignment, assignments
 from repocontext.secrets.commands import COMMAND_HINT, Span, in_arguments, in_script
 from repocontext.secrets.known_values import (
@@ -30,6 +29,7 @@ from repocontext.secrets.known_values import (
     compile_re2,
     is_distinctive,
 )
+from repocontext.secrets.phrases import PHRASE_HINT, in_phrases
 
 _BETWEEN_LINES = r"""(?:\\[rn]|[\s"'+,\\])"""
 

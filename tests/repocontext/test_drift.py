@@ -8,9 +8,9 @@ import jsonschema
 import msgspec
 import pytest
 
-from repocontext.artifacts.manifest import SCHEMA_VERSION
 from repocontext.hotviews import VERSIONS
 from repocontext.hotviews.views import Views
+from repocontext.probes.manifest import SCHEMA_VERSION
 from repocontext.tools import ViewName
 from tests.repocontext.probing import Probed
 from tests.repocontext.samples import skill

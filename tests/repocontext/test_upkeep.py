@@ -16,8 +16,8 @@ from gateways.models import Tenant
 from repocontext import chores
 from repocontext.actions import create_repo, request_gather
 from repocontext.artifacts.blobs import Blobs, mirror_path
-from repocontext.gather.queue import next_scheduled
 from repocontext.gather.worker import run_next
+from repocontext.gather_queue import next_scheduled
 from repocontext.hotviews.lookup import read_context
 from repocontext.models import Repo
 from tests.repocontext.samples import AUTHORITY, port_in, service

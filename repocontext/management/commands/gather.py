@@ -14,8 +14,8 @@ from repocontext.artifacts.current import NotGathered
 from repocontext.artifacts.details import read_warnings
 from repocontext.git.source import parse_source
 from repocontext.hotviews.lookup import read_context
+from repocontext.management.report import one_line, report
 from repocontext.models import SLUG_PATTERN, Gather, Repo
-from repocontext.report import one_line, report
 
 
 class Command(ProductCommand):

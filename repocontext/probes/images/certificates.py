@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator
 
-from repocontext import shell
+from repocontext.dockerfile import shell
 from repocontext.dockerfile.files import Origin, find_program, pipelines_of
 from repocontext.dockerfile.stages import Build, Copy, Run
 from repocontext.probes.base import Inputs, Probe

@@ -7,7 +7,7 @@ from itertools import dropwhile
 
 import msgspec
 
-from repocontext import shell
+from repocontext.dockerfile import shell
 from repocontext.dockerfile.files import pipelines_of
 from repocontext.dockerfile.reader import read_dockerfile
 from repocontext.dockerfile.stages import Build, evaluate

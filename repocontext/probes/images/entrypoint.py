@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from repocontext import shell
+from repocontext.dockerfile import shell
 from repocontext.dockerfile.files import find_program
 from repocontext.dockerfile.stages import Build, Command, Config
 from repocontext.probes.base import Inputs, Probe

@@ -4,7 +4,7 @@ import pytest
 
 from repocontext.errors import GatherError
 from repocontext.limits import Limits
-from repocontext.probes import survey
+from repocontext.probes import secret_scan
 from repocontext.probes.base import BuildSettings, Probe
 from repocontext.probes.images.dockerfiles import DOCKERFILES
 from repocontext.probes.registry import PROBES
@@ -64,7 +64,7 @@ def test_settings_and_probe_versions_are_part_of_the_key(repo):
 
 def test_only_new_blobs_are_scanned_unless_forced(repo, monkeypatch):
     cache, scanned = Probed(repo).cache, []
-    monkeypatch.setattr(survey, "_scan", lambda content, kind: scanned.append(content) or [])
+    monkeypatch.setattr(secret_scan, "_scan", lambda content, kind: scanned.append(content) or [])
     repo.commit({"new.txt": "new", "moved.json": "{}"})
 
     Probed(repo, cache=cache)

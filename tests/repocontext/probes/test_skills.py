@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from repocontext.gather.skills_library import read_library
+from repocontext.probes.skills_library import read_library
 from tests.repocontext.samples import skill
 from tests.support.servers.git import Symlink
 

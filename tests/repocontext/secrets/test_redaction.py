@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from repocontext.probes import survey
+from repocontext.probes import secret_scan
 from repocontext.secrets.redaction import redact, redact_data
 from tests.repocontext.probing import Probed
 from tests.support.clients.http import expect
@@ -107,7 +107,7 @@ def test_secrets_stay_hidden_when_the_scan_for_new_ones_fails(make_repo, monkeyp
     repo = make_repo(repeating(SECRET) | {".env": f"DB_PASSWORD={SECRET}"})
     cache = Probed(repo).cache
     repo.commit({"new": "new"})
-    monkeypatch.setattr(survey, "_scan", lambda content, kind: 1 / 0)
+    monkeypatch.setattr(secret_scan, "_scan", lambda content, kind: 1 / 0)
 
     found = Probed(repo, cache=cache)
 

@@ -8,10 +8,10 @@ from redis import RedisError
 from tests.support.clients.surfaces import store
 from tests.support.processes import eventually, free_port
 from tests.support.servers.services import Redis
-from upstreams.surfaces.datamodel.proposal import propose_entity
 from upstreams.surfaces.datamodel.records import to_record
 from upstreams.surfaces.datamodel.validation import parse_model
 from upstreams.surfaces.redis.client import RedisSource, explain
+from upstreams.surfaces.redis.entity_proposal import propose_entity
 
 
 def summary(proposed):

@@ -142,7 +142,7 @@ class NewEntity(EditEntity):
         return proposed or {"fields": [{"name": "id", "type": "str", "is_key_component": True}]}
 
     def propose(self, prefix: str) -> dict[str, Any] | None:
-        from upstreams.surfaces.datamodel.proposal import propose_entity
+        from upstreams.surfaces.redis.entity_proposal import propose_entity
         from upstreams.surfaces.tools.runner import Runner, redis_failures
 
         try:

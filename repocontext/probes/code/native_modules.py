@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import re2
 
 from repocontext.probes.base import Hits, Inputs, Probe
+from repocontext.probes.code.scanning import globs_of, is_test, lines_in_code, with_ecosystems
 from repocontext.probes.facts import Finding, Findings, in_order
 from repocontext.probes.projects import PROJECTS, project_finder
 from repocontext.probes.projects.model import Dependency, Ecosystem, Locked, Package, Projects
-from repocontext.probes.source_code import globs_of, is_test, lines_in_code, with_ecosystems
 
 CATALOG_VERSION = 1  # part of every probe's cache key
 CATALOG = {

@@ -5,9 +5,9 @@ import re
 import re2
 
 from repocontext.probes.base import Hits, Inputs, Probe
+from repocontext.probes.code.scanning import globs_of, is_test, lines_in_code, with_ecosystems
 from repocontext.probes.facts import Finding, Findings, in_order
 from repocontext.probes.projects import PROJECTS, project_finder
-from repocontext.probes.source_code import globs_of, is_test, lines_in_code, with_ecosystems
 
 _SHELL = r"""["'`](?:(?:/usr)?(?:/local)?/bin/)?(?:ba)?sh["'` ]"""
 _MODULE = r"""["'](?:node:)?child_process["']"""
