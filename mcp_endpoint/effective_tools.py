@@ -21,7 +21,7 @@ from gateways.tool_rules import Rules
 from mcp_endpoint.catalog.snapshot import snapshots
 
 
-class Reach:
+class EffectiveTools:
     def __init__(self, tenant: Tenant, person: Person) -> None:
         self.grants = permissions_of(person, groups_of(person)).grants
         self.gateways: QuerySet[Gateway] = usable_gateways(self.grants).filter(tenant=tenant)
@@ -32,10 +32,10 @@ class Reach:
 
 async def admitted_names(gateway_id: str, rules: Rules | None) -> list[str]:
     await lease.confirm(time.monotonic())
-    route = await snapshots.get(gateway_id)
-    if route and rules:
-        route = route.views.get(rules) or await route.narrowed(rules)
-    return list((await route.tools()).by_name) if route else []
+    snapshot = await snapshots.get(gateway_id)
+    if snapshot and rules:
+        snapshot = snapshot.views.get(rules) or await snapshot.narrowed(rules)
+    return list((await snapshot.tools()).by_name) if snapshot else []
 
 
 class GatewayTools(Document):
@@ -46,13 +46,13 @@ class GatewayTools(Document):
 class PersonTools(AdminView):
     @extend_schema("listPersonTools", [PageQuery], responses=page_of(GatewayTools), tags=["People"])
     def get(self, request: Request, personId: str) -> Response:
-        reach = Reach(self.tenant, find_person(self.tenant, personId))
+        effective = EffectiveTools(self.tenant, find_person(self.tenant, personId))
 
         def items(gateways: list[Gateway], **options: Any) -> GatewayTools:
-            found = [{"gatewayId": one.pk, "tools": reach.tool_names(one)} for one in gateways]
+            found = [{"gatewayId": one.pk, "tools": effective.tool_names(one)} for one in gateways]
             return GatewayTools(found, **options)
 
-        return paged(self, reach.gateways, items)
+        return paged(self, effective.gateways, items)
 
 
 urlpatterns = [path("people/<str:personId>/tools", PersonTools.as_view())]

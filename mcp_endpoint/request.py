@@ -32,8 +32,8 @@ class Request:
     """One JSON-RPC request from a caller who may use the Gateway."""
 
     caller: Caller
-    route: GatewaySnapshot
-    version: str
+    snapshot: GatewaySnapshot
+    protocol_version: str
     modern: bool
     params: dict[str, Raw]
     meta: dict[str, Raw]
@@ -45,4 +45,4 @@ class Request:
 
     @property
     def requester(self) -> Requester:
-        return Requester(str(self.route.gateway.tenant_id), self.caller.id)
+        return Requester(str(self.snapshot.gateway.tenant_id), self.caller.id)

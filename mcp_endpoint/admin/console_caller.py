@@ -29,20 +29,20 @@ class ConsoleCaller:
 
     def __init__(self, user: Any, gateway: Gateway, rules: Rules | None = None) -> None:
         name = f"{CONSOLE_CALLER}{user.pk}"
-        standing = Permissions({gateway.pk: rules}, frozenset([gateway.tenant_id]), frozenset())
-        self.caller = Caller(own_caller_id(user), name, None, None, standing)
+        permissions = Permissions({gateway.pk: rules}, frozenset([gateway.tenant_id]), frozenset())
+        self.caller = Caller(own_caller_id(user), name, None, None, permissions)
         self.gateway_id, self.rules = gateway.pk, rules
         self.extra_headers: list[tuple[bytes, bytes]] = []
 
-    async def route(self, arrived: float) -> GatewaySnapshot:
+    async def snapshot(self, arrived: float) -> GatewaySnapshot:
         await lease.confirm(arrived)
-        route = await snapshots.get(self.gateway_id)
-        if route is None:
+        snapshot = await snapshots.get(self.gateway_id)
+        if snapshot is None:
             raise no_such_gateway()
-        return await route.narrowed(self.rules) if self.rules else route
+        return await snapshot.narrowed(self.rules) if self.rules else snapshot
 
     async def tools(self) -> Toolset:
-        return await (await self.route(time.monotonic())).tools()
+        return await (await self.snapshot(time.monotonic())).tools()
 
     async def call(self, name: str, arguments: Any) -> str:
         """The JSON-RPC response."""
@@ -54,9 +54,9 @@ class ConsoleCaller:
         return answer.messages[0].decode(errors="replace")
 
     async def admit(self, arrived: float) -> tuple[Caller, GatewaySnapshot]:
-        route = await self.route(arrived)
-        authorize(self.caller, route.gateway)
-        return self.caller, route
+        snapshot = await self.snapshot(arrived)
+        authorize(self.caller, snapshot.gateway)
+        return self.caller, snapshot
 
     async def push(self, message: bytes) -> None:
         """It takes no stream, so progress goes unheard."""

@@ -8,7 +8,7 @@ from gateways.console.pages import ListPage
 from gateways.console.site import page
 from gateways.models import Gateway
 from gateways.signin.admin.people import PersonPage
-from mcp_endpoint.effective_tools import Reach
+from mcp_endpoint.effective_tools import EffectiveTools
 
 TOOLS_SHOWN = 300
 
@@ -18,11 +18,11 @@ class PersonTools(PersonPage, ListPage):
     columns = ["Gateway", "Tools that they may call"]
 
     def rows(self) -> QuerySet[Gateway]:
-        self.reach = Reach(self.tenant, self.object)
-        return self.reach.gateways
+        self.effective = EffectiveTools(self.tenant, self.object)
+        return self.effective.gateways
 
     def cells(self, row: Gateway) -> Sequence[Any]:
-        names = self.reach.tool_names(row)
+        names = self.effective.tool_names(row)
         more = len(names) - TOOLS_SHOWN
         return [
             ui.stacked(ui.record(row), ui.count(len(names), "tool")),

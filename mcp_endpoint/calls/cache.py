@@ -19,7 +19,7 @@ from mcp_endpoint.calllog.metrics import CACHE_LOOKUPS, CACHE_WRITES
 from mcp_endpoint.calls.invocation import Invocation
 from mcp_endpoint.calls.tracing import TRACE_FIELDS
 from mcp_endpoint.catalog.toolset import Tool
-from mcp_endpoint.relay.notifications import peer_of
+from mcp_endpoint.relay.notifications import client_features_of
 from mcp_endpoint.request import Request
 from mcp_endpoint.wire.requests import forwarded_meta
 from upstreams.policies import not_cacheable_reason
@@ -69,7 +69,7 @@ async def through_cache(
 
     for name in CALL_IDS:
         invocation.request.meta.pop(name, None)
-    caller, peer = invocation.request.caller, await peer_of(invocation.request)
+    caller, peer = invocation.request.caller, await client_features_of(invocation.request)
     # Asked again after the call, which may be the first to find that the Upstream has sessions.
     session_scope = partial(tool.kind.session_scope, tool.upstream, caller, peer)
     session = session_scope()
@@ -87,7 +87,7 @@ async def through_cache(
     # Others do not wait for a call that talks to its own caller.
     privacy = invocation.privacy = Privacy(stop_sharing=land)
     try:
-        store = get_store(invocation.request.route.gateway.database_id)
+        store = get_store(invocation.request.snapshot.gateway.database_id)
         if entry := await look_up(invocation, store, key):
             share(flight, entry)
             return served(invocation, entry)
@@ -117,7 +117,7 @@ def end_flight(key: str, flight: Flight) -> None:
 
 
 def bypass_reason(invocation: Invocation, tool: Tool) -> str | None:
-    gateway = invocation.request.route.gateway
+    gateway = invocation.request.snapshot.gateway
     if not gateway.database_id:
         return "no_database"
     if not gateway.cache:
@@ -133,7 +133,7 @@ async def canonical_inputs(request: Request, arguments: Raw) -> bytes:
     """All that the Upstream is told of this call. Empty if that could be read in two ways."""
     forwarded = forwarded_meta(request.meta)
     meta = {name: value for name, value in forwarded.items() if name not in NOT_IN_KEY}
-    peer = await peer_of(request)
+    peer = await client_features_of(request)
     client = peer and [sorted(peer.capabilities), peer.log_level]
     texts = bytes(arguments), msgspec.json.encode([meta, client])
     parts = [await canonical_json(request, text) for text in texts]
@@ -150,7 +150,7 @@ async def canonical_json(request: Request, text: bytes) -> bytes:
 
 
 def cache_key(invocation: Invocation, tool: Tool, account: str, inputs: bytes) -> str:
-    gateway, upstream = invocation.request.route.gateway, tool.upstream
+    gateway, upstream = invocation.request.snapshot.gateway, tool.upstream
     scope = [gateway.cache_epoch, upstream.pk, upstream.revision, tool.catalog_revision, account]
     digest = hashlib.sha256(msgspec.json.encode([*scope, tool.definition.name]) + inputs)
     return f"{gateway.id}:{digest.hexdigest()}"

@@ -25,7 +25,7 @@ STORAGE_FULL = ("skipped_low_memory", "out_of_memory")
 
 
 def owner_of(request: Request) -> Owner:
-    gateway, toolset = request.route.gateway, request.route.toolset
+    gateway, toolset = request.snapshot.gateway, request.snapshot.toolset
 
     def current_guard(source: dict[str, str]) -> Guard | None:
         assert toolset, "a call begins by looking up its tool"

@@ -22,7 +22,7 @@ class Invocation:
         if trace:
             request.meta.update(trace.upstream_meta())
         self.request = request
-        gateway_id, caller = request.route.gateway.id, request.caller
+        gateway_id, caller = request.snapshot.gateway.id, request.caller
         self.entry = CallLogEntry(time.time(), trace_id, gateway_id, caller.credential_id)
         self.meta: dict[str, Any] = {"schemaVersion": SCHEMA_VERSION, "traceId": trace_id}
         # Whether a legacy client expects the structured result as {"result": ...}.

@@ -22,10 +22,10 @@ from mcp_endpoint.calls.invocation import Invocation
 from mcp_endpoint.calls.rate_limit import enforce_limits
 from mcp_endpoint.calls.redact import redacted
 from mcp_endpoint.calls.resource_links import expose_links
-from mcp_endpoint.calls.search_tools import find_tools
+from mcp_endpoint.calls.search_tools import search_tools
 from mcp_endpoint.catalog.builtin_tools import Builtin, Run, RunAsHandle, RunNamedAsHandle, Search
 from mcp_endpoint.catalog.toolset import Tool, Toolset
-from mcp_endpoint.relay.forwarding import forward, is_retry, new_call, resumes_parked_call
+from mcp_endpoint.relay.forwarding import forward, is_retry, new_upstream_call, resumes_parked_call
 from mcp_endpoint.request import Request
 from mcp_endpoint.wire.older_versions import for_legacy_client
 from mcp_endpoint.wire.requests import header_mismatch
@@ -71,7 +71,7 @@ async def resolve(invocation: Invocation) -> tuple[Tool | Builtin, Raw]:
     if name is None or memoryview(arguments)[0] != ord("{"):
         raise invocation.refusal("invalid_request", "Give a tool's name and an arguments object.")
     invocation.entry.request_bytes = len(arguments)
-    tool = (request.route.toolset or await request.route.tools()).listed.get(name)
+    tool = (request.snapshot.toolset or await request.snapshot.tools()).listed.get(name)
     invocation.entry.tool = name if tool else printable(name, 64)
     if tool is None:
         raise invocation.refusal("unknown_tool", f"Unknown tool: {invocation.entry.tool}")
@@ -94,9 +94,9 @@ async def run_builtin(invocation: Invocation, builtin: Builtin, arguments: Raw) 
             return result
     except HandleError as error:
         raise ToolFailure(error.code, str(error)) from error
-    toolset = await request.route.tools()
+    toolset = await request.snapshot.tools()
     if isinstance(call, Search):
-        return await find_tools(invocation, toolset, call)
+        return await search_tools(invocation, toolset, call)
     assert isinstance(call, Run | RunNamedAsHandle)
     tool = target_of(toolset, call)
     invocation.entry.tool = tool.name
@@ -131,7 +131,9 @@ async def run(
     if as_handle:
         check_capture_allowed(tool)
     request, upstream, retry = invocation.request, tool.upstream, is_retry(invocation.request)
-    retried = new_call(request, upstream, tool.definition.name, arguments) if retry else None
+    retried = (
+        new_upstream_call(request, upstream, tool.definition.name, arguments) if retry else None
+    )
     if not (retried and resumes_parked_call(request, retried)):
         await enforce_limits(request, upstream)
 
@@ -152,7 +154,7 @@ async def run(
 
 async def dispatch(invocation: Invocation, tool: Tool, arguments: Raw) -> ToolResult:
     request, upstream = invocation.request, tool.upstream
-    call = new_call(request, upstream, tool.definition.name, arguments)
+    call = new_upstream_call(request, upstream, tool.definition.name, arguments)
     call.header_marks = tool.header_marks
     started = time.monotonic()
     try:
@@ -163,8 +165,8 @@ async def dispatch(invocation: Invocation, tool: Tool, arguments: Raw) -> ToolRe
             invocation.meta["upstreamDurationMs"] = elapsed // 1000
             if call.opened_session:
                 invocation.meta["newSession"] = True
-    if upstream.id in request.route.rivals:
-        await expose_links(request.route, upstream, result)
+    if upstream.id in request.snapshot.resource_upstream_ids:
+        await expose_links(request.snapshot, upstream, result)
     return result
 
 
@@ -177,5 +179,5 @@ def with_metadata(invocation: Invocation, result: ToolResult) -> Result:
     invocation.entry.response_bytes = result.size
     members: Result = {**result.members, "_meta": meta}
     if not request.modern:
-        for_legacy_client(members, request.version, wraps_output=invocation.wraps_output)
+        for_legacy_client(members, request.protocol_version, wraps_output=invocation.wraps_output)
     return members

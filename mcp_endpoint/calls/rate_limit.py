@@ -7,7 +7,7 @@ from upstreams.models import Upstream
 
 async def enforce_limits(request: Request, upstream: Upstream | None = None) -> None:
     """Count one call. Built-in tools that reach no Upstream count for the caller alone."""
-    caller, gateway = request.caller, request.route.gateway
+    caller, gateway = request.caller, request.snapshot.gateway
     upstream_limit = upstream.calls_per_minute if upstream else None
     key_limit = caller.key.calls_per_minute if caller.key else None
     if not (key_limit or gateway.caller_calls_per_minute or upstream_limit):

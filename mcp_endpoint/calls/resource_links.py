@@ -37,17 +37,20 @@ def with_uri(members: Members, rename: Callable[[str], str]) -> Members:
     return members if uri is None or rename(uri) == uri else members | {"uri": raw(rename(uri))}
 
 
-async def link_editor(route: GatewaySnapshot, upstream: Upstream) -> Edit:
-    addresses = (await route.offerings()).addresses
+async def link_editor(snapshot: GatewaySnapshot, upstream: Upstream) -> Edit:
+    resource_uris = (await snapshot.offerings()).resource_uris
 
     def edit(part: Members) -> Members:
-        if member(part, "type", str) != "resource_link" or upstream.id not in route.rivals:
+        if (
+            member(part, "type", str) != "resource_link"
+            or upstream.id not in snapshot.resource_upstream_ids
+        ):
             return part
-        return with_uri(part, lambda uri: addresses.exposed_link(upstream.namespace, uri))
+        return with_uri(part, lambda uri: resource_uris.exposed_link(upstream.namespace, uri))
 
     return edit
 
 
-async def expose_links(route: GatewaySnapshot, upstream: Upstream, result: ToolResult) -> None:
+async def expose_links(snapshot: GatewaySnapshot, upstream: Upstream, result: ToolResult) -> None:
     if LINK.search(memoryview(result.members.get("content", b""))):
-        edit_each(result, "content", await link_editor(route, upstream))
+        edit_each(result, "content", await link_editor(snapshot, upstream))

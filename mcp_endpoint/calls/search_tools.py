@@ -19,7 +19,7 @@ MAX_INLINE_POSTINGS = 50_000
 _search_threads = FairSlots(1, per_caller=1)
 
 
-async def find_tools(invocation: Invocation, toolset: Toolset, search: Search) -> ToolResult:
+async def search_tools(invocation: Invocation, toolset: Toolset, search: Search) -> ToolResult:
     ranking = await rank(invocation.request, toolset, search.query)
     modern = invocation.request.modern
     best = [toolset.by_name[name].listing(modern=modern) for name in ranking.names[: search.limit]]

@@ -24,14 +24,14 @@ Offered = dict[str, list[Item]]
 
 class Offerings:
     def __init__(self, offered: list[tuple[Upstream, Offered]], name_limit: int) -> None:
-        self.addresses = ResourceUris()
+        self.resource_uris = ResourceUris()
         # By exposed name: the namespace, and the Upstream's own name.
         self.prompts: dict[str, tuple[str, str]] = {}
         # By list and namespace: the entries, encoded and joined by commas.
         self._entries: dict[tuple[str, str], bytes] = {}
         for upstream, lists in offered:
             if upstream.offers("resources"):
-                self.addresses.add(
+                self.resource_uris.add(
                     upstream.namespace, keys(lists, RESOURCES), keys(lists, TEMPLATES)
                 )
         for upstream, lists in offered:
@@ -42,8 +42,8 @@ class Offerings:
         self.prompts |= {exposed: (namespace, own) for own, exposed in names.items()}
         renamers = {
             PROMPTS: lambda _, name: names[name],
-            RESOURCES: self.addresses.exposed,
-            TEMPLATES: self.addresses.exposed_template,
+            RESOURCES: self.resource_uris.exposed,
+            TEMPLATES: self.resource_uris.exposed_template,
         }
         for listing in LISTINGS:
             rename, key = renamers[listing], listing.key

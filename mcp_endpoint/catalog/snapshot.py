@@ -36,7 +36,7 @@ class GatewaySnapshot:
     views: dict[Rules, "GatewaySnapshot"] = field(default_factory=dict)
     whole: "GatewaySnapshot | None" = None  # of which it is a view
     # The Upstreams that offer resources, if several do: only then may a URI need rewriting.
-    rivals: frozenset[str] = frozenset()
+    resource_upstream_ids: frozenset[str] = frozenset()
     digests: dict[Hashable, int] = field(default_factory=dict)  # of its lists, for open streams
     _offerings: Offerings | None = None
 
@@ -65,7 +65,7 @@ class GatewaySnapshot:
             part.tools,
             part.open_namespaces,
             whole=self,
-            rivals=self.rivals,
+            resource_upstream_ids=self.resource_upstream_ids,
         )
         keep_view(whole.parts, rules, part)
         return keep_view(self.views, rules, view)
@@ -98,7 +98,9 @@ def load_snapshots(gateway_ids: list[str]) -> dict[str, GatewaySnapshot]:
 def snapshot_of(gateway: Gateway, stored: list[Upstream]) -> GatewaySnapshot:
     upstreams = [upstream for upstream in stored if upstream.enabled and is_readable(upstream)]
     sources = frozenset(upstream.pk for upstream in upstreams if upstream.offers("resources"))
-    return GatewaySnapshot(gateway, upstreams, rivals=sources if len(sources) > 1 else frozenset())
+    return GatewaySnapshot(
+        gateway, upstreams, resource_upstream_ids=sources if len(sources) > 1 else frozenset()
+    )
 
 
 snapshots = Records(
@@ -114,20 +116,23 @@ class CompiledCache(Generic[T]):
         self._latest: OrderedDict[str, tuple[Hashable, T]] = OrderedDict()
         self._compiling: SharedWork[Hashable, T] = SharedWork()
 
-    async def get(self, route: GatewaySnapshot) -> T:
-        gateway = route.gateway
+    async def get(self, snapshot: GatewaySnapshot) -> T:
+        gateway = snapshot.gateway
         # `reencrypt` changes the sealed text under the same revision.
-        key = (gateway.revision, *((*revisions(up), up.sealed_secrets) for up in route.upstreams))
+        key = (
+            gateway.revision,
+            *((*revisions(up), up.sealed_secrets) for up in snapshot.upstreams),
+        )
         known_key, compiled = self._latest.get(gateway.id, (None, None))
         if compiled is None or known_key != key:
             compiled = await self._compiling.run(
-                key, lambda: from_database(self._build, gateway, route.upstreams)
+                key, lambda: from_database(self._build, gateway, snapshot.upstreams)
             )
         self._latest[gateway.id] = key, compiled
         self._latest.move_to_end(gateway.id)
         if len(self._latest) > MAX_COMPILED:
             self._latest.popitem(last=False)
-        if listened_to(route.upstreams):
+        if listened_to(snapshot.upstreams):
             follow(gateway.id, partial(current_upstreams, gateway.id))
         return compiled
 
@@ -137,5 +142,5 @@ all_offerings = CompiledCache(compile_offerings)
 
 
 async def current_upstreams(gateway_id: str) -> list[Upstream]:
-    route = await snapshots.get(gateway_id)
-    return route.upstreams if route else []
+    snapshot = await snapshots.get(gateway_id)
+    return snapshot.upstreams if snapshot else []

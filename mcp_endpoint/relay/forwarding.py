@@ -15,7 +15,7 @@ from mcp_endpoint.relay import parked_calls
 from mcp_endpoint.relay.deferred_timers import slow_requests
 from mcp_endpoint.relay.holder_client import call_on_holder
 from mcp_endpoint.relay.legacy_questions import StreamRelay
-from mcp_endpoint.relay.notifications import PROGRESS, pass_on, peer_of
+from mcp_endpoint.relay.notifications import PROGRESS, client_features_of, notify_client
 from mcp_endpoint.request import Request
 from mcp_endpoint.wire.requests import forwarded_meta, members_of
 from mcp_endpoint.wire.responses import RpcFailure
@@ -37,13 +37,13 @@ STATE_SECONDS = 3600
 IDLE_ROUND_SECONDS = 0.25
 
 
-def new_call(request: Request, upstream: Upstream, name: str, arguments: Raw) -> Call:
+def new_upstream_call(request: Request, upstream: Upstream, name: str, arguments: Raw) -> Call:
     call = Call(upstream, name, arguments, request.caller, {})
     if USUAL_META.issuperset(request.meta):
         return call
     call.meta = forwarded_meta(request.meta)
     if call.meta.pop("progressToken", NULL) != NULL:
-        call.on_progress = partial(pass_on, request, None, PROGRESS)
+        call.on_progress = partial(notify_client, request, None, PROGRESS)
     return call
 
 
@@ -58,7 +58,7 @@ def resumes_parked_call(request: Request, call: Call) -> bool:
 
 async def forward(request: Request, call: Call, privacy: Privacy | None = None) -> ToolResult:
     """Raises ToolFailure. Only a modern client gets a result that is not final."""
-    peer = await peer_of(request)
+    peer = await client_features_of(request)
     if peer and call.upstream.redacted_tools:
         # A log line may quote a result, and not every transport says which call it is about.
         peer = peer._replace(log_level=None)
@@ -67,20 +67,24 @@ async def forward(request: Request, call: Call, privacy: Privacy | None = None) 
         if request.modern and (parked := is_retry(request) and take_retry(request, call)):
             call.sent = True
             responses = members_of(request.params.get("inputResponses"), "inputResponses")
-            result = await parked_calls.resume(parked, responses, partial(pass_on, request, peer))
+            result = await parked_calls.resume(
+                parked, responses, partial(notify_client, request, peer)
+            )
         elif peer and request.modern and may_interrupt(call, peer):
             parkable = parked_calls.ParkableCall(call, peer, privacy or Privacy())
-            result = await parkable.begin(in_time(call), partial(pass_on, request, peer))
+            result = await parkable.begin(
+                call_with_timeout(call), partial(notify_client, request, peer)
+            )
             parked = parkable.address
         else:
             call.relay = relay = peer and StreamRelay(request, call, peer, privacy or Privacy())
-            parked, result = "", await in_time(call)
+            parked, result = "", await call_with_timeout(call)
         if result.is_final:
             return result
         if privacy:
             privacy.note_question()
         if not request.modern:
-            return await finish_rounds(call, result)
+            return await run_input_rounds(call, result)
         check_questions(peer, result)
         return with_sealed_state(request, call, result, parked or "")
     except ToolFailure as failure:
@@ -97,7 +101,7 @@ def may_interrupt(call: Call, peer: ClientFeatures) -> bool:
     return bool(peer.capabilities) and KINDS[call.upstream.kind].asks_midway(call.upstream)
 
 
-async def in_time(call: Call, lost_holders: int = 0) -> ToolResult:
+async def call_with_timeout(call: Call, lost_holders: int = 0) -> ToolResult:
     """Run the call within its timeout, here or in the worker that holds its session."""
     seconds, relay = call.upstream.timeout_seconds, call.relay
     loop = asyncio.get_running_loop()
@@ -125,7 +129,7 @@ async def in_time(call: Call, lost_holders: int = 0) -> ToolResult:
             relay.clock = None
     if lost_holders == MAX_LOST_HOLDERS:
         raise holder_unreachable()
-    return await call_on_holder(call, held) or await in_time(call, lost_holders + 1)
+    return await call_on_holder(call, held) or await call_with_timeout(call, lost_holders + 1)
 
 
 def check_questions(peer: ClientFeatures | None, result: ToolResult) -> dict[str, Message]:
@@ -148,7 +152,7 @@ def unanswered(message: str, **details: Any) -> ToolFailure:
     return ToolFailure("input_unavailable", message, completion="unknown", stage="call", **details)
 
 
-async def finish_rounds(call: Call, result: ToolResult) -> ToolResult:
+async def run_input_rounds(call: Call, result: ToolResult) -> ToolResult:
     """Do for a legacy client what a modern one does itself: answer, and repeat the call."""
     for _ in range(MAX_ROUNDS):
         relay = call.relay
@@ -160,7 +164,7 @@ async def finish_rounds(call: Call, result: ToolResult) -> ToolResult:
             call.inputs["inputResponses"] = raw(responses)
         else:
             await asyncio.sleep(IDLE_ROUND_SECONDS)
-        if (result := await in_time(call)).is_final:
+        if (result := await call_with_timeout(call)).is_final:
             return result
     raise unanswered(f"The Upstream still wants input after {MAX_ROUNDS} rounds.")
 

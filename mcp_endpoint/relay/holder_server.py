@@ -17,9 +17,9 @@ from gateways.signin.permissions import Permissions
 from mcp_endpoint.catalog.snapshot import current_upstreams
 from mcp_endpoint.relay import holder_messages as messages
 from mcp_endpoint.relay.bus import EVERYONE, bus
-from mcp_endpoint.relay.forwarding import in_time
+from mcp_endpoint.relay.forwarding import call_with_timeout
 from mcp_endpoint.relay.holder_client import subscribe_on_holder
-from mcp_endpoint.relay.notifications import PROGRESS, pass_on_later
+from mcp_endpoint.relay.notifications import PROGRESS, notify_session_stream
 from mcp_endpoint.relay.pipes import Pipe, PipeBroken
 from mcp_endpoint.wire.responses import encode
 from upstreams.kinds import KINDS, Call, Subscription
@@ -33,7 +33,7 @@ HANDOVER = "handover"
 DRAIN_SECONDS = 30
 MAX_UNSENT_UPDATES = 1000
 # The worker that took the request has authorized it.
-NO_STANDING = Permissions({}, frozenset(), frozenset())
+NO_PERMISSIONS = Permissions({}, frozenset(), frozenset())
 
 
 class PipeRelay(Relay):
@@ -49,7 +49,7 @@ class PipeRelay(Relay):
         if self.pipe:
             await tell(self.pipe, messages.Notice(method, params))
         else:
-            await pass_on_later(self.peer, method, params)
+            await notify_session_stream(self.peer, method, params)
 
     async def _ask(self, method: str, params: Params) -> Outcome:
         if (pipe := self.pipe) is None:
@@ -135,7 +135,7 @@ class Holder:
             call.relay, call.inputs = relay, job.inputs
             if job.wants_progress:
                 call.on_progress = lambda params: tell(pipe, messages.Notice(PROGRESS, params))
-            result = await in_time(call)
+            result = await call_with_timeout(call)
             done.result = result.members, result.meta
         except ToolFailure as failure:
             done.failure = failure.as_arguments()
@@ -165,7 +165,7 @@ async def find_upstream(gateway_id: str, upstream_id: str) -> Upstream | None:
 async def look_up(parties: messages.Parties) -> tuple[Upstream, Caller]:
     """Raises ToolFailure."""
     credential_id = parties.credential_id
-    caller: Caller | None = Caller(parties.caller_id, credential_id, None, None, NO_STANDING)
+    caller: Caller | None = Caller(parties.caller_id, credential_id, None, None, NO_PERMISSIONS)
     try:
         upstream = await find_upstream(parties.gateway_id, parties.upstream_id)
         if parties.is_key:

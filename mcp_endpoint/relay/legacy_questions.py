@@ -11,7 +11,7 @@ from gateways.core.errors import ToolFailure
 from gateways.core.json_text import member, raw
 from mcp_endpoint.calls.redact import paths_for, redacted_content
 from mcp_endpoint.relay.bus import WORKER_ID, bus
-from mcp_endpoint.relay.notifications import is_for, pass_on, pass_on_later
+from mcp_endpoint.relay.notifications import client_wants, notify_client, notify_session_stream
 from mcp_endpoint.request import Request
 from mcp_endpoint.wire.requests import Message
 from mcp_endpoint.wire.sessions import ClientSession
@@ -32,10 +32,10 @@ class StreamRelay(Relay):
 
     async def notify(self, method: str, params: Params) -> None:
         if self.request is None:
-            await pass_on_later(self.peer, method, params)
-        elif is_for(self.peer, method, params):
+            await notify_session_stream(self.peer, method, params)
+        elif client_wants(self.peer, method, params):
             self.privacy.stop_sharing()
-            await pass_on(self.request, self.peer, method, params)
+            await notify_client(self.request, self.peer, method, params)
 
     async def _ask(self, method: str, params: Params) -> Outcome:
         await bus.ready()
@@ -71,7 +71,7 @@ def answer_topic(session: str, question_id: str) -> str:
     return f"answer {session} {question_id}"
 
 
-async def take_answer(session: ClientSession, answer: Message) -> None:
+async def deliver_answer(session: ClientSession, answer: Message) -> None:
     worker = str(answer.id).partition("-")[0]
     if not WORKER_ID.fullmatch(worker):
         return

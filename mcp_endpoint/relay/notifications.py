@@ -16,7 +16,7 @@ LOG = "notifications/message"
 NOTHING = Raw(b"{}")
 
 
-async def peer_of(request: Request) -> ClientFeatures | None:
+async def client_features_of(request: Request) -> ClientFeatures | None:
     """None for a plain client, which can be asked nothing and wants no log."""
     if request.modern:
         declared, level = request.meta[versions.CLIENT_CAPABILITIES], None
@@ -34,7 +34,7 @@ async def peer_of(request: Request) -> ClientFeatures | None:
     )
 
 
-def is_for(peer: ClientFeatures | None, method: str, params: Params) -> bool:
+def client_wants(peer: ClientFeatures | None, method: str, params: Params) -> bool:
     if peer is None:
         return False
     if method == LOG:
@@ -42,7 +42,7 @@ def is_for(peer: ClientFeatures | None, method: str, params: Params) -> bool:
     return bool(peer.session) and "elicitation.url" in peer.capabilities
 
 
-async def pass_on(
+async def notify_client(
     request: Request, peer: ClientFeatures | None, method: str, params: Params
 ) -> None:
     """On the stream of the request that is being answered."""
@@ -52,7 +52,7 @@ async def pass_on(
             await request.reply.push(
                 encoded_notification(method, params | {"progressToken": token})
             )
-    elif is_for(peer, method, params):
+    elif client_wants(peer, method, params):
         await request.reply.push(encoded_notification(method, params))
 
 
@@ -60,7 +60,7 @@ def stream_topic(session: str) -> str:
     return f"stream {session}"
 
 
-async def pass_on_later(peer: ClientFeatures, method: str, params: Params) -> None:
+async def notify_session_stream(peer: ClientFeatures, method: str, params: Params) -> None:
     """On the standing stream of a legacy client, whichever worker holds it."""
-    if peer.session and is_for(peer, method, params):
+    if peer.session and client_wants(peer, method, params):
         await bus.send(EVERYONE, stream_topic(peer.session), encoded_notification(method, params))

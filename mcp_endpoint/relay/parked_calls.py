@@ -17,7 +17,7 @@ from gateways.core.concurrency import spawn
 from gateways.core.errors import ToolFailure
 from gateways.core.json_text import raw
 from mcp_endpoint.relay.bus import LAYER_SECONDS, bus
-from mcp_endpoint.relay.notifications import PROGRESS, is_for
+from mcp_endpoint.relay.notifications import PROGRESS, client_wants
 from mcp_endpoint.wire.responses import encode
 from upstreams.kinds import Call
 from upstreams.mcp.failures import MAY_HAVE_RUN
@@ -88,7 +88,7 @@ class ParkableCall(Relay):
 
     async def notify(self, method: str, params: Params) -> None:
         if self._notify:
-            if is_for(self.peer, method, params):
+            if client_wants(self.peer, method, params):
                 self.privacy.stop_sharing()
             await self._notify(method, params)
 

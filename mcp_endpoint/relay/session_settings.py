@@ -59,11 +59,11 @@ class SessionSettings:
 preferences = SessionSettings()
 
 
-async def prefer(request: Request, change: Callable[[Preferences], None]) -> None:
+async def update_settings(request: Request, change: Callable[[Preferences], None]) -> None:
     if (session := request.session) is None:
         message = "This needs the Mcp-Session-Id that initialize gave."
         raise RpcFailure(versions.INVALID_REQUEST, message, status=400)
-    gateway, caller_id = request.route.gateway, request.caller.id
+    gateway, caller_id = request.snapshot.gateway, request.caller.id
     await from_database(change_preferences, gateway, caller_id, session.nonce, change)
     await bus.send(EVERYONE, CHANGED, session.nonce.encode())
     await asyncio.sleep(SPREAD_SECONDS)
@@ -73,10 +73,12 @@ async def set_log_level(request: Request) -> Result:
     level = member(request.params, "level", str)
     if level not in LOG_LEVELS:
         raise RpcFailure(versions.INVALID_PARAMS, f"level is one of {', '.join(LOG_LEVELS)}.")
-    await prefer(request, lambda row: setattr(row, "log_level", level))
+    await update_settings(request, lambda row: setattr(row, "log_level", level))
     return {}
 
 
-async def note_new_roots(request: Request) -> None:
+async def record_roots_change(request: Request) -> None:
     if request.session and "roots" in request.session.capabilities:
-        await prefer(request, lambda row: setattr(row, "roots_revision", row.roots_revision + 1))
+        await update_settings(
+            request, lambda row: setattr(row, "roots_revision", row.roots_revision + 1)
+        )

@@ -25,7 +25,7 @@ from gateways.freshness import LEASE_SECONDS, lease
 from mcp_endpoint.catalog.change_notifier import change_notifier
 from mcp_endpoint.catalog.snapshot import GatewaySnapshot, snapshots
 from mcp_endpoint.relay.deferred_timers import slow_requests
-from mcp_endpoint.server.exchange import Exchange, HttpAnswer, cut_off
+from mcp_endpoint.server.exchange import Exchange, HttpAnswer, access_ended
 
 MAX_BODY_BYTES = 4 * 2**20
 KEEP_ALIVE_SECONDS = 15
@@ -57,12 +57,12 @@ class McpConsumer(AsyncHttpConsumer):
         """Raises a Problem for a request that is refused before any MCP message."""
         self.scope, self.base_send = scope, send
         arrived = time.monotonic()
-        caller, route = self.admitted = await self.admit(arrived)
+        caller, snapshot = self.admitted = await self.admit(arrived)
         headers = self.headers
-        is_standing = scope["method"] == "GET" and bool(headers.get(b"mcp-session-id"))
+        is_session_stream = scope["method"] == "GET" and bool(headers.get(b"mcp-session-id"))
         self.takes_json, self.takes_stream = (
-            negotiate_standing(headers.get(b"accept"))
-            if is_standing
+            negotiate_session_stream(headers.get(b"accept"))
+            if is_session_stream
             else negotiate(scope["method"], headers.get(b"content-type"), headers.get(b"accept"))
         )
         body = await read_body(receive, self.headers, MAX_BODY_BYTES)
@@ -70,22 +70,22 @@ class McpConsumer(AsyncHttpConsumer):
             await budget.wait_for_room(self.requester)
         if (now := time.monotonic()) - arrived > LEASE_SECONDS:
             # Otherwise a request held open could be finished long after its key was revoked.
-            caller, route = await self.admit(now)
+            caller, snapshot = await self.admit(now)
 
-        exchange = Exchange(caller, route, self.headers, arrived, self)
+        exchange = Exchange(caller, snapshot, self.headers, arrived, self)
         task = asyncio.current_task()
         assert task is not None
         self.task = task
         start_watching = partial(self.start_watching, receive, exchange)
         waiting = slow_requests.add(task.get_loop(), start_watching)
         try:
-            answer = await (exchange.hold_stream() if is_standing else exchange.answer(body))
+            answer = await (exchange.hold_stream() if is_session_stream else exchange.answer(body))
         except asyncio.CancelledError:
             if not (self.disconnected or self.refusal) or task.uncancel():
                 raise
             if self.refusal is None:
                 return
-            answer = cut_off(b"" if is_standing else body, self.refusal)
+            answer = access_ended(b"" if is_session_stream else body, self.refusal)
         finally:
             self.task = None
             waiting.discard(start_watching)
@@ -96,18 +96,18 @@ class McpConsumer(AsyncHttpConsumer):
     @property
     def requester(self) -> Requester:
         """Known before any of the body is read."""
-        caller, route = self.admitted
-        return Requester(str(route.gateway.tenant_id), caller.id)
+        caller, snapshot = self.admitted
+        return Requester(str(snapshot.gateway.tenant_id), caller.id)
 
     async def admit(self, arrived: float) -> tuple[Caller, GatewaySnapshot]:
         await lease.confirm(arrived)
         caller = await authenticate(self.headers, self.gateway_id)
-        route = await snapshots.get(self.gateway_id)
-        if route is None:
+        snapshot = await snapshots.get(self.gateway_id)
+        if snapshot is None:
             raise no_such_gateway()
-        if rules := authorize(caller, route.gateway):
-            route = route.views.get(rules) or await route.narrowed(rules)
-        return caller, route
+        if rules := authorize(caller, snapshot.gateway):
+            snapshot = snapshot.views.get(rules) or await snapshot.narrowed(rules)
+        return caller, snapshot
 
     def start_watching(self, receive: Receive, exchange: Exchange) -> None:
         self.watcher = asyncio.create_task(self.watch(receive, exchange))
@@ -245,7 +245,7 @@ def negotiate(method: str, content_type: bytes | None, accept: bytes | None) -> 
     return takes_json, takes_stream
 
 
-def negotiate_standing(accept: bytes | None) -> tuple[bool, bool]:
+def negotiate_session_stream(accept: bytes | None) -> tuple[bool, bool]:
     if not media_types(accept or b"*/*") & {b"text/event-stream", b"text/*", b"*/*"}:
         raise Problem(406, "not-acceptable", "Accept text/event-stream.")
     return False, True

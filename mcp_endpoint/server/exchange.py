@@ -15,8 +15,8 @@ from gateways.core.json_text import member
 from mcp_endpoint.catalog.snapshot import GatewaySnapshot
 from mcp_endpoint.relay import cancellation
 from mcp_endpoint.relay.bus import bus
-from mcp_endpoint.relay.legacy_questions import take_answer
-from mcp_endpoint.relay.session_settings import note_new_roots
+from mcp_endpoint.relay.legacy_questions import deliver_answer
+from mcp_endpoint.relay.session_settings import record_roots_change
 from mcp_endpoint.request import Reply, Request
 from mcp_endpoint.server.methods import find_method
 from mcp_endpoint.server.streams import hold_session_stream
@@ -41,7 +41,7 @@ class HttpAnswer:
 @dataclass(slots=True)
 class Exchange:
     caller: Caller
-    route: GatewaySnapshot
+    snapshot: GatewaySnapshot
     headers: Headers
     arrived: float
     reply: Reply
@@ -77,7 +77,7 @@ class Exchange:
     ) -> Request:
         return Request(
             self.caller,
-            self.route,
+            self.snapshot,
             version,
             version == versions.MODERN,
             params,
@@ -120,9 +120,9 @@ class Exchange:
                 self._join_session()
             if message.id is UNSET or message.method is None:
                 requests.legacy_version(self.headers, self.session)
-                await self._take_notice(message, params)
+                await self._handle_notification(message, params)
                 return HttpAnswer(202, [])
-            version = requests.settle_version(
+            version = requests.negotiate_version(
                 message.method, params, meta, self.headers, self.session
             )
             request = self._request(version, params, meta, message.id)
@@ -158,20 +158,20 @@ class Exchange:
     def _join_session(self) -> None:
         """A request without a session is served too: only what spans requests needs one."""
         if session_id := self.headers.get(b"mcp-session-id"):
-            self.session = read_session(self.caller.id, self.route.gateway.id, session_id)
+            self.session = read_session(self.caller.id, self.snapshot.gateway.id, session_id)
             if self.session is None:
                 message = "Unknown session; send initialize again."
                 raise RpcFailure(versions.INVALID_REQUEST, message, status=404)
 
-    async def _take_notice(self, message: Message, params: dict[str, Raw]) -> None:
+    async def _handle_notification(self, message: Message, params: dict[str, Raw]) -> None:
         if (session := self.session) is None:
             return
         if message.method is None:
-            await take_answer(session, message)
+            await deliver_answer(session, message)
         elif message.method == "notifications/cancelled":
             await cancellation.cancel((session.nonce, member(params, "requestId", int | str)))
         elif message.method == "notifications/roots/list_changed":
-            await note_new_roots(self._request(session.version, params, {}))
+            await record_roots_change(self._request(session.protocol_version, params, {}))
 
 
 def batch_too_large() -> RpcFailure:
@@ -184,7 +184,7 @@ def batch_too_large() -> RpcFailure:
     return failure
 
 
-def cut_off(body: bytes, problem: Problem) -> HttpAnswer:
+def access_ended(body: bytes, problem: Problem) -> HttpAnswer:
     """The last words of a stream whose caller has lost the Gateway, so that no request waits."""
     parsed = requests.parse_body(body) if body else []
     messages = parsed if isinstance(parsed, list) else [parsed]

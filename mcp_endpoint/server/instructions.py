@@ -12,7 +12,7 @@ ABOUT_HANDLES = (
 
 
 def instructions_for(request: Request) -> str:
-    gateway, upstreams = request.route.gateway, request.route.upstreams
+    gateway, upstreams = request.snapshot.gateway, request.snapshot.upstreams
     if gateway.instructions:
         return gateway.instructions
     named = [f"{one.name} ({one.namespace}__*)" for one in upstreams[:MAX_NAMED_UPSTREAMS]]

@@ -45,7 +45,7 @@ async def initialize(request: Request) -> Result:
     capabilities = read_capabilities(request.params.get("capabilities", NULL))
     session = ClientSession(secrets.token_hex(8), version, capabilities)
     preferences.remember(session.nonce, None)
-    session_id = session_id_of(request.caller.id, request.route.gateway.id, session)
+    session_id = session_id_of(request.caller.id, request.snapshot.gateway.id, session)
     request.reply.extra_headers.append((b"mcp-session-id", session_id))
     return {
         "protocolVersion": version,

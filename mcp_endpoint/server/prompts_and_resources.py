@@ -11,7 +11,7 @@ from mcp_endpoint.calls.invocation import Invocation
 from mcp_endpoint.calls.rate_limit import enforce_limits
 from mcp_endpoint.calls.redact import is_redacted_name, redacted_offering
 from mcp_endpoint.calls.resource_links import Members, edit_each, edited, link_editor, with_uri
-from mcp_endpoint.relay.forwarding import forward, is_retry, new_call, resumes_parked_call
+from mcp_endpoint.relay.forwarding import forward, is_retry, new_upstream_call, resumes_parked_call
 from mcp_endpoint.request import Request
 from mcp_endpoint.wire.older_versions import link_as_text
 from mcp_endpoint.wire.requests import members_of
@@ -30,10 +30,10 @@ Target = tuple[Upstream, str]  # and the prompt's name or the URI, as the Upstre
 
 def reachable(request: Request) -> dict[str, Upstream]:
     """By namespace, the Upstreams whose prompts and resources exist for this caller."""
-    admitted = request.route.open_namespaces
+    admitted = request.snapshot.open_namespaces
     return {
         upstream.namespace: upstream
-        for upstream in request.route.upstreams
+        for upstream in request.snapshot.upstreams
         if admitted is None or upstream.namespace in admitted
     }
 
@@ -45,7 +45,7 @@ def target_of(request: Request, found: tuple[str, str] | None) -> Target | None:
 
 
 async def find_resource(request: Request, uri: str) -> Target | None:
-    return target_of(request, (await request.route.offerings()).addresses.resolve(uri))
+    return target_of(request, (await request.snapshot.offerings()).resource_uris.resolve(uri))
 
 
 async def require_resource(request: Request, params: Members) -> Target:
@@ -57,7 +57,7 @@ async def require_resource(request: Request, params: Members) -> Target:
 
 async def require_prompt(request: Request, params: Members) -> Target:
     name = text_param(params, "name")
-    if target := target_of(request, (await request.route.offerings()).prompts.get(name)):
+    if target := target_of(request, (await request.snapshot.offerings()).prompts.get(name)):
         return target
     message = f"Unknown prompt: {printable(name, 64)}"
     raise RpcFailure.of_gateway(versions.INVALID_PARAMS, "unknown_prompt", message)
@@ -76,15 +76,15 @@ def no_such_resource(request: Request, uri: str, message: str = "Resource not fo
 
 
 async def list_tools(request: Request) -> Result:
-    toolset = await request.route.tools()
-    if request.route.gateway.searches_tools:
+    toolset = await request.snapshot.tools()
+    if request.snapshot.gateway.searches_tools:
         toolset.spared_callers.add(request.caller.id)
     tools = toolset.listing(modern=request.modern)
     return {"tools": tools, **(UNCACHEABLE if request.modern else {})}
 
 
 async def list_offered(listing: Listing, request: Request) -> Result:
-    entries = (await request.route.offerings()).listing(listing, reachable(request))
+    entries = (await request.snapshot.offerings()).listing(listing, reachable(request))
     return {listing.name: entries, **(UNCACHEABLE if request.modern else {})}
 
 
@@ -108,7 +108,7 @@ async def logged(method: str, request: Request) -> Result:
 async def fetch(invocation: Invocation, method: str, target: Target, arguments: Raw) -> ToolResult:
     """These results have no `isError`, so a failure is a JSON-RPC error."""
     request, entry = invocation.request, invocation.entry
-    call = new_call(request, *target, arguments)
+    call = new_upstream_call(request, *target, arguments)
     call.method = method
     entry.upstream_id, entry.request_bytes = call.upstream.id, len(arguments)
     started = time.monotonic()
@@ -143,13 +143,13 @@ async def get_prompt(invocation: Invocation) -> Result:
     invocation.entry.tool += f" {text_param(request.params, 'name')}"
     arguments = members_of(request.params.get("arguments"), "arguments")
     result = await fetch(invocation, "prompts/get", target, raw(arguments))
-    expose_link = await link_editor(request.route, target[0])
+    expose_link = await link_editor(request.snapshot, target[0])
 
     def edit(message: Members) -> Members:
         if "content" not in message:
             return message
         part = edited(message["content"], expose_link)
-        is_oldest = request.version == versions.OLDEST
+        is_oldest = request.protocol_version == versions.OLDEST
         return message | {"content": link_as_text(part) if is_oldest else part}
 
     edit_each(result, "messages", edit)
@@ -165,15 +165,15 @@ async def read_resource(invocation: Invocation) -> Result:
         invocation.entry.outcome = refusal.data.get("reason", "unknown_resource")
         raise
     result = await fetch(invocation, "resources/read", target, raw({}))
-    addresses, asked = (
-        (await request.route.offerings()).addresses,
+    resource_uris, asked = (
+        (await request.snapshot.offerings()).resource_uris,
         text_param(request.params, "uri"),
     )
 
     def rename(uri: str) -> str:
-        return asked if uri == original else addresses.exposed_link(upstream.namespace, uri)
+        return asked if uri == original else resource_uris.exposed_link(upstream.namespace, uri)
 
-    if asked != original or request.route.rivals:
+    if asked != original or request.snapshot.resource_upstream_ids:
         edit_each(result, "contents", partial(with_uri, rename=rename))
     # Whatever the Upstream allows, who may read this is the gateway's to say each time.
     members = {

@@ -18,8 +18,8 @@ from mcp_endpoint.catalog.resource_uris import ResourceUris
 from mcp_endpoint.models import Preferences
 from mcp_endpoint.relay.bus import EVERYONE, bus
 from mcp_endpoint.relay.holder_client import subscribe_on_holder
-from mcp_endpoint.relay.notifications import peer_of, stream_topic
-from mcp_endpoint.relay.session_settings import prefer, preferences
+from mcp_endpoint.relay.notifications import client_features_of, stream_topic
+from mcp_endpoint.relay.session_settings import preferences, update_settings
 from mcp_endpoint.request import Request
 from mcp_endpoint.server.prompts_and_resources import (
     find_resource,
@@ -66,7 +66,7 @@ class Stream:
         self._unsent: dict[bytes, None] = {}  # in order, and repeats are sent once
         self._unsent_bytes = 0
         self._subscriptions = Subscriptions()
-        self._addresses = ResourceUris()
+        self._resource_uris = ResourceUris()
         # By namespace and the Upstream's own URI, the URI that the client subscribed to.
         self._asked_as: dict[tuple[str, str], str] = {}
 
@@ -108,7 +108,7 @@ class Stream:
             if lifecycle.is_draining():
                 return
             try:
-                request.caller, request.route = await request.reply.admit(time.monotonic())
+                request.caller, request.snapshot = await request.reply.admit(time.monotonic())
                 await catch_up()
             except RecordsUnavailable:
                 continue
@@ -133,8 +133,8 @@ class Stream:
         """Of the list as this caller gets it, so that nobody hears of what they cannot see."""
         request = self.request
         # Waited for first, or all streams that wait here would go on to compute the same digest.
-        await (request.route.tools() if name == "tools" else request.route.offerings())
-        digests, key = request.route.digests, (name, request.modern)
+        await (request.snapshot.tools() if name == "tools" else request.snapshot.offerings())
+        digests, key = request.snapshot.digests, (name, request.modern)
         if key not in digests:
             digests[key] = zlib.crc32(encode([await listed(request) for listed in LISTS[name]]))
         return digests[key]
@@ -149,8 +149,8 @@ class Stream:
         self._asked_as = asked_as
         if not by_upstream:
             return []
-        self._addresses = (await self.request.route.offerings()).addresses
-        caller, peer = self.request.caller, await peer_of(self.request)
+        self._resource_uris = (await self.request.snapshot.offerings()).resource_uris
+        caller, peer = self.request.caller, await client_features_of(self.request)
         return [
             Subscription(
                 one,
@@ -166,7 +166,7 @@ class Stream:
     def _updated(self, namespace: str, original: str) -> None:
         uri = self._asked_as.get((namespace, original))
         add = self.add if uri else self.add_if_room
-        uri = uri or self._addresses.exposed(namespace, original)
+        uri = uri or self._resource_uris.exposed(namespace, original)
         add(self.notice("notifications/resources/updated", uri=uri))
 
 
@@ -240,7 +240,7 @@ async def change_uris(request: Request, combine: Callable[..., set[str]]) -> Res
         row.uris = sorted(combine(set(row.uris), {uri}))
         check_uris(row.uris)
 
-    await prefer(request, change)
+    await update_settings(request, change)
     assert request.session is not None
     await bus.ready()
     topic = f"in place {secrets.token_hex(8)}"

@@ -86,14 +86,14 @@ def forwarded_meta(meta: dict[str, Raw]) -> dict[str, Raw]:
 def legacy_version(headers: Headers, session: ClientSession | None) -> str:
     header = headers.get(b"mcp-protocol-version")
     if header is None:
-        return session.version if session else versions.OLDEST
+        return session.protocol_version if session else versions.OLDEST
     version = header.decode("latin-1")
     if version not in versions.SUPPORTED:
         raise unsupported_version(version)
     return version
 
 
-def settle_version(
+def negotiate_version(
     method: str,
     params: dict[str, Raw],
     meta: dict[str, Raw],

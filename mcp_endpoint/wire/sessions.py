@@ -11,7 +11,7 @@ from upstreams.protocol.capabilities import Capabilities
 @dataclass(frozen=True, slots=True)
 class ClientSession:
     nonce: str
-    version: str
+    protocol_version: str
     capabilities: Capabilities
 
 
@@ -20,7 +20,7 @@ def _signer(caller_id: str, gateway_id: str) -> signing.Signer:
 
 
 def session_id_of(caller_id: str, gateway_id: str, session: ClientSession) -> bytes:
-    state = [session.nonce, session.version, *sorted(session.capabilities)]
+    state = [session.nonce, session.protocol_version, *sorted(session.capabilities)]
     return _signer(caller_id, gateway_id).sign_object(state).encode()
 
 

@@ -189,7 +189,7 @@ def test_rules_are_worked_out_once_and_never_on_the_event_loop(monkeypatch):
 
     async def reach_in_a_new_generation():
         view = await GatewaySnapshot(gateway, upstreams, toolset).narrowed(rules)
-        return list(reachable(SimpleNamespace(route=view)))
+        return list(reachable(SimpleNamespace(snapshot=view)))
 
     with ThreadPoolExecutor(1) as loop_thread:
         for _ in range(2):

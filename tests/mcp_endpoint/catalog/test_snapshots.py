@@ -30,10 +30,10 @@ def test_gateways_read_together_each_get_their_own_upstreams(db, django_assert_n
     ]
 
     with django_assert_num_queries(2):
-        routes = load_snapshots([*ids, "missing", "\0"])
+        snapshots = load_snapshots([*ids, "missing", "\0"])
         found = {
-            pk: [(one.tenant.name, one.namespace) for one in route.upstreams]
-            for pk, route in routes.items()
+            pk: [(one.tenant.name, one.namespace) for one in snapshot.upstreams]
+            for pk, snapshot in snapshots.items()
         }
 
     assert found == dict(
@@ -41,7 +41,7 @@ def test_gateways_read_together_each_get_their_own_upstreams(db, django_assert_n
     )
 
 
-def test_a_dropped_route_is_freed_without_a_collection(db):
+def test_a_dropped_snapshot_is_freed_without_a_collection(db):
     pk = gateway_with(Tenant.objects.create(name="ours"), "a", "x")
     gc.disable()
     try:
