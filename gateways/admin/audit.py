@@ -7,7 +7,7 @@ from django.http.response import HttpResponseBase
 
 from gateways.console import ui
 from gateways.console.csv_export import csv_file
-from gateways.console.pages import ListPage
+from gateways.console.list_pages import ListPage
 from gateways.console.site import page, url
 from gateways.models import AuditEntry
 

@@ -9,7 +9,8 @@ from gateways.api.gateways import GatewayCreate, GatewaySerializer, GatewayUpdat
 from gateways.console import fields, ui
 from gateways.console.form_pages import ConfirmPage, FormPage, RemovalPage
 from gateways.console.forms import DocumentForm
-from gateways.console.pages import ListPage, Page
+from gateways.console.list_pages import ListPage
+from gateways.console.pages import Page
 from gateways.console.site import page, url
 from gateways.databases import database_ids
 from gateways.models import Gateway

@@ -17,8 +17,10 @@ from gateways.api.keys import PRODUCT, RESOURCE_TYPE, KeyCreate, KeySerializer, 
 from gateways.console import fields, ui
 from gateways.console.form_pages import FormPage, RemovalPage
 from gateways.console.forms import DocumentForm
-from gateways.console.pages import ListPage, Page, missing
+from gateways.console.list_pages import ListPage
+from gateways.console.pages import Page
 from gateways.console.site import page, url, url_of
+from gateways.console.tenant_view import missing
 from gateways.console.tool_rules import ToolRulesForm
 from gateways.key_rotation import current_keys, secrets_of
 from gateways.models import AgentKey, Grant

@@ -11,7 +11,8 @@ from gateways.actions import tenants
 from gateways.console import fields, ui
 from gateways.console.form_pages import ConfirmPage, FormPage, RemovalPage
 from gateways.console.forms import DocumentForm
-from gateways.console.pages import ListPage, Page
+from gateways.console.list_pages import ListPage
+from gateways.console.pages import Page
 from gateways.console.roles import Role, choose_tenant
 from gateways.console.site import page, url
 from gateways.core.paths import CONTROL_PLANE

@@ -12,8 +12,9 @@ from gateways.actions import users
 from gateways.console import fields, ui
 from gateways.console.form_pages import ConfirmPage, FormPage, RemovalPage
 from gateways.console.forms import DocumentForm
+from gateways.console.list_pages import ListPage
 from gateways.console.login_throttle import locked_out
-from gateways.console.pages import ListPage, Page
+from gateways.console.pages import Page
 from gateways.console.roles import Role
 from gateways.console.site import page, url
 from gateways.core.errors import InvalidData, Problem

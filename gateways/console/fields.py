@@ -2,16 +2,13 @@
 
 import json
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django import forms
 from django.core.exceptions import ValidationError
 from django.utils.html import format_html
 
 from gateways.core.encryption import UnreadableSecrets, decrypt, encrypt
-
-if TYPE_CHECKING:
-    from gateways.console.forms import DocumentForm
 
 KEEPS = "Blank keeps the stored one"
 
@@ -185,13 +182,13 @@ class Password(Member, forms.CharField):
 
 
 class Rows(Member):
-    """A list of objects, each edited with `form`. Rows may hold Rows."""
+    """A list of objects, each edited with `form`, a DocumentForm. Rows may hold Rows."""
 
     layout = "rows"
     widget = forms.MultipleHiddenInput
 
     def __init__(
-        self, *arguments: Any, form: "type[DocumentForm]", add: str = "Add", **options: Any
+        self, *arguments: Any, form: type[forms.Form], add: str = "Add", **options: Any
     ) -> None:
         super().__init__(*arguments, **options)
         self.form, self.add = form, add

@@ -4,16 +4,14 @@ import contextlib
 import copy
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from django import forms
 
 from gateways.console.fields import Member, Rows
+from gateways.console.pages import Page
 from gateways.console.widgets import Renderer
 from gateways.core.errors import Problem
-
-if TYPE_CHECKING:
-    from gateways.console.pages import Page
 
 
 class DocumentForm(forms.Form):
@@ -25,7 +23,7 @@ class DocumentForm(forms.Form):
     problem_places: ClassVar[dict[str, str]] = {}
 
     def __init__(
-        self, data: Any = None, *, page: "Page", stored: dict[str, Any], prefix: str | None = None
+        self, data: Any = None, *, page: Page, stored: dict[str, Any], prefix: str | None = None
     ) -> None:
         super().__init__(data, prefix=prefix)
         self.page, self.stored = page, stored

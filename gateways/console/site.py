@@ -6,9 +6,8 @@ filters and history reach across tenants.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from django.db.models import Model
 from django.http import HttpRequest
@@ -16,17 +15,12 @@ from django.urls import URLPattern, path, reverse
 from unfold.sites import UnfoldAdminSite
 
 from gateways.console.roles import TENANT_PARAMETER, Role, role_of
+from gateways.console.tenant_view import TenantView, shown_tenant
 
-if TYPE_CHECKING:
-    from gateways.console.pages import Page
-
-P = TypeVar("P", bound="type[Page]")
-Notices = Callable[["Page", Any], Iterable[str]]
+P = TypeVar("P", bound=type[TenantView])
+Notices = Callable[[Any, Any], Iterable[str]]  # takes the page and its record
 
 MENU_GROUPS = ["", "Configure", "Activity", "Administration"]
-
-# While one of the operator's pages is served: the name of its tenant, for `url` to pass on.
-shown_tenant: ContextVar[str] = ContextVar("shown_tenant", default="")
 
 
 @dataclass(frozen=True)
@@ -35,7 +29,7 @@ class NavigationItem:
 
     route: str
     name: str
-    view: "type[Page]"
+    view: type[TenantView]
     menu: str = ""
     icon: str = ""
     group: str = "Configure"
@@ -103,7 +97,7 @@ console = Console()
 
 
 def page(route: str, name: str, **place: Any) -> Callable[[P], P]:
-    """Serve a page under /admin/. `place` is the rest of its Entry."""
+    """Serve a page under /admin/. `place` is the rest of its NavigationItem."""
 
     def register(view: P) -> P:
         console.entries.append(NavigationItem(route, name, view, **place))

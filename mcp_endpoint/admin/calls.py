@@ -12,7 +12,8 @@ from django.http.response import HttpResponseBase
 
 from gateways.console import ui
 from gateways.console.csv_export import csv_file
-from gateways.console.pages import ROWS_PER_PAGE, Page
+from gateways.console.list_pages import ROWS_PER_PAGE
+from gateways.console.pages import Page
 from gateways.console.site import page, url
 from gateways.key_rotation import secrets_of
 from gateways.models import Person

@@ -4,7 +4,7 @@ from typing import Any
 from django.db.models import QuerySet
 
 from gateways.console import ui
-from gateways.console.pages import ListPage
+from gateways.console.list_pages import ListPage
 from gateways.console.site import page
 from gateways.models import Gateway
 from gateways.signin.admin.people import PersonPage

@@ -7,7 +7,8 @@ from django.http.response import HttpResponseBase
 from gateways.console import fields, ui
 from gateways.console.form_pages import FormPage, RemovalPage
 from gateways.console.forms import DocumentForm
-from gateways.console.pages import ListPage, Page
+from gateways.console.list_pages import ListPage
+from gateways.console.pages import Page
 from gateways.console.site import page, url
 from repocontext import credentials
 from repocontext.api.documents import CredentialCreate, CredentialSerializer, CredentialUpdate

@@ -7,7 +7,7 @@ from django.http.response import HttpResponseBase
 from gateways.console import fields, ui
 from gateways.console.form_pages import ConfirmPage, FormPage, RemovalPage
 from gateways.console.forms import DocumentForm
-from gateways.console.pages import ListPage
+from gateways.console.list_pages import ListPage
 from gateways.console.site import page, url, url_of
 from gateways.core.errors import InvalidData
 from repocontext import actions

@@ -5,7 +5,7 @@ from django.db.models import QuerySet
 
 from gateways.admin.gateways import GatewayPage
 from gateways.console import ui
-from gateways.console.pages import ListPage
+from gateways.console.list_pages import ListPage
 from gateways.console.site import page, url
 from upstreams.admin.base import form_of, notices_of, upstream_state
 from upstreams.models import DEFINITIONS, Upstream

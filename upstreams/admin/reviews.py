@@ -11,7 +11,7 @@ from django.shortcuts import redirect
 
 from gateways.console import ui
 from gateways.console.form_pages import ConfirmPage
-from gateways.console.pages import ListPage
+from gateways.console.list_pages import ListPage
 from gateways.console.site import page, url
 from gateways.console.text_diff import compared
 from upstreams import actions

@@ -13,7 +13,7 @@ from django.utils.text import Truncator
 from gateways.console import fields, ui
 from gateways.console.form_pages import FormPage
 from gateways.console.forms import DocumentForm
-from gateways.console.pages import ListPage
+from gateways.console.list_pages import ListPage
 from gateways.console.site import page, url, url_of
 from gateways.core.errors import Problem
 from upstreams.actions import Outcome

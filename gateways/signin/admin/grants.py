@@ -10,7 +10,8 @@ from gateways.api.fields import Name
 from gateways.api.tool_rules import GrantTerms
 from gateways.console import fields, ui
 from gateways.console.form_pages import FormPage, RemovalPage
-from gateways.console.pages import ListPage, Page
+from gateways.console.list_pages import ListPage
+from gateways.console.pages import Page
 from gateways.console.site import page, url, url_of
 from gateways.console.tool_rules import ToolRulesForm, describe_rule
 from gateways.core.errors import InvalidData, Problem

@@ -9,7 +9,8 @@ from django.http.response import HttpResponseBase
 from gateways.console import fields, ui
 from gateways.console.form_pages import ConfirmPage, FormPage, RemovalPage
 from gateways.console.forms import DocumentForm
-from gateways.console.pages import ListPage, Page
+from gateways.console.list_pages import ListPage
+from gateways.console.pages import Page
 from gateways.console.roles import Role
 from gateways.console.site import page, url, url_of
 from gateways.console.tool_rules import describe_rule

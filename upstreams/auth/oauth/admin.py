@@ -9,7 +9,7 @@ from django.http.response import HttpResponseBase
 from gateways.admin.keys import KeyPage
 from gateways.console import ui
 from gateways.console.form_pages import RemovalPage
-from gateways.console.pages import ListPage
+from gateways.console.list_pages import ListPage
 from gateways.console.site import page, url
 from gateways.signin.admin.people import PersonPage
 from upstreams.admin.base import UpstreamPage

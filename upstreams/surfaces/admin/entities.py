@@ -9,9 +9,9 @@ from django.http.response import HttpResponseBase
 from gateways.console import ui
 from gateways.console.form_pages import FormPage, RemovalPage
 from gateways.console.forms import DocumentForm
-from gateways.console.pages import missing
 from gateways.console.roles import Role
 from gateways.console.site import page, url
+from gateways.console.tenant_view import missing
 from gateways.core.errors import InvalidData, ToolFailure
 from upstreams.actions import update_upstream
 from upstreams.admin.settings import tool_count, warn_of_dropped_policies

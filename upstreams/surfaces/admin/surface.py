@@ -6,8 +6,8 @@ from typing import Any
 from django.db.models import Model, QuerySet
 
 from gateways.console import fields, ui
-from gateways.console.pages import missing
 from gateways.console.site import url
+from gateways.console.tenant_view import missing
 from gateways.databases import database_ids, holds_gateway_data
 from upstreams.admin.base import Notice, UpstreamForm, UpstreamPage, kind_form
 from upstreams.models import Upstream
