@@ -33,7 +33,7 @@ FORMAT = 1
 BATCH_ROWS = 2000
 STORED_AS_IN_JSON = (CharField, TextField, IntegerField)
 # Rebuilt by themselves, or worthless later. Permissions are not used, and `migrate` numbers them.
-LEFT_OUT = (
+EXCLUDED_MODELS = (
     "admin.",
     "auth.group",
     "auth.permission",
@@ -68,7 +68,7 @@ def models_at(executor: MigrationExecutor, targets: list[tuple[str, str]]) -> di
     return {
         model._meta.label_lower: model
         for model in registry.get_models(include_auto_created=True)
-        if not model._meta.proxy and not model._meta.label_lower.startswith(LEFT_OUT)
+        if not model._meta.proxy and not model._meta.label_lower.startswith(EXCLUDED_MODELS)
     }
 
 

@@ -24,7 +24,7 @@ MAX_SMALL_BYTES = 8192
 NO_CURSOR = (0, -1, "0", "-1", "*")
 NOT_IN_NAME = re.compile(r"[^a-z0-9]")
 
-Facts = dict[str, Any]  # an object's small members, by normalised name
+Members = dict[str, Any]  # an object's small members, by normalised name
 
 
 @dataclass
@@ -43,18 +43,18 @@ class Evidence:
         return "complete" if self.reaches_end and not self.is_doubtful else "unknown"
 
 
-MORE = "It says that there is another page."
-CUT = "It says that some of it is left out."
-LATER_PAGE = "It does not begin with the first item."
-FEWER = "It gives a larger total."
+HAS_NEXT_PAGE = "It says that there is another page."
+IS_TRUNCATED = "It says that some of it is left out."
+NOT_FIRST_PAGE = "It does not begin with the first item."
+LARGER_TOTAL = "It gives a larger total."
 
 
 def assess(payload: Payload, arguments: bytes) -> Evidence:
     evidence = _assess_json(Raw(payload.data if payload.is_json else b""), MAX_DEPTH)
-    for facts in _argument_facts(arguments):
+    for facts in _argument_members(arguments):
         _read_position(evidence, facts)
-        if any(map(_is_cursor, _values(facts, names.GIVEN_CURSOR))):
-            evidence.gaps.append(LATER_PAGE)
+        if any(map(_is_cursor, _values(facts, names.CURSOR_ARGUMENT))):
+            evidence.gaps.append(NOT_FIRST_PAGE)
     return evidence
 
 
@@ -62,50 +62,50 @@ def _assess_json(value: Raw, depth: int) -> Evidence:
     evidence = Evidence()
     envelopes, items = _main_list(value)
     for members in islice(_objects(envelopes[0], MAX_DEPTH), MAX_OBJECTS) if envelopes else ():
-        _read_flags(evidence, _facts(members))
+        _read_flags(evidence, _decoded_members(members))
     for envelope in envelopes:
-        for facts in _paging_facts(envelope, MAX_DEPTH):
+        for facts in _paging_members(envelope, MAX_DEPTH):
             _drop_ambiguous(evidence, facts)
             _read_flags(evidence, facts)
             _read_position(evidence, facts)
             _read_end(evidence, facts)
             if items is not None:
-                _read_extent(evidence, facts, len(items), envelope)
+                _read_totals(evidence, facts, len(items), envelope)
     # A list of one may only wrap the real one, whose end says nothing of the outer list's.
     if depth and items and len(items) == 1 and len(items[0]) > MAX_SMALL_BYTES:
         evidence.gaps += _assess_json(items[0], depth - 1).gaps
     return evidence
 
 
-def _drop_ambiguous(evidence: Evidence, facts: Facts) -> None:
+def _drop_ambiguous(evidence: Evidence, facts: Members) -> None:
     if _values(facts, names.MONEY):
         facts.pop("total", None)
-    if _values(facts, names.OF_A_RECORD) and not _values(facts, names.OF_A_PAGE):
+    if _values(facts, names.RECORD_MARKERS) and not _values(facts, names.PAGE_MARKERS):
         for name in list(filter(names.AMBIGUOUS.fullmatch, facts)):
             del facts[name]
             evidence.is_doubtful = True
 
 
-def _read_flags(evidence: Evidence, facts: Facts) -> None:
+def _read_flags(evidence: Evidence, facts: Members) -> None:
     """What shows a gap wherever it stands."""
-    for pattern, gap in ((names.HAS_MORE, MORE), (names.IS_CUT, CUT)):
+    for pattern, gap in ((names.HAS_MORE, HAS_NEXT_PAGE), (names.TRUNCATED, IS_TRUNCATED)):
         for value in _values(facts, pattern):
             if value == 1:
                 evidence.gaps.append(gap)
             elif value:
                 evidence.is_doubtful = True
-    if any(_numbers(facts, names.LEFT_OUT)):
-        evidence.gaps.append(CUT)
+    if any(_numbers(facts, names.OMITTED_COUNT)):
+        evidence.gaps.append(IS_TRUNCATED)
 
 
-def _read_position(evidence: Evidence, facts: Facts) -> None:
+def _read_position(evidence: Evidence, facts: Members) -> None:
     pages = _numbers(facts, names.PAGE_NUMBER)
     if any(_numbers(facts, names.OFFSET)) or any(page > 1 for page in pages):
-        evidence.gaps.append(LATER_PAGE)
+        evidence.gaps.append(NOT_FIRST_PAGE)
     evidence.is_doubtful |= any(map(_is_cursor, _values(facts, names.MAYBE_POSITION)))
 
 
-def _read_end(evidence: Evidence, facts: Facts) -> None:
+def _read_end(evidence: Evidence, facts: Members) -> None:
     evidence.reaches_end |= any(value is False for value in _values(facts, names.HAS_MORE))
     evidence.reaches_end |= facts.get("islast") is True or facts.get("islastpage") is True
     evidence.is_doubtful |= facts.get("first") is False
@@ -113,16 +113,16 @@ def _read_end(evidence: Evidence, facts: Facts) -> None:
     page_counts = [*_numbers(facts, names.PAGE_COUNT), *_numbers(facts, names.OTHER_PAGE_COUNT)]
     is_numbered = bool(list(_numbers(facts, names.PAGE_NUMBER)))
     if has_other_page or (is_numbered and any(count > 1 for count in page_counts)):
-        evidence.gaps.append(MORE)
+        evidence.gaps.append(HAS_NEXT_PAGE)
     evidence.is_doubtful |= any(count > 1 for count in page_counts)
 
 
-def _read_extent(evidence: Evidence, facts: Facts, length: int, envelope: dict[str, Raw]) -> None:
+def _read_totals(evidence: Evidence, facts: Members, length: int, envelope: dict[str, Raw]) -> None:
     """What counts only if it is said of a list."""
     pages_here = length if "pages" in facts else 1  # the items may be a document's pages
     is_not_last = any(value is False for value in _values(facts, names.IS_LAST))
     if is_not_last or any(count > pages_here for count in _numbers(facts, names.PAGE_COUNT)):
-        evidence.gaps.append(MORE)
+        evidence.gaps.append(HAS_NEXT_PAGE)
     if isinstance(total := facts.get("total"), dict):  # as in Elasticsearch
         facts["total"] = total.get("value")
     if "done" in facts:  # as in Salesforce. Elsewhere it tends to be bytes.
@@ -133,7 +133,7 @@ def _read_extent(evidence: Evidence, facts: Facts, length: int, envelope: dict[s
     if larger := {n for n in [*totals, *_numbers(facts, names.OTHER_COUNT)] if n > length}:
         evidence.is_doubtful = True
         if larger - _other_lengths(envelope):
-            evidence.gaps.append(FEWER)
+            evidence.gaps.append(LARGER_TOTAL)
 
 
 def _other_lengths(envelope: dict[str, Raw]) -> set[int]:
@@ -171,10 +171,10 @@ def _may_hold_items(name: str, value: Raw) -> bool:
     return not (names.PAGING.fullmatch(name) or names.TOTAL.fullmatch(name))
 
 
-def _argument_facts(arguments: bytes) -> Iterator[Facts]:
+def _argument_members(arguments: bytes) -> Iterator[Members]:
     """Of the call's arguments, and of the query of each that is a URL or a path."""
     for members in islice(_objects(_members(Raw(arguments)), 2), MAX_OBJECTS):
-        yield (facts := _facts(members))
+        yield (facts := _decoded_members(members))
         for value in facts.values():
             if isinstance(value, str) and (url := re.match(r"\S*?\?([^\s#]+)", value)):
                 yield {_normalised(name): given for name, given in parse_qsl(url[1])}
@@ -188,26 +188,26 @@ def _objects(members: dict[str, Raw], depth: int) -> Iterator[dict[str, Raw]]:
             yield from _objects(inner, depth - 1)
 
 
-def _paging_facts(members: dict[str, Raw], depth: int) -> Iterator[Facts]:
-    yield _facts(members)
+def _paging_members(members: dict[str, Raw], depth: int) -> Iterator[Members]:
+    yield _decoded_members(members)
     paging = (value for name, value in members.items() if names.PAGING.fullmatch(_normalised(name)))
     for value in islice(paging, MAX_DEPTH if depth else 0):
         if inner := _members(value):
-            yield from _paging_facts(inner, depth - 1)
-        elif isinstance(links := _small(value), list):  # [{"rel": "next", "href": …}]
+            yield from _paging_members(inner, depth - 1)
+        elif isinstance(links := _decode_if_small(value), list):  # [{"rel": "next", "href": …}]
             yield {
                 str(one.get("rel")): one.get("href", True) for one in links if isinstance(one, dict)
             }
 
 
-def _facts(members: dict[str, Raw]) -> Facts:
-    facts = {_normalised(name): _small(value) for name, value in members.items()}
+def _decoded_members(members: dict[str, Raw]) -> Members:
+    facts = {_normalised(name): _decode_if_small(value) for name, value in members.items()}
     if isinstance(page := facts.get("page"), dict):  # as in JSON:API
         facts.setdefault("pagenumber", page.get("number"))
     return facts
 
 
-def _small(value: Raw) -> Any:
+def _decode_if_small(value: Raw) -> Any:
     """A long string, which may be a cursor, stands as one that is not empty."""
     if len(value) > MAX_SMALL_BYTES:
         return "…" if starts_with(value, b'"') else None
@@ -217,11 +217,11 @@ def _small(value: Raw) -> Any:
         return None
 
 
-def _values(facts: Facts, pattern: re.Pattern[str]) -> list[Any]:
+def _values(facts: Members, pattern: re.Pattern[str]) -> list[Any]:
     return [value for name, value in facts.items() if pattern.fullmatch(name)]
 
 
-def _numbers(facts: Facts, pattern: re.Pattern[str]) -> Iterator[int]:
+def _numbers(facts: Members, pattern: re.Pattern[str]) -> Iterator[int]:
     """Whole numbers, which some APIs send as strings."""
     for value in _values(facts, pattern):
         if whole := re.fullmatch(r"([0-9]{1,18})(\.0)?", str(value)):

@@ -12,26 +12,30 @@ from handles.payload import Payload, short_names
 MAX_STEPS = 8
 MAX_NAMED_FIELDS = 20
 
-Found = tuple[str, Payload]  # a JSONPath, and the value there
+PathAndValue = tuple[str, Payload]  # a JSONPath, and the value there
 
 
-def step(key: str | int) -> str:
+def path_segment(key: str | int) -> str:
     """A JSONPath segment."""
     if isinstance(key, str) and re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", key):
         return f".{key}"
     return f"[{msgspec.json.encode(key).decode()}]"
 
 
-def advice_on_bulk(payload: Payload, items_path: str) -> str:
+def large_value_advice(payload: Payload, items_path: str) -> str:
     """Empty unless an item, or a member besides the list of items, is larger than a page."""
     others = [name for name in short_names(payload.members) if name != payload.items_member]
-    found = _member("$", payload, others) or _element(items_path, payload)
+    found = _oversized_member("$", payload, others) or _oversized_element(items_path, payload)
     if found is None:
         return ""
     for _ in range(MAX_STEPS):
         path, value = found
         is_list = value.data[:1] == b"["
-        inner = _element(*found) if is_list else _member(*found, short_names(value.members))
+        inner = (
+            _oversized_element(*found)
+            if is_list
+            else _oversized_member(*found, short_names(value.members))
+        )
         if inner is None:
             break
         found = inner
@@ -43,18 +47,18 @@ def advice_on_bulk(payload: Payload, items_path: str) -> str:
     return f"{advice}, which have: {', '.join(names)}." if names else advice
 
 
-def _member(path: str, value: Payload, names: list[str]) -> Found | None:
+def _oversized_member(path: str, value: Payload, names: list[str]) -> PathAndValue | None:
     return _oversized(path, names, [value.members[name] for name in names])
 
 
-def _element(path: str, value: Payload) -> Found | None:
+def _oversized_element(path: str, value: Payload) -> PathAndValue | None:
     return _oversized(path, range(len(value.items)), value.items)
 
 
-def _oversized(path: str, keys: Sequence[str | int], values: list[Raw]) -> Found | None:
+def _oversized(path: str, keys: Sequence[str | int], values: list[Raw]) -> PathAndValue | None:
     """The largest of the values, if it is larger than a page."""
     sizes = list(map(len, values))
     if (largest := max(sizes, default=0)) <= PAGE_BYTES:
         return None
     position = sizes.index(largest)
-    return path + step(keys[position]), Payload(bytes(values[position]), is_json=True)
+    return path + path_segment(keys[position]), Payload(bytes(values[position]), is_json=True)

@@ -10,11 +10,13 @@ HAS_MORE = re.compile(
 )
 # The opposite. `last` and `done` also have other meanings, so alone they prove no end.
 IS_LAST = re.compile(r"is(last|complete)(page)?|lastpage|last|done|complete")
-IS_CUT = re.compile(
+TRUNCATED = re.compile(
     r"\w*truncated|(is)?(partial|incomplete|capped|sampled)(results?|data|search)?|timedout"
     r"|terminatedearly|limit(reached|exceeded)|exceeded\w*limit|has(previous|prev|before)(page)?"
 )
-LEFT_OUT = re.compile(r"(omitted|truncated)(items?|rows?|results?)?(count)?|remainingitemcount")
+OMITTED_COUNT = re.compile(
+    r"(omitted|truncated)(items?|rows?|results?)?(count)?|remainingitemcount"
+)
 OTHER_PAGE = re.compile(
     rf"(odata)?(next|previous|prev)(page|records|results)?{_CURSOR}?"
     rf"|(next)?continuation{_CURSOR}?|continue|lastevaluatedkey"
@@ -29,7 +31,7 @@ TOTAL = re.compile(
     r"|odatacount|nbhits|numfound"
 )
 OTHER_COUNT = re.compile(r"count|matched|resultsizeestimate")
-GIVEN_CURSOR = re.compile(
+CURSOR_ARGUMENT = re.compile(
     r"\w*cursor(mark)?|(next)?(page|continuation|next|pagination|skip)token|marker|scrollid"
     r"|(starting|start|search|page)after|(ending|page)before|exclusivestartkey"
 )
@@ -44,9 +46,9 @@ PAGING = re.compile(
 )
 # A record, such as an order or a task, means something else by the ambiguous names,
 # unless it also has a member that only a page would.
-OF_A_RECORD = re.compile(r"id|uuid|title")
+RECORD_MARKERS = re.compile(r"id|uuid|title")
 AMBIGUOUS = re.compile(r"total|count|done|(is)?complete|last|next|previous|prev|page")
-OF_A_PAGE = re.compile(
+PAGE_MARKERS = re.compile(
     rf"limit|perpage|pagesize|maxresults|pag(ing|ination|einfo)|{HAS_MORE.pattern}"
     rf"|{OFFSET.pattern}|{PAGE_COUNT.pattern}"
 )

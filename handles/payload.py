@@ -61,12 +61,12 @@ class Payload:
 
     def is_repeated_by(self, text: str) -> bool:
         """Whether a text part says only this JSON again, or one of its members."""
-        json = _container(text)
+        json = _as_json_container(text)
         if json is None:
             return text.encode() == self.data or text in self._strings
         if json in (self.data, self.array) or text in self._strings:
             return True
-        return _sorted(json) in self._sorted_forms
+        return _canonical(json) in self._sorted_forms
 
     @cached_property
     def _strings(self) -> set[str]:
@@ -75,8 +75,12 @@ class Payload:
 
     @cached_property
     def _sorted_forms(self) -> set[bytes]:
-        values = [self.data, *self.members.values(), *filter(None, map(_container, self._strings))]
-        return {_sorted(value) for value in values}
+        values = [
+            self.data,
+            *self.members.values(),
+            *filter(None, map(_as_json_container, self._strings)),
+        ]
+        return {_canonical(value) for value in values}
 
 
 def choose_payload(content: bytes, structured: bytes, inline_limit: int) -> Payload:
@@ -114,7 +118,7 @@ def compact(json: bytes) -> bytes:
 def _from_text(parts: list[tuple[Raw, _Part]], inline_limit: int) -> Payload:
     texts = [part.text for _, part in parts if part.type == "text"]
     others = [raw for raw, part in parts if part.type != "text"]
-    if len(texts) == 1 and _size(others) <= inline_limit and (json := _container(texts[0])):
+    if len(texts) == 1 and _size(others) <= inline_limit and (json := _as_json_container(texts[0])):
         return Payload(json, is_json=True, inline=others)
     held = [part for _, part in parts if part.type != "resource_link"]
     return Payload(
@@ -133,13 +137,13 @@ def _from_structured(json: bytes, parts: list[tuple[Raw, _Part]]) -> Payload:
     only = next(iter(whole.members.values())) if len(whole.members) == 1 else Raw(json)
     if starts_with(only, b'"'):
         string = msgspec.json.decode(only, type=str)
-        if inner := _container(string):
+        if inner := _as_json_container(string):
             payload = Payload(inner, is_json=True)
         elif string in texts:
             payload = Payload(string.encode(), is_json=False)
 
     # They also send a list as one text part per item.
-    listed = len(texts) == len(whole.items) and all(map(_says, texts, whole.items))
+    listed = len(texts) == len(whole.items) and all(map(_is_same_value, texts, whole.items))
     payload.inline = [
         raw
         for raw, part in parts
@@ -148,23 +152,23 @@ def _from_structured(json: bytes, parts: list[tuple[Raw, _Part]]) -> Payload:
     return payload
 
 
-def _says(text: str, value: Raw) -> bool:
+def _is_same_value(text: str, value: Raw) -> bool:
     """Whether `text` is the string `value`, or `value` written as JSON."""
     if starts_with(value, b'"'):
         return text == msgspec.json.decode(value, type=str)
     try:
         json = compact(text.encode())
-        return Raw(json) == value or _sorted(json) == _sorted(value)
+        return Raw(json) == value or _canonical(json) == _canonical(value)
     except (msgspec.DecodeError, RecursionError):
         return False
 
 
-def _sorted(json: bytes | Raw) -> bytes:
+def _canonical(json: bytes | Raw) -> bytes:
     """The same for equal values, whatever their members' order or their numbers' spelling."""
     return msgspec.json.encode(_decode_loosely(json), order="sorted")
 
 
-def _container(text: str) -> bytes | None:
+def _as_json_container(text: str) -> bytes | None:
     """The text as compact JSON, if it is an array or an object."""
     text = text.removeprefix("\ufeff")  # as in a file that was saved on Windows
     if not text.lstrip().startswith(("[", "{")):

@@ -20,8 +20,8 @@ from gateways.models import Gateway
 from handles import storage_format
 from handles.errors import HandleError
 from handles.limits import PAGE_BYTES
-from handles.storage_format import WORD
-from handles.stubs import Capture, Captured
+from handles.storage_format import UINT32_BYTES
+from handles.stubs import Captured, CaptureRequest
 from handles.workers.channel import Job
 from handles.workers.pool import WorkerPool
 from upstreams.protocol.results import ToolResult
@@ -47,7 +47,7 @@ def has_several_tenants(database_id: str) -> bool:
     return len(gateways.values("tenant").distinct()[:2]) > 1
 
 
-shared_stores = Records(has_several_tenants)
+is_shared_store = Records(has_several_tenants)
 
 
 class Guard(NamedTuple):
@@ -87,7 +87,7 @@ async def hold(
 ) -> Captured:
     """Store a result's payload. A HandleError's code is the handle outcome, or `too_small`."""
     expires_at = datetime.now(UTC) + timedelta(seconds=ttl_seconds)
-    capture = Capture(
+    capture = CaptureRequest(
         handle=f"h_{secrets.token_hex(16)}",
         source=source,
         expires_at=f"{expires_at:%Y-%m-%dT%H:%M:%SZ}",
@@ -120,7 +120,7 @@ async def hold(
 async def _put(owner: Owner, handle: str, record: bytes, ttl_seconds: int) -> None:
     quota, (tenant, caller) = QUOTA, owner.requester
     with suppress(RecordsUnavailable):
-        if not await shared_stores.get(owner.database_id):
+        if not await is_shared_store.get(owner.database_id):
             quota = SOLE_TENANT_QUOTA
     key = owner.key(handle)
     await owner.store.put(quota, key, record, owner=caller, tenant=tenant, ttl_seconds=ttl_seconds)
@@ -128,7 +128,7 @@ async def _put(owner: Owner, handle: str, record: bytes, ttl_seconds: int) -> No
 
 async def release(owner: Owner, handle: str) -> None:
     if not await owner.store.delete(QUOTA, owner.key(handle)):
-        raise _unknown()
+        raise _unknown_handle()
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,27 +143,27 @@ class LiveHandle:
     @classmethod
     async def open(cls, owner: Owner, handle: str) -> "LiveHandle":
         head = await _read(owner, handle, 0, HEAD_READ_BYTES)
-        end = WORD + storage_format.unpack_words(head[:WORD])[0]
+        end = UINT32_BYTES + storage_format.unpack_uint32s(head[:UINT32_BYTES])[0]
         if end > len(head):
             head = await _read(owner, handle, 0, end)
-        description = msgspec.json.decode(head[WORD:end])
+        description = msgspec.json.decode(head[UINT32_BYTES:end])
         made_under = Guard(description.pop("epoch", ""), description.pop("redactedPaths"))
         if (guard := owner.guard_of(description["source"])) is None:
             await release(owner, handle)  # or it would come back with the tool
-            raise _unknown()
+            raise _unknown_handle()
         if guard.epoch != made_under.epoch or {*guard.redacted_paths} - {
             *made_under.redacted_paths
         }:
-            raise _unknown()
+            raise _unknown_handle()
         return cls(owner, handle, description, end)
 
     async def item_page(self, offset: int, limit: int) -> dict[str, Any]:
         total = self.description["items"]
         items, count = b"", max(0, min(limit, total - offset))
         if count:
-            start = self.offsets_start + WORD * offset
-            edges = storage_format.unpack_words(
-                await _read(self.owner, self.handle, start, WORD * (count + 1))
+            start = self.offsets_start + UINT32_BYTES * offset
+            edges = storage_format.unpack_uint32s(
+                await _read(self.owner, self.handle, start, UINT32_BYTES * (count + 1))
             )
             while count > 1 and edges[count] - edges[0] >= PAGE_BYTES:
                 count -= 1
@@ -189,18 +189,18 @@ class LiveHandle:
 
     async def _payload(self, start: int, length: int) -> bytes:
         offsets = self.description["items"] + 1 if "items" in self.description else 0
-        start += self.offsets_start + WORD * offsets
+        start += self.offsets_start + UINT32_BYTES * offsets
         return await _read(self.owner, self.handle, start, length)
 
 
 async def _read(owner: Owner, handle: str, start: int, length: int) -> bytes:
     data = await owner.store.get(QUOTA, owner.key(handle), start, length)
     if data is None:
-        raise _unknown()
+        raise _unknown_handle()
     return data
 
 
-def _unknown() -> HandleError:
+def _unknown_handle() -> HandleError:
     return HandleError(
         "unknown_handle",
         "No such handle: it may have expired or been released. "

@@ -14,7 +14,7 @@ import msgspec
 
 from handles.limits import PAGE_BYTES
 
-WORD = 4
+UINT32_BYTES = 4
 
 
 def pack(description: dict[str, Any], item_offsets: Sequence[int], payload: bytes) -> bytes:
@@ -23,8 +23,8 @@ def pack(description: dict[str, Any], item_offsets: Sequence[int], payload: byte
     return b"".join([struct.pack("<I", len(head)), head, offsets, payload])
 
 
-def unpack_words(data: bytes) -> tuple[int, ...]:
-    return struct.unpack(f"<{len(data) // WORD}I", data)
+def unpack_uint32s(data: bytes) -> tuple[int, ...]:
+    return struct.unpack(f"<{len(data) // UINT32_BYTES}I", data)
 
 
 def character_start(text: bytes, position: int) -> int:

@@ -9,7 +9,7 @@ from msgspec import Raw
 from handles import storage_format
 from handles.completeness import assess
 from handles.errors import HandleError
-from handles.largest_value import advice_on_bulk, step
+from handles.largest_value import large_value_advice, path_segment
 from handles.limits import MAX_FIELDS, PREVIEW_BYTES, PREVIEW_ITEMS
 from handles.payload import Payload, choose_payload, short_names
 
@@ -17,7 +17,7 @@ from handles.payload import Payload, choose_payload, short_names
 FIELD_SAMPLE = 2000
 
 
-class Capture(msgspec.Struct):
+class CaptureRequest(msgspec.Struct):
     """What the web process knows of a result that is to become a handle."""
 
     handle: str
@@ -41,7 +41,9 @@ class Captured(msgspec.Struct):
     inline: list[Raw]
 
 
-def build(capture: Capture, content: bytes, structured: bytes) -> tuple[Captured, bytes]:
+def build_handle(
+    capture: CaptureRequest, content: bytes, structured: bytes
+) -> tuple[Captured, bytes]:
     """The makings of the stub, and the record to store."""
     payload = choose_payload(content, structured, capture.inline_limit)
     size = len(payload.data)
@@ -52,7 +54,7 @@ def build(capture: Capture, content: bytes, structured: bytes) -> tuple[Captured
             "too_large", f"it has {size:,} bytes and a handle holds at most {capture.max_bytes:,}"
         )
     shape = _shape(payload)
-    bulk = advice_on_bulk(payload, shape.get("itemsPath", "$"))
+    bulk = large_value_advice(payload, shape.get("itemsPath", "$"))
     description = {
         "handle": capture.handle,
         **shape,
@@ -91,10 +93,10 @@ def _first_names(members: dict[str, Raw]) -> list[str]:
 
 
 def _member_path(name: str | None) -> str:
-    return "$" if name is None else f"${step(name)}"
+    return "$" if name is None else f"${path_segment(name)}"
 
 
-def _completeness(payload: Payload, capture: Capture) -> dict[str, Any]:
+def _completeness(payload: Payload, capture: CaptureRequest) -> dict[str, Any]:
     completeness, total, gaps = capture.completeness, capture.total_items, []
     if completeness is None:
         evidence = assess(payload, capture.arguments.encode())

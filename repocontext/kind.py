@@ -19,7 +19,13 @@ from repocontext import tools
 from repocontext.artifacts.current import NotGathered
 from repocontext.artifacts.details import read_detail, read_skill
 from repocontext.gather_queue import queue_gather
-from repocontext.hotviews.lookup import RenderedViews, Source, look_up, reply, settle
+from repocontext.hotviews.lookup import (
+    RenderedViews,
+    ViewSource,
+    context_reply,
+    read_store,
+    resolve_views,
+)
 from repocontext.models import REPOS, SLUG_PATTERN, Gather, Repo
 from upstreams.kinds import Call, Configuration, Discovery, Kind
 from upstreams.models import Upstream
@@ -41,14 +47,14 @@ class RepoStamp(NamedTuple):
     stamp: str
 
 
-def _load(key: tuple[int, str]) -> RepoStamp | None:
+def _load_stamp(key: tuple[int, str]) -> RepoStamp | None:
     found = Repo.objects.filter(tenant_id=key[0], slug=key[1]).values_list("pk", "current__stamp")
     return next((RepoStamp(repo_id, stamp or "") for repo_id, stamp in found), None)
 
 
-_watched = Records(_load, lambda: Repo.objects.values_list("tenant_id", "slug"), REPOS)
+_stamps = Records(_load_stamp, lambda: Repo.objects.values_list("tenant_id", "slug"), REPOS)
 # Without Redis every read is a miss. Readers who know the same stamp can share one rendering.
-_renders: SharedWork[RepoStamp, tuple[RenderedViews, Source]] = SharedWork()
+_renders: SharedWork[RepoStamp, tuple[RenderedViews, ViewSource]] = SharedWork()
 
 
 class RepoContextSettings(Document):
@@ -116,26 +122,28 @@ async def _answer(upstream: Upstream, arguments: tools.Arguments) -> dict[str, A
     match arguments:
         case tools.GetRepoContext():
             lookup = await asyncio.get_running_loop().run_in_executor(
-                _hot_threads, look_up, repo.id
+                _hot_threads, read_store, repo.id
             )
             if entry := lookup.hit(repo.stamp):
-                return reply(slug, entry, "hot", arguments.views, arguments.task)
-            entry, source = await _renders.run(repo, lambda: _cold(settle, repo.id, lookup))
-            return reply(slug, entry, source, arguments.views, arguments.task)
+                return context_reply(slug, entry, "hot", arguments.views, arguments.task)
+            entry, source = await _renders.run(
+                repo, lambda: _read_cold(resolve_views, repo.id, lookup)
+            )
+            return context_reply(slug, entry, source, arguments.views, arguments.task)
         case tools.GetRepoDetail(kind=kind, name=name, cursor=cursor):
-            return {"repo": slug, **await _cold(read_detail, repo.id, kind, name, cursor)}
+            return {"repo": slug, **await _read_cold(read_detail, repo.id, kind, name, cursor)}
         case tools.GetSkill(name=name, file=file):
-            return {"repo": slug, **await _cold(read_skill, repo.id, name, file)}
+            return {"repo": slug, **await _read_cold(read_skill, repo.id, name, file)}
     assert isinstance(arguments, tools.RefreshRepo)
     return {"repo": slug, **await from_database(_refresh, repo.id, arguments.mode or "incremental")}
 
 
-async def _cold(read: Callable[..., T], *arguments: Any) -> T:
+async def _read_cold(read: Callable[..., T], *arguments: Any) -> T:
     return await from_database(read, *arguments, threads=_cold_threads)
 
 
 async def _find(upstream: Upstream, slug: str) -> RepoStamp:
-    repo = await _watched.get((upstream.gateway.tenant_id, slug)) if _SLUG.fullmatch(slug) else None
+    repo = await _stamps.get((upstream.gateway.tenant_id, slug)) if _SLUG.fullmatch(slug) else None
     allowed = upstream.settings.get("repoIds")
     if repo is None or (allowed is not None and repo.id not in allowed):
         raise _unknown_repo()

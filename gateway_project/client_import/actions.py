@@ -8,7 +8,7 @@ from typing import Any
 
 from django.db import connections
 
-from gateway_project.client_import.entries import HostAccess, Interpreter
+from gateway_project.client_import.entries import EntryParser, HostAccess
 from gateway_project.client_import.files import ClientFile, ServerEntry
 from gateways.actions.gateways import create_gateway
 from gateways.actions.keys import create_key
@@ -120,7 +120,7 @@ def plan(
 ) -> EntryResult:
     line = EntryResult(printable(entry.name, 128).strip() or "(unnamed)")
     try:
-        server = Interpreter(entry, file.input_defaults, host).server()
+        server = EntryParser(entry, file.input_defaults, host).server()
         if not isinstance(server, Command):
             line.config = validated(server, tenant)
         elif tenant.is_operators:
@@ -169,7 +169,7 @@ def add(line: EntryResult, gateway: Gateway, actor: str) -> None:
         values: dict[str, Any] = {"name": line.name, "namespace": line.namespace, "kind": "MCP"}
         outcome = create_upstream(gateway, actor=actor, config=line.config, **values)
         if outcome.failure:
-            outcome = over_the_other_transport(outcome, actor)
+            outcome = retry_with_other_transport(outcome, actor)
         line.upstream = outcome.upstream
         line.problem = outcome.failure.detail if outcome.failure else ""
     except Problem as problem:
@@ -178,7 +178,7 @@ def add(line: EntryResult, gateway: Gateway, actor: str) -> None:
         connections.close_all()
 
 
-def over_the_other_transport(failed: Outcome, actor: str) -> Outcome:
+def retry_with_other_transport(failed: Outcome, actor: str) -> Outcome:
     """Clients try both HTTP transports, so a file that works there need not name the right one."""
     upstream = failed.upstream
     other = OTHER_TRANSPORT.get(upstream.settings["transport"])

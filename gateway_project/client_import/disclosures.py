@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from yarl import URL
 
-from gateway_project.client_import.entries import HostAccess, Interpreter
+from gateway_project.client_import.entries import EntryParser, HostAccess
 from gateway_project.client_import.files import ClientFile, ServerEntry
 from upstreams.catalog.diff import visible
 from upstreams.mcp.transports.stdio.masking import without_secrets
@@ -15,11 +15,11 @@ from upstreams.mcp.transports.stdio.servers import BadEntry, Command, read_comma
 def disclosures(file: ClientFile, host: HostAccess) -> Iterator[str]:
     """Lines for the operator. Making them starts nothing and resolves no name."""
     for entry in file.entries:
-        for line in effects_of(entry, Interpreter(entry, file.input_defaults, host)):
+        for line in effects_of(entry, EntryParser(entry, file.input_defaults, host)):
             yield visible(f"{entry.name}: {line}")
 
 
-def effects_of(entry: ServerEntry, interpreter: Interpreter) -> Iterator[str]:
+def effects_of(entry: ServerEntry, interpreter: EntryParser) -> Iterator[str]:
     try:
         server = interpreter.server()
     except BadEntry:

@@ -49,7 +49,7 @@ class RemoteServer(msgspec.Struct):
     headers: dict[str, Scalar | None] | None = None
 
 
-class Interpreter:
+class EntryParser:
     """Without a host, it reads nothing of the machine: no variable, no file and no command."""
 
     def __init__(

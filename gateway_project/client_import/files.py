@@ -41,12 +41,12 @@ def read_file(content: bytes, project: Path | None = None) -> ClientFile:
         document = jsonc.parse(jsonc.to_text(content))
     except BadJson as error:
         raise unusable(str(error)) from None
-    vs_code = within(document, "mcp") or document  # the first is in settings.json
-    vs_code_entries = list(entries_in(within(vs_code, "servers"), project))
-    entries = [*entries_in(within(document, "mcpServers"), project), *vs_code_entries]
+    vs_code = object_member(document, "mcp") or document  # the first is in settings.json
+    vs_code_entries = list(entries_in(object_member(vs_code, "servers"), project))
+    entries = [*entries_in(object_member(document, "mcpServers"), project), *vs_code_entries]
     # Claude Code keeps each project's own servers in the user's file.
-    for folder, settings in within(document, "projects").items():
-        entries += entries_in(within(settings, "mcpServers"), Path(folder))
+    for folder, settings in object_member(document, "projects").items():
+        entries += entries_in(object_member(settings, "mcpServers"), Path(folder))
     if not entries and is_bare_list(document):
         entries = list(entries_in(document, project))
     if not entries:
@@ -56,7 +56,7 @@ def read_file(content: bytes, project: Path | None = None) -> ClientFile:
     return ClientFile(entries, bool(vs_code_entries), input_defaults(vs_code))
 
 
-def within(holder: Any, name: str) -> jsonc.Members:
+def object_member(holder: Any, name: str) -> jsonc.Members:
     value = holder.get(name) if isinstance(holder, dict) else None
     return value if isinstance(value, jsonc.Members) else jsonc.Members([])
 
@@ -71,7 +71,7 @@ def entries_in(servers: jsonc.Members, project: Path | None) -> Iterator[ServerE
 def is_bare_list(document: Any) -> bool:
     """Servers with no section around them, as plugins and many READMEs have them."""
     return isinstance(document, dict) and any(
-        within(document, name).keys() & SERVER_MEMBERS for name in document
+        object_member(document, name).keys() & SERVER_MEMBERS for name in document
     )
 
 

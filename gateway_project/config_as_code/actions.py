@@ -37,17 +37,17 @@ def apply_file(
         raise Problem(423, "resource-suspended", "This tenant is suspended.")
     file = FileEntry(yaml_io.read(content), "", FileContext(environment))
     plan = Plan(tenant, actor, prune)
-    upstreams = fill(plan, file)
-    refuse_faults(file)
+    upstreams = build_plan(plan, file)
+    raise_if_faults(file)
     if approves(plan):
         upstreams.discover_all()
-        refuse_faults(file)
-        carry_out(plan)
+        raise_if_faults(file)
+        execute_plan(plan)
     plan.notes.sort()
     return plan
 
 
-def fill(plan: Plan, file: FileEntry) -> UpstreamPlanner:
+def build_plan(plan: Plan, file: FileEntry) -> UpstreamPlanner:
     check_outline(file)
     stored = TenantRecords(plan.tenant)
     repos = RepoPlanner(plan, stored)
@@ -86,13 +86,13 @@ def plan_each(file: FileEntry, section: str, planner: Callable[[FileEntry], None
             planner(entry)
 
 
-def refuse_faults(file: FileEntry) -> None:
+def raise_if_faults(file: FileEntry) -> None:
     if file.source.faults:
         raise BadFile(*file.source.faults)
 
 
 @settled()
-def carry_out(plan: Plan) -> None:
+def execute_plan(plan: Plan) -> None:
     """One lease for all, but a transaction each, so that a long file holds up no revocation."""
     for done, step in enumerate(plan.steps):
         try:

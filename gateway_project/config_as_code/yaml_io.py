@@ -73,7 +73,7 @@ def read(content: bytes) -> Node:
         raise bad_line(0, f"The file is over {MAX_BYTES >> 20} MiB.")
     try:
         text = jsonc.to_text(content)
-        documents = Reader(yaml.parse(text, yaml.CSafeLoader)).documents()
+        documents = NodeBuilder(yaml.parse(text, yaml.CSafeLoader)).documents()
         found = [document for document in documents if not document.is_null]
     except BadJson as error:
         raise bad_line(0, str(error)) from None
@@ -109,7 +109,7 @@ def syntax_fault(error: yaml.MarkedYAMLError, text: str) -> BadFile:
     return bad_line(at + 1, f"{detail}.")
 
 
-class Reader:
+class NodeBuilder:
     """Works on events, since the library's own composer recurses without a limit."""
 
     def __init__(self, events: Iterator[Any]) -> None:
@@ -174,20 +174,20 @@ def members(parts: list[Node]) -> dict[str, Node]:
     return own
 
 
-class Writer(yaml.CSafeDumper):
+class Dumper(yaml.CSafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
 
-def represent_text(writer: Writer, text: str) -> yaml.ScalarNode:
+def represent_text(writer: Dumper, text: str) -> yaml.ScalarNode:
     is_other_type = NUMBER.match(text) or text.lower() in WORDS
     return writer.represent_scalar(
         STRING_TAG, text, "|" if "\n" in text else "'" if is_other_type else None
     )
 
 
-Writer.add_representer(str, represent_text)
+Dumper.add_representer(str, represent_text)
 
 
 def write(document: Any) -> str:
-    return str(yaml.dump(document, Dumper=Writer, sort_keys=False, allow_unicode=True, width=100))
+    return str(yaml.dump(document, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=100))

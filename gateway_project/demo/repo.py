@@ -8,7 +8,7 @@ from django.conf import settings
 
 from gateways.models import Tenant
 from repocontext.actions import create_repo
-from repocontext.git.access import sealed_environment
+from repocontext.git.access import isolated_environment
 
 SLUG = "storefront"
 FILES = {
@@ -82,6 +82,6 @@ def commit_sample(folder: Path) -> None:
     for name, text in FILES.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
-    environment = sealed_environment({"user.name": "Demo", "user.email": "demo@example.com"})
+    environment = isolated_environment({"user.name": "Demo", "user.email": "demo@example.com"})
     for step in (["init", "-qb", "main"], ["add", "."], ["commit", "-qm", "Add the storefront"]):
         subprocess.run(["git", *step], cwd=folder, env=environment, check=True)

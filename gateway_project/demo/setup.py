@@ -21,13 +21,13 @@ ACTOR = "demo"
 TRACKER_POLICIES = {"get_issue": {"cache": {"ttlSeconds": 60}}}
 
 
-def derived(purpose: str) -> str:
+def derived_secret(purpose: str) -> str:
     """A secret that every run can print again although only its hash is stored."""
     return salted_hmac("contextgw.demo", purpose, algorithm="sha256").hexdigest()
 
 
 def demo_password() -> str:
-    return derived("password")[:20]
+    return derived_secret("password")[:20]
 
 
 @settled()
@@ -54,7 +54,7 @@ def start_demo(stack: ExitStack) -> tuple[list[str], list[str]]:
 
 
 def demo_gateway(name: str, **values: Any) -> Gateway:
-    gateway_id = f"gw_{derived(name)[:32]}"
+    gateway_id = f"gw_{derived_secret(name)[:32]}"
     values |= {"id": gateway_id, "name": name, "widen_output_schemas": True}
     return Gateway.objects.filter(pk=gateway_id).first() or create_gateway(
         Tenant.operators(), actor=ACTOR, **values
@@ -75,10 +75,12 @@ def ensure_upstream(
 def demo_key(gateway: Gateway, *others: Gateway) -> str:
     # The secret follows the key's random id, so a revoked demo key never comes back.
     for key in AgentKey.objects.filter(name="demo", grants__gateway=gateway):
-        if key.accepts(token := key_token(key.pk, derived(key.pk))):
+        if key.accepts(token := key_token(key.pk, derived_secret(key.pk))):
             return token
     grants = [{"gateway": each, "actions": ["use"]} for each in (gateway, *others)]
-    return create_key(gateway.tenant, actor=ACTOR, name="demo", grants=grants, secret=derived)[1]
+    return create_key(
+        gateway.tenant, actor=ACTOR, name="demo", grants=grants, secret=derived_secret
+    )[1]
 
 
 def examples(gateway: Gateway, searching: Gateway, key: str, has_records: bool) -> list[str]:

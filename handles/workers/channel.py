@@ -20,7 +20,7 @@ class Job(msgspec.Struct):
     handle: str = ""
 
 
-class Outcome(msgspec.Struct):
+class JobResult(msgspec.Struct):
     """Followed by the answer as JSON and, after a capture, the record to store."""
 
     parsed_handles: list[str]

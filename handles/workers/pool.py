@@ -15,7 +15,7 @@ import msgspec
 from gateways.core.fairness import FairSlots, Requester
 from handles.errors import HandleError
 from handles.workers import channel
-from handles.workers.channel import Job, Outcome
+from handles.workers.channel import Job, JobResult
 
 MAX_WORKERS = 6  # and a spare one, for a tenant that has none
 # Fewer than all, so that one caller's slow queries never make the rest wait.
@@ -61,7 +61,7 @@ class WorkerProcess:
         except asyncio.CancelledError:
             self.end()  # Its answer would otherwise be read by the next job.
             raise
-        outcome = msgspec.json.decode(header, type=Outcome)
+        outcome = msgspec.json.decode(header, type=JobResult)
         self.parsed_handles = outcome.parsed_handles
         if outcome.error:
             raise HandleError(*outcome.error)

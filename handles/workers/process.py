@@ -20,7 +20,7 @@ import msgspec
 from handles import queries, stubs
 from handles.errors import HandleError, invalid
 from handles.workers import channel
-from handles.workers.channel import Job, Outcome
+from handles.workers.channel import Job, JobResult
 
 MEMORY_BYTES = 1024**3
 # Parsed, JSON takes about eight times its size. The newest payload is kept whatever its size.
@@ -58,11 +58,11 @@ class Worker:
         except (MemoryError, RecursionError):
             error = ("too_costly", "")
         signal.setitimer(signal.ITIMER_PROF, 0)
-        return [msgspec.json.encode(Outcome(list(self.parsed), error)), *parts]
+        return [msgspec.json.encode(JobResult(list(self.parsed), error)), *parts]
 
     def capture(self, job: Job, content: bytes, structured: bytes) -> list[bytes]:
-        capture = msgspec.convert(job.arguments, stubs.Capture)
-        captured, record = stubs.build(capture, content, structured)
+        capture = msgspec.convert(job.arguments, stubs.CaptureRequest)
+        captured, record = stubs.build_handle(capture, content, structured)
         return [msgspec.json.encode(captured), record]
 
     def redact(self, job: Job, *bodies: bytes) -> list[bytes]:

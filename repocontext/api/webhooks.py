@@ -22,7 +22,7 @@ from repocontext.api.documents import DeliveryAnswer
 from repocontext.gather_queue import locked, no_such_repo, queue_gather
 from repocontext.models import Gather, Repo
 
-OLDEST_SECONDS = 300
+MAX_SIGNATURE_AGE_SECONDS = 300
 _PUSH_EVENTS = {"push", "Push Hook", "Tag Push Hook"}
 _EVENT_HEADERS = ("X-GitHub-Event", "X-Gitlab-Event")
 _DELIVERY_HEADERS = ("X-GitHub-Delivery", "webhook-id", "Idempotency-Key", "X-Gitlab-Event-UUID")
@@ -92,7 +92,7 @@ def _gitlab_signature(secret: str, headers: Mapping[str, str], body: bytes) -> s
     sent_at = headers.get("webhook-timestamp", "")
     if (
         not re.fullmatch("[0-9]{1,12}", sent_at)
-        or abs(time.time() - int(sent_at)) >= OLDEST_SECONDS
+        or abs(time.time() - int(sent_at)) >= MAX_SIGNATURE_AGE_SECONDS
     ):
         return None
     with suppress(ValueError):

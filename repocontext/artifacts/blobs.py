@@ -19,16 +19,16 @@ logger = logging.getLogger(__name__)
 ROOT = "repocontext"
 
 
-class LostBlob(Exception):
+class MissingBlob(Exception):
     """It is missing, or is not what its name says."""
 
 
 @contextmanager
-def _reaching_storage() -> Iterator[None]:
+def _storage_errors() -> Iterator[None]:
     """Each storage backend has errors of its own, with no class in common."""
     try:
         yield
-    except LostBlob:
+    except MissingBlob:
         raise
     except Exception as error:
         logger.warning("Cannot use the object store: %r", error)
@@ -39,22 +39,22 @@ class Blobs:
     def __init__(self, repo_id: str) -> None:
         self.folder = f"{ROOT}/{repo_id}"
 
-    @_reaching_storage()
+    @_storage_errors()
     def read(self, blob: str) -> bytes:
         try:
             with default_storage.open(self._path(blob)) as file:
                 content: bytes = file.read()
         except FileNotFoundError:
-            raise LostBlob from None
+            raise MissingBlob from None
         if hashlib.sha256(content).hexdigest() != blob:
-            raise LostBlob
+            raise MissingBlob
         return content
 
-    @_reaching_storage()
+    @_storage_errors()
     def write(self, content: bytes) -> str:
         blob = hashlib.sha256(content).hexdigest()
         if default_storage.exists(path := self._path(blob)):
-            with suppress(LostBlob):
+            with suppress(MissingBlob):
                 self.read(blob)
                 return blob
             default_storage.delete(path)  # a worker died while it was writing
@@ -62,7 +62,7 @@ class Blobs:
             default_storage.delete(saved)  # another worker wrote the same bytes first
         return blob
 
-    @_reaching_storage()
+    @_storage_errors()
     def unused(self, keep: set[str], older_than: datetime | None = None) -> list[str]:
         names = (
             name for name in _listing(self.folder)[1] if name.removesuffix(".json") not in keep
@@ -74,7 +74,7 @@ class Blobs:
             or default_storage.get_modified_time(f"{self.folder}/{name}") < older_than
         ]
 
-    @_reaching_storage()
+    @_storage_errors()
     def delete(self, name: str) -> None:
         """One of the files that `unused` lists."""
         default_storage.delete(f"{self.folder}/{name}")

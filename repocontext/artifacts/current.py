@@ -9,13 +9,13 @@ import msgspec
 from django.db.models import F
 
 from gateways.core.errors import Problem
-from repocontext.artifacts.blobs import Blobs, LostBlob
+from repocontext.artifacts.blobs import Blobs, MissingBlob
 from repocontext.gather_queue import queue_gather
 from repocontext.models import Gather
 from repocontext.probes.manifest import REDACTION_VERSION, SCHEMA_VERSION, Manifest
 
 if TYPE_CHECKING:
-    from repocontext.artifacts.redact_on_read import Redactor
+    from repocontext.artifacts.redact_on_read import StoredFactRedactor
 
 
 class NotGathered(Exception):
@@ -44,13 +44,15 @@ class Artifact:
         return files
 
     @cached_property
-    def _redactor(self) -> "Redactor | None":
+    def _redactor(self) -> "StoredFactRedactor | None":
         if self.manifest.redaction_version >= REDACTION_VERSION:
             return None
-        from repocontext.artifacts.redact_on_read import SOURCES, Redactor
+        from repocontext.artifacts.redact_on_read import PROBES_WITH_COMMANDS, StoredFactRedactor
 
-        outputs = [self.blobs.read(self.manifest.probes[name].blob) for name in SOURCES]
-        return Redactor(outputs, self.gather.repo.builds)
+        outputs = [
+            self.blobs.read(self.manifest.probes[name].blob) for name in PROBES_WITH_COMMANDS
+        ]
+        return StoredFactRedactor(outputs, self.gather.repo.builds)
 
 
 def current_gather(repo_id: str) -> Gather | None:
@@ -58,14 +60,14 @@ def current_gather(repo_id: str) -> Gather | None:
 
 
 @contextmanager
-def opened(gather: Gather | None) -> Iterator[Artifact]:
+def open_artifact(gather: Gather | None) -> Iterator[Artifact]:
     """An artifact that turns out to be unreadable is gathered again."""
     if gather is None:
         raise NotGathered("Its first gather has not finished. Try again in a moment.")
     if gather.manifest is None:
         raise NotGathered(f"No gather has succeeded yet. The latest said: {gather.error}")
     if gather.manifest.get("schema_version") == SCHEMA_VERSION:
-        with suppress(LostBlob, msgspec.ValidationError):
+        with suppress(MissingBlob, msgspec.ValidationError):
             yield Artifact(gather)
             return
     if gather.trigger == Gather.Trigger.REPAIR and gather.error:  # reads must not retry forever

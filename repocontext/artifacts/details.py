@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Raw
 
 from gateways.core.errors import ToolFailure
-from repocontext.artifacts.blobs import LostBlob
-from repocontext.artifacts.current import Artifact, NotGathered, current_gather, opened
+from repocontext.artifacts.blobs import MissingBlob
+from repocontext.artifacts.current import Artifact, NotGathered, current_gather, open_artifact
 from repocontext.models import Trace
 
 PAGE_BYTES = 24_000
@@ -17,13 +17,13 @@ _MOST_NAMED = 30
 _SECRET_FLAGS = frozenset({"committed_secret", "secret_in_build"})
 
 
-class _Warned(msgspec.Struct):
+class _Warnings(msgspec.Struct):
     warnings: list[str]
 
 
 def read_detail(repo_id: str, kind: str, name: str, cursor: str | None = None) -> dict[str, Any]:
     """Raises NotGathered and ToolFailure."""
-    with opened(current_gather(repo_id)) as artifact:
+    with open_artifact(current_gather(repo_id)) as artifact:
         about, data = _READERS[kind](artifact, name)
     return {**_origin(artifact), "kind": kind, "name": name, **about, **_page(data, cursor)}
 
@@ -31,12 +31,16 @@ def read_detail(repo_id: str, kind: str, name: str, cursor: str | None = None) -
 def read_skill(repo_id: str, name: str, file: str | None = None) -> dict[str, Any]:
     from repocontext.probes.skills import SKILL_FILE, SKILLS, body_of
 
-    with opened(current_gather(repo_id)) as artifact:
+    with open_artifact(current_gather(repo_id)) as artifact:
         data = SKILLS.decoder.decode(artifact.output(SKILLS.name)).data
         skills = {skill.name: skill for skill in data.skills} if data else {}
-        skill = skills[_known(name, skills, "skill that applies to this repo")]
+        skill = skills[_require_choice(name, skills, "skill that applies to this repo")]
         files = artifact.files(skill.bundle)
-    path = _known(file.removeprefix("./"), files, "file in this skill") if file else SKILL_FILE
+    path = (
+        _require_choice(file.removeprefix("./"), files, "file in this skill")
+        if file
+        else SKILL_FILE
+    )
     return {
         **_origin(artifact),
         "name": name,
@@ -49,10 +53,10 @@ def read_skill(repo_id: str, name: str, file: str | None = None) -> dict[str, An
 
 def read_warnings(repo_id: str) -> dict[str, list[str]]:
     """By probe."""
-    with opened(current_gather(repo_id)) as artifact:
+    with open_artifact(current_gather(repo_id)) as artifact:
         outputs = {name: artifact.output(name) for name in sorted(artifact.manifest.probes)}
     return {
-        name: msgspec.json.decode(content, type=_Warned).warnings
+        name: msgspec.json.decode(content, type=_Warnings).warnings
         for name, content in outputs.items()
     }
 
@@ -61,7 +65,7 @@ def _origin(artifact: Artifact) -> dict[str, Any]:
     return {"gather": artifact.gather.number, "commit": artifact.manifest.commit}
 
 
-def _known(name: str, choices: Any, what: str) -> str:
+def _require_choice(name: str, choices: Any, what: str) -> str:
     if name not in choices:
         listed = ", ".join(list(choices)[:_MOST_NAMED]) or "none"
         raise ToolFailure("not_found", f"There is no such {what}. Choices: {listed}.")
@@ -69,7 +73,7 @@ def _known(name: str, choices: Any, what: str) -> str:
 
 
 def _probe(artifact: Artifact, name: str) -> tuple[dict[str, Any], bytes]:
-    content = artifact.output(_known(name, artifact.manifest.probes, "probe"))
+    content = artifact.output(_require_choice(name, artifact.manifest.probes, "probe"))
     output = msgspec.json.decode(content, type=dict[str, Raw])
     return output, bytes(output.pop("data"))
 
@@ -79,7 +83,7 @@ def _dockerfile(artifact: Artifact, path: str) -> tuple[dict[str, Any], bytes]:
 
     data = DOCKERFILES.decoder.decode(artifact.output(DOCKERFILES.name)).data
     builds = {build.path: build for build in data.dockerfiles} if data else {}
-    build = builds[_known(path.removeprefix("./"), builds, "readable Dockerfile")]
+    build = builds[_require_choice(path.removeprefix("./"), builds, "readable Dockerfile")]
     stages = [
         {
             "name": stage.name,
@@ -98,7 +102,7 @@ def _trace(artifact: Artifact, scenario: str) -> tuple[dict[str, Any], bytes]:
     by_name = {trace.scenario: trace for trace in traces}
     if traces:
         by_name.setdefault("latest", traces[-1])
-    trace = by_name[_known(scenario, by_name, "trace")]
+    trace = by_name[_require_choice(scenario, by_name, "trace")]
     has_secrets = not _SECRET_FLAGS.isdisjoint(artifact.gather.labelled("risk_flag"))
     if has_secrets and trace.pk > artifact.manifest.last_trace:
         raise NotGathered(
@@ -106,7 +110,7 @@ def _trace(artifact: Artifact, scenario: str) -> tuple[dict[str, Any], bytes]:
         )
     try:
         return {}, artifact.read(trace.blob)
-    except LostBlob:  # no gather can bring it back
+    except MissingBlob:  # no gather can bring it back
         raise ToolFailure("not_found", "This trace is lost. Upload it again.") from None
 
 

@@ -13,14 +13,14 @@ from repocontext.secrets.redaction import (
     redact_data,
     redact_file,
     redact_setting,
-    suspects,
+    suspected_secrets,
 )
 
 # The probes that serve a repository's own commands and variables.
-SOURCES = ("dockerfiles", "ci")
+PROBES_WITH_COMMANDS = ("dockerfiles", "ci")
 
 
-class Redactor:
+class StoredFactRedactor:
     def __init__(self, outputs: list[bytes], builds: dict[str, Any]) -> None:
         """From the outputs of `SOURCES` and the repo's build settings, which others may repeat."""
         arguments = (pair for build in builds.values() for pair in build["build_args"].items())
@@ -66,6 +66,6 @@ def _secrets_in(data: Any) -> Iterator[str]:
             items = member if isinstance(member, list) else [member]
             for text, hidden in zip(items, redact_arguments(items), strict=True):
                 if isinstance(text, str):
-                    yield from suspects(text)
+                    yield from suspected_secrets(text)
                     if hidden != text:
                         yield text[len(hidden) - len(REDACTED) :]

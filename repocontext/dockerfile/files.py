@@ -35,7 +35,7 @@ def find_program(
     folders = [workdir] if "/" in word else [*_search_path(build), workdir]
     for folder in folders:
         target = posixpath.normpath(posixpath.join(folder, word))
-        if origin := _trace(build, build.final, target, files, before, _MOST_HOPS):
+        if origin := _trace_copies(build, build.final, target, files, before, _MOST_HOPS):
             return origin
     return None
 
@@ -62,7 +62,7 @@ def _search_path(build: Build) -> list[str]:
     return [folder for folder in dict.fromkeys(folders) if folder.startswith("/")]
 
 
-def _trace(
+def _trace_copies(
     build: Build, stage: int, target: str, files: Files, before: int | None, hops: int
 ) -> Origin | None:
     copies = [copy for ancestor in build.chain(stage) for copy in ancestor.copies]
@@ -76,7 +76,7 @@ def _trace(
             if copy.origin is None:
                 origin = _in_context(build, source, files)
             elif hops and (earlier := _stage_index(build, copy.origin)) is not None:
-                origin = _trace(build, earlier, f"/{source}", files, copy.line, hops - 1)
+                origin = _trace_copies(build, earlier, f"/{source}", files, copy.line, hops - 1)
             else:
                 origin = None
             if origin:

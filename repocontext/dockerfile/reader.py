@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from repocontext.dockerfile.words import split_words
-from repocontext.errors import Unreadable
+from repocontext.errors import UnreadableFile
 
 _DIRECTIVE = re.compile(r"\s*#\s*(syntax|escape|check)\s*=\s*(\S.*?)\s*", re.IGNORECASE)
 _FLAG = re.compile(r"""(--(?:"[^"]*"|'[^']*'|\S)*+)\s*""")
@@ -59,7 +59,7 @@ def read_dockerfile(text: str) -> Dockerfile:
         if joined.strip():
             instructions.append(_instruction(joined.strip(), start, end, lines, escape))
     if not instructions:
-        raise Unreadable("has no instructions")
+        raise UnreadableFile("has no instructions")
     return Dockerfile(escape, instructions)
 
 
@@ -71,7 +71,7 @@ def _escape(lines: list[str]) -> str:
         if directive[1].lower() == "escape":
             escape = directive[2]
             if escape not in ("\\", "`"):
-                raise Unreadable(f"sets an escape other than \\ or ` on line {number}")
+                raise UnreadableFile(f"sets an escape other than \\ or ` on line {number}")
     return escape
 
 
@@ -142,7 +142,7 @@ def _json_array(text: str, line: int) -> list[str] | None:
     except (ValueError, RecursionError):
         return None
     if not all(isinstance(item, str) for item in items):
-        raise Unreadable(f"has an array with something other than strings on line {line}")
+        raise UnreadableFile(f"has an array with something other than strings on line {line}")
     return items
 
 
@@ -151,7 +151,7 @@ def _pairs(keyword: str, rest: str, line: int, escape: str) -> list[str]:
     if len(words) > 1 and "=" not in words[0]:  # the older `ENV NAME the value`
         return ["=".join(rest.split(None, 1))]
     if not words or not all("=" in word for word in words):
-        raise Unreadable(f"has {keyword} without a value on line {line}")
+        raise UnreadableFile(f"has {keyword} without a value on line {line}")
     return words
 
 
@@ -170,5 +170,7 @@ def _read_heredocs(instruction: Instruction, rest: str, lines: Lines) -> None:
                 break
             content.append(f"{line}\n")
         else:
-            raise Unreadable(f"never closes the heredoc opened on line {instruction.start_line}")
+            raise UnreadableFile(
+                f"never closes the heredoc opened on line {instruction.start_line}"
+            )
         instruction.heredocs.append(Heredoc(name, "".join(content)))

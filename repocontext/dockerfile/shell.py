@@ -47,7 +47,7 @@ def is_shell(command: Sequence[str]) -> bool:
     return program_name(command) in SHELLS
 
 
-def peel(argv: Sequence[str]) -> Command:
+def strip_launchers(argv: Sequence[str]) -> Command:
     """The command that is left once launchers such as tini and gosu have had their arguments."""
     at = 0
     while launcher := _LAUNCHERS.get(program_name(argv[at : at + 1])):
@@ -87,12 +87,12 @@ def has_shell_shebang(text: str) -> bool:
 
 def pipelines(script: str, depth: int = 0) -> Iterator[Pipeline]:
     """Each pipeline of a script, those in `sh -c` text included, with launchers peeled off."""
-    for pipeline in _split(_without_data(script.replace("\\\n", ""))):
+    for pipeline in _split(_without_data_heredocs(script.replace("\\\n", ""))):
         yield from expand(pipeline, depth)
 
 
 def expand(pipeline: Pipeline, depth: int = 0) -> Iterator[Pipeline]:
-    commands = [command for command in map(_bare, pipeline) if command]
+    commands = [command for command in map(_strip_prefixes, pipeline) if command]
     if commands:
         yield commands
     for command in commands:
@@ -112,7 +112,7 @@ def _text_to_run(command: Command) -> str | None:
     return " ".join(command[1:]) if command[0] == "eval" else None
 
 
-def _without_data(script: str) -> str:
+def _without_data_heredocs(script: str) -> str:
     """Drop the heredocs that no shell reads: they hold no commands, and may hold lone quotes."""
     lines = script.split("\n")
     last = {line.strip(): number for number, line in enumerate(lines)}
@@ -128,10 +128,10 @@ def _without_data(script: str) -> str:
     return "\n".join(kept)
 
 
-def _bare(command: Command) -> Command:
+def _strip_prefixes(command: Command) -> Command:
     for at, word in enumerate(command):
         if word not in _KEYWORDS and not _ASSIGNMENT.match(word):
-            return peel(command[at:])
+            return strip_launchers(command[at:])
     return []
 
 
@@ -151,6 +151,6 @@ def _split(script: str) -> Iterator[Pipeline]:
         elif token["operator"] and (pipeline[-1] or token["operator"] != "\n"):
             yield pipeline + reader
             group += pipeline[-1:]
-            feeds_shell = token["operator"] == "<(" and is_shell(_bare(pipeline[-1]))
+            feeds_shell = token["operator"] == "<(" and is_shell(_strip_prefixes(pipeline[-1]))
             pipeline, reader = [[]], pipeline[-1:] if feeds_shell else []
     yield pipeline + reader

@@ -12,11 +12,11 @@ from msgspec import field
 from gateways.core.secret_names import is_reference, is_secret
 from repocontext.dockerfile.reader import Dockerfile, Instruction
 from repocontext.dockerfile.words import Value, expand
-from repocontext.errors import Unreadable
+from repocontext.errors import UnreadableFile
 from repocontext.secrets.known_values import REDACTED
-from repocontext.secrets.redaction import redact_arguments, redact_setting, suspects
+from repocontext.secrets.redaction import redact_arguments, redact_setting, suspected_secrets
 
-_INERT = {"LABEL", "MAINTAINER", "ONBUILD", "STOPSIGNAL", "VOLUME"}
+_IGNORED_KEYWORDS = {"LABEL", "MAINTAINER", "ONBUILD", "STOPSIGNAL", "VOLUME"}
 _MOST_STAGES = 1000
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 _LONGEST_CREDENTIAL = 256
@@ -118,10 +118,10 @@ def evaluate(
         evaluator.take(instruction)
     build = evaluator.build
     if not build.stages:
-        raise Unreadable("has no FROM instruction")
+        raise UnreadableFile("has no FROM instruction")
     final = build.stage_named(target) if target else len(build.stages) - 1
     if final is None:
-        raise Unreadable(f"has no stage named {target!r}, which is its build target")
+        raise UnreadableFile(f"has no stage named {target!r}, which is its build target")
     build.final = final
     return build
 
@@ -151,12 +151,12 @@ class _Evaluator:
     def take(self, instruction: Instruction) -> None:
         keyword, line = instruction.keyword, instruction.start_line
         handler = getattr(self, f"_on_{keyword.lower()}", None)
-        if handler is None and keyword not in _INERT:
-            raise Unreadable(f"has an unknown instruction on line {line}")
+        if handler is None and keyword not in _IGNORED_KEYWORDS:
+            raise UnreadableFile(f"has an unknown instruction on line {line}")
         if not self.build.stages and keyword not in ("FROM", "ARG"):
-            raise Unreadable(f"has {keyword} before any FROM on line {line}")
+            raise UnreadableFile(f"has {keyword} before any FROM on line {line}")
         if not instruction.arguments and instruction.form is None:
-            raise Unreadable(f"has {keyword} without arguments on line {line}")
+            raise UnreadableFile(f"has {keyword} without arguments on line {line}")
         if handler:
             handler(instruction)
         if (instruction.arguments[0] if keyword == "ONBUILD" else keyword) in (
@@ -183,7 +183,7 @@ class _Evaluator:
             *(one.content for one in instruction.heredocs),
         ):
             if (expanded := _VARIABLE.sub(substitute, text, _MOST_SUBSTITUTIONS)) != text:
-                for secret in set(suspects(expanded)).difference(suspects(text)):
+                for secret in set(suspected_secrets(expanded)).difference(suspected_secrets(text)):
                     self.on_secret(secret)
 
     def _expand(self, word: str) -> Value:
@@ -203,9 +203,9 @@ class _Evaluator:
     def _on_from(self, instruction: Instruction) -> None:
         words, line = instruction.arguments, instruction.start_line
         if len(words) != 1 and (len(words) != 3 or words[1].upper() != "AS"):
-            raise Unreadable(f"has a FROM that is not `FROM image [AS name]` on line {line}")
+            raise UnreadableFile(f"has a FROM that is not `FROM image [AS name]` on line {line}")
         if len(self.build.stages) == _MOST_STAGES:
-            raise Unreadable(f"has more than {_MOST_STAGES:,} stages")
+            raise UnreadableFile(f"has more than {_MOST_STAGES:,} stages")
         self.env, self.args = {}, self.global_args
         base = self._setting(instruction)
         parent = self.build.stage_named(base.value)
@@ -271,7 +271,9 @@ class _Evaluator:
 
     def _on_shell(self, instruction: Instruction) -> None:
         if instruction.form != "exec" or not instruction.arguments:
-            raise Unreadable(f"has a SHELL that is no JSON array on line {instruction.start_line}")
+            raise UnreadableFile(
+                f"has a SHELL that is no JSON array on line {instruction.start_line}"
+            )
         self.stage.config.shell = instruction.arguments
 
     def _on_cmd(self, instruction: Instruction) -> None:
@@ -298,7 +300,7 @@ class _Evaluator:
     def _on_copy(self, instruction: Instruction) -> None:
         keyword, line = instruction.keyword, instruction.start_line
         if len(instruction.arguments) < 2:
-            raise Unreadable(f"has {keyword} without a destination on line {line}")
+            raise UnreadableFile(f"has {keyword} without a destination on line {line}")
         *sources, written = (self._expand(word).text for word in instruction.arguments)
         destination = self._absolute(written)
         if written == "." or written.endswith(("/", "/.")):

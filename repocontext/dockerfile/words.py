@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from repocontext.errors import Unreadable
+from repocontext.errors import UnreadableFile
 
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(\}|:?[-+?])?)", re.ASCII)
 _LONGEST_VALUE = 64 * 1024  # `ENV A=$A$A` doubles a value with each line
@@ -36,13 +36,13 @@ class _Expansion:
 
     def until(self, closer: str, depth: int) -> Value:
         if depth > _DEEPEST:
-            raise Unreadable("nests variables too deeply")
+            raise UnreadableFile("nests variables too deeply")
         parts: list[Value] = []
         while self.at < len(self.word) and self.word[self.at] != closer:
             parts.append(self._next(closer == '"', depth))
         self.at += 1
         if sum(len(part.text) for part in parts) > max(_LONGEST_VALUE, len(self.word)):
-            raise Unreadable(f"has a value that expands past {_LONGEST_VALUE:,} characters")
+            raise UnreadableFile(f"has a value that expands past {_LONGEST_VALUE:,} characters")
         return Value(
             "".join(part.text for part in parts),
             all(part.resolved for part in parts),

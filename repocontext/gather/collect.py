@@ -12,18 +12,18 @@ from django.db import Error as DatabaseError
 
 from gateways.core.claims import Claim, ClaimLost
 from gateways.core.errors import RecordsUnavailable
-from repocontext.artifacts.blobs import Blobs, LostBlob, mirror_path
-from repocontext.errors import GatherError, unexpected
+from repocontext.artifacts.blobs import Blobs, MissingBlob, mirror_path
+from repocontext.errors import GatherError, log_unexpected
 from repocontext.gather.source_access import access_to
 from repocontext.git.mirror import Mirror
 from repocontext.git.source import parse_source
 from repocontext.git.tree import open_tree
 from repocontext.hotviews.render import labels
 from repocontext.models import CachedOutput, Gather, Repo, Trace
-from repocontext.probes.base import BuildSettings, Context, UploadedTrace, canonical
+from repocontext.probes.base import BuildSettings, ProbeContext, UploadedTrace, canonical
 from repocontext.probes.manifest import REDACTION_VERSION, Manifest, Mode, ProbeRecord
-from repocontext.probes.runner import Runner
-from repocontext.probes.skills_library import Library, read_library
+from repocontext.probes.runner import ProbeRunner
+from repocontext.probes.skills_library import SkillLibrary, read_library
 from repocontext.secrets.known_values import KnownSecrets
 from repocontext.secrets.redaction import redact_data
 
@@ -51,7 +51,7 @@ class StoredProbeCache:
         """An entry whose blobs are lost is a miss, so the next gather mends the store."""
         if row := self.repo.cached_outputs.filter(key=key).first():
             record = msgspec.convert(row.record, ProbeRecord)
-            with suppress(LostBlob):
+            with suppress(MissingBlob):
                 for blob in (record.blob, *record.attachments):
                     self.read(blob)
                 return record
@@ -79,7 +79,7 @@ class StoredProbeCache:
         )
 
 
-def current_library() -> Library:
+def current_library() -> SkillLibrary:
     return read_library(settings.SKILLS_DIR, settings.REPO_LIMITS.file_bytes)
 
 
@@ -102,7 +102,7 @@ def collect(gather: Gather, claim: Claim, progress: Progress) -> GatherResult:
     except OSError as error:
         result.error = f"The gather could not use its files: {error.strerror or 'I/O error'}."
     except Exception as error:
-        result.error = unexpected("The gather", error)
+        result.error = log_unexpected("The gather", error)
     return result
 
 
@@ -120,7 +120,7 @@ def _collect(gather: Gather, claim: Claim, result: GatherResult, progress: Progr
     cache = StoredProbeCache(repo)
     with open_tree(mirror, tip.commit, repo.exclude) as tree:
         progress(f"reading {len(tree.files):,} files at {tip.commit[:12]}")
-        runner = Runner(tree, context, cache, cast(Mode, gather.mode))
+        runner = ProbeRunner(tree, context, cache, cast(Mode, gather.mode))
         last_trace = _hide_in_traces(repo, claim, runner.survey.known)
         runner.context = replace(context, trace=_as_input(last_trace))
         manifest = runner.run(tip.commit, lambda: _context(row.first() or repo), progress)
@@ -137,7 +137,7 @@ def _hide_in_traces(repo: Repo, claim: Claim, known: KnownSecrets) -> Trace | No
     manifest = repo.current.manifest if repo.current else None
     has_new_rules = (manifest or {}).get("redaction_version") != REDACTION_VERSION
     for trace in traces if known or has_new_rules else ():
-        with suppress(LostBlob):
+        with suppress(MissingBlob):
             content = blobs.read(trace.blob)
             if has_new_rules or known.found_in(content):
                 hidden = redact_data(msgspec.json.decode(content), known)
@@ -148,10 +148,10 @@ def _hide_in_traces(repo: Repo, claim: Claim, known: KnownSecrets) -> Trace | No
     return traces[-1] if traces else None
 
 
-def _context(repo: Repo) -> Context:
+def _context(repo: Repo) -> ProbeContext:
     builds = msgspec.convert(repo.builds, dict[str, BuildSettings])
     trace = _as_input(repo.traces.order_by("pk").last())
-    return Context(settings.REPO_LIMITS, builds, current_library(), trace)
+    return ProbeContext(settings.REPO_LIMITS, builds, current_library(), trace)
 
 
 def _as_input(trace: Trace | None) -> UploadedTrace | None:

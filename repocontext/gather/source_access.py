@@ -13,14 +13,14 @@ from gateways.core.encryption import UnreadableSecrets
 from gateways.core.outbound.guard import AddressRefused, check_host, checked_addresses
 from gateways.core.outbound.proxy import proxy_for
 from repocontext.errors import GatherError
-from repocontext.git.access import Access
-from repocontext.git.source import Source
+from repocontext.git.access import GitAccess
+from repocontext.git.source import GitSource
 from repocontext.models import Credential, Repo
 
 _KINDS = {"https": Credential.Kind.TOKEN, "ssh": Credential.Kind.SSH_KEY}
 
 
-def check_folder(repo: Repo, source: Source) -> None:
+def check_folder(repo: Repo, source: GitSource) -> None:
     if not repo.tenant.is_operators:
         raise GatherError("Only the tenant `default` may watch local repositories.")
     for place in () if repo.any_folder else _places_git_may_open(source.location):
@@ -40,7 +40,7 @@ def _places_git_may_open(location: str) -> Iterator[Path]:
                 yield (path.parent / pointer).resolve()
 
 
-def check_credential(repo: Repo, source: Source) -> None:
+def check_credential(repo: Repo, source: GitSource) -> None:
     if (credential := repo.credential) is None:
         return
     if credential.tenant_id != repo.tenant_id:
@@ -51,12 +51,12 @@ def check_credential(repo: Repo, source: Source) -> None:
         raise GatherError("An https source takes a token, and an ssh source takes an ssh key.")
 
 
-def access_to(repo: Repo, source: Source) -> Access:
+def access_to(repo: Repo, source: GitSource) -> GitAccess:
     """Checked again for each gather: names, symlinks and the operator's settings all change."""
     check_credential(repo, source)
     if source.protocol == "file":
         check_folder(repo, source)
-        return Access()
+        return GitAccess()
     proxy = proxy_for(URL(source.location)) if source.protocol == "https" else None
     credential = repo.credential
     try:
@@ -65,7 +65,7 @@ def access_to(repo: Repo, source: Source) -> Access:
         raise GatherError(
             "The credential was saved under another secret key. Set it again."
         ) from None
-    return Access(
+    return GitAccess(
         addresses=_addresses(repo, source, through_proxy=proxy is not None),
         authorities=_authorities(),
         proxy=str(proxy or ""),
@@ -75,7 +75,7 @@ def access_to(repo: Repo, source: Source) -> Access:
     )
 
 
-def _addresses(repo: Repo, source: Source, *, through_proxy: bool) -> tuple[str, ...]:
+def _addresses(repo: Repo, source: GitSource, *, through_proxy: bool) -> tuple[str, ...]:
     try:
         if through_proxy:
             check_host(source.host, repo.tenant)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from repocontext.errors import GatherError
-from repocontext.git.source import Source
+from repocontext.git.source import GitSource
 
 HOST_KEY = re.compile(r"(?:ssh|ecdsa|sk)-[\w@.-]+ +AAAA[A-Za-z0-9+/=]+")
 
@@ -24,7 +24,7 @@ _CONFIG = {
 
 
 @dataclass(frozen=True)
-class Access:
+class GitAccess:
     """`addresses` passed the outbound guard. Git connects to them instead of resolving the host."""
 
     addresses: tuple[str, ...] = ()
@@ -36,7 +36,7 @@ class Access:
     host_key: str = ""
 
 
-def sealed_environment(config: dict[str, str] | None = None) -> dict[str, str]:
+def isolated_environment(config: dict[str, str] | None = None) -> dict[str, str]:
     """No prompts, no protocols, and no configuration but ours."""
     settings = _CONFIG | (config or {})
     environment = {
@@ -55,23 +55,23 @@ def sealed_environment(config: dict[str, str] | None = None) -> dict[str, str]:
     return environment
 
 
-def fetch_environment(source: Source, access: Access, scratch: Path) -> dict[str, str]:
+def fetch_environment(source: GitSource, access: GitAccess, scratch: Path) -> dict[str, str]:
     """`scratch` is a private folder that the caller removes after the fetch."""
     match source.protocol:
         case "https":
-            environment = sealed_environment(_https_config(source, access, scratch))
+            environment = isolated_environment(_https_config(source, access, scratch))
         case "ssh":
             command = _ssh_command(access, scratch)
-            environment = sealed_environment({"core.sshCommand": command, "ssh.variant": "ssh"})
+            environment = isolated_environment({"core.sshCommand": command, "ssh.variant": "ssh"})
         case "file":
             # A mounted repository often belongs to another user. The serving side of a local
             # fetch takes this setting only from a file.
             (scratch / "config").write_text("[safe]\n\tdirectory = *\n")
-            environment = sealed_environment() | {"GIT_CONFIG_GLOBAL": str(scratch / "config")}
+            environment = isolated_environment() | {"GIT_CONFIG_GLOBAL": str(scratch / "config")}
     return environment | {"GIT_ALLOW_PROTOCOL": source.protocol}
 
 
-def _https_config(source: Source, access: Access, scratch: Path) -> dict[str, str]:
+def _https_config(source: GitSource, access: GitAccess, scratch: Path) -> dict[str, str]:
     config = {"http.proxy": access.proxy}
     if access.addresses and ":" not in source.host:
         listed = ",".join(f"[{one}]" if ":" in one else one for one in access.addresses)
@@ -87,7 +87,7 @@ def _https_config(source: Source, access: Access, scratch: Path) -> dict[str, st
     return config
 
 
-def _ssh_command(access: Access, scratch: Path) -> str:
+def _ssh_command(access: GitAccess, scratch: Path) -> str:
     if not access.ssh_key:
         raise GatherError("An ssh source needs a credential with a private key and a host key.")
     key, known_hosts = scratch / "key", scratch / "known_hosts"

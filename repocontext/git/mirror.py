@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import IO
 
 from repocontext.errors import GatherError
-from repocontext.git.access import Access, fetch_environment, sealed_environment
-from repocontext.git.source import Source
+from repocontext.git.access import GitAccess, fetch_environment, isolated_environment
+from repocontext.git.source import GitSource
 from repocontext.limits import Limits
 from repocontext.secrets.redaction import redact
 
@@ -39,7 +39,7 @@ _CAUSES = {
 
 
 @dataclass(frozen=True)
-class Tip:
+class ResolvedRef:
     commit: str
     ref: str  # in full, such as refs/heads/main; empty when no ref names the commit
 
@@ -54,7 +54,7 @@ class Mirror:
     def git_dir(self) -> Path:
         return self.path / "git"
 
-    def fetch(self, source: Source, ref: str, access: Access) -> Tip:
+    def fetch(self, source: GitSource, ref: str, access: GitAccess) -> ResolvedRef:
         """Resolve `ref` at the source now, and fetch its commit without history."""
         self._deadline = time.monotonic() + self.limits.fetch_seconds
         with self._exclusive() as scratch:
@@ -76,13 +76,13 @@ class Mirror:
             if self._size() > self.limits.mirror_bytes:
                 shutil.rmtree(self.git_dir)
                 raise self._too_large()
-            return Tip(commit, wanted.ref)
+            return ResolvedRef(commit, wanted.ref)
 
     def reader(self, *arguments: str) -> subprocess.Popen[bytes]:
         """Start a git command that only reads the mirror."""
         return subprocess.Popen(
             self._command(*arguments),
-            env=sealed_environment(),
+            env=isolated_environment(),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -96,9 +96,9 @@ class Mirror:
                 f"that runs them has {'.'.join(found) or 'an unknown version'}."
             )
 
-    def _resolve(self, source: Source, ref: str) -> Tip:
+    def _resolve(self, source: GitSource, ref: str) -> ResolvedRef:
         if _COMMIT_ID.fullmatch(ref):
-            return Tip(ref, "")
+            return ResolvedRef(ref, "")
         names = [f"refs/heads/{ref}", f"refs/tags/{ref}", ref] if ref else ["HEAD"]
         listing = self._git("ls-remote", "--symref", "--", source.location, *names)
         commits: dict[str, str] = {}
@@ -108,7 +108,7 @@ class Mirror:
             (branches if value.startswith("ref: ") else commits)[name] = value.removeprefix("ref: ")
         for name in names:
             if name in commits:
-                return Tip(commits[name], branches.get(name, name))
+                return ResolvedRef(commits[name], branches.get(name, name))
         if ref:
             raise GatherError(f"The source has no branch or tag named {ref!r}.")
         raise GatherError("The repository is empty: its default branch has no commits.")

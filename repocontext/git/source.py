@@ -14,21 +14,21 @@ _FORMS = "Give an https URL, an ssh URL or the absolute path of a local reposito
 
 
 @dataclass(frozen=True)
-class Source:
+class GitSource:
     protocol: Literal["https", "ssh", "file"]
     location: str
     host: str = ""
     port: int = 0
 
 
-def parse_source(text: str) -> Source:
+def parse_source(text: str) -> GitSource:
     """Raises ValueError with a message that never repeats the text, which may hold a password."""
     if text.startswith("-") or not text.isprintable():
         raise ValueError("A source cannot start with a hyphen or hold control characters.")
     if text.startswith("file:///"):
         text = unquote(text.removeprefix("file://"))
     if text.startswith("/"):
-        return Source("file", os.path.realpath(text))
+        return GitSource("file", os.path.realpath(text))
     scp = _SCP_FORM.fullmatch(text)
     try:
         url = urlsplit(f"ssh://{scp['login']}/{scp['path']}" if scp else text)
@@ -42,10 +42,10 @@ def parse_source(text: str) -> Source:
     if url.scheme == "https":
         if "@" in url.netloc:
             raise ValueError("Leave the user and password out of the URL, and use a credential.")
-        return Source("https", url.geturl(), host, port or 443)
+        return GitSource("https", url.geturl(), host, port or 443)
     if url.password is not None or not _USER.fullmatch(url.username or "git"):
         raise ValueError("An ssh URL takes a plain user name and no password.")
-    return Source("ssh", text, host, port or 22)
+    return GitSource("ssh", text, host, port or 22)
 
 
 def check_ref(ref: str) -> None:

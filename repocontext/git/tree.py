@@ -10,7 +10,7 @@ from typing import IO, cast
 import msgspec
 from pathspec import GitIgnoreSpec
 
-from repocontext.errors import GatherError, Unreadable
+from repocontext.errors import GatherError, UnreadableFile
 from repocontext.git.mirror import Mirror
 from repocontext.limits import MIB, Limits
 
@@ -69,7 +69,7 @@ class Tree:
         link = self._entries.get(path)
         try:
             resolved = self._resolve(path)
-        except Unreadable as problem:
+        except UnreadableFile as problem:
             return link and TreeFile(path, SYMLINK, link.blob, 0, str(problem))
         if target := self._entries.get(resolved):
             return target if resolved == path else TreeFile(path, SYMLINK, target.blob, target.size)
@@ -81,7 +81,7 @@ class Tree:
         """The names directly in `folder`, which may be reached through symlinks."""
         try:
             return sorted(self._folders.get(self._resolve(folder), ()))
-        except Unreadable:
+        except UnreadableFile:
             return []
 
     def read(self, entry: TreeFile) -> bytes:
@@ -121,7 +121,7 @@ class Tree:
             name = pending.pop()
             if name == "..":
                 if not resolved:
-                    raise Unreadable("is a symlink that leaves the repository")
+                    raise UnreadableFile("is a symlink that leaves the repository")
                 resolved = posixpath.dirname(resolved)
             elif name not in ("", "."):
                 entry = self._entries.get(step := posixpath.join(resolved, name))
@@ -129,17 +129,17 @@ class Tree:
                     resolved = step
                     continue
                 if (hops := hops + 1) > _MOST_HOPS:
-                    raise Unreadable(f"is a symlink that takes more than {_MOST_HOPS} hops")
+                    raise UnreadableFile(f"is a symlink that takes more than {_MOST_HOPS} hops")
                 pending += self._target(entry).split("/")[::-1]
         return resolved
 
     def _target(self, link: TreeFile) -> str:
         if link.size > _LONGEST_LINK:
-            raise Unreadable("is a symlink with too long a target")
+            raise UnreadableFile("is a symlink with too long a target")
         if link.blob not in self._link_targets:
             self._link_targets[link.blob] = self.read(link).decode(errors="backslashreplace")
         if self._link_targets[link.blob].startswith("/"):
-            raise Unreadable("is a symlink to an absolute path")
+            raise UnreadableFile("is a symlink to an absolute path")
         return self._link_targets[link.blob]
 
 

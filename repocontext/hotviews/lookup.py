@@ -9,7 +9,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Raw
 
-from repocontext.artifacts.current import NotGathered, current_gather, opened
+from repocontext.artifacts.current import NotGathered, current_gather, open_artifact
 from repocontext.hotviews import VERSIONS
 from repocontext.hotviews.store import ViewStoreUnavailable, view_store
 from repocontext.models import Gather, Repo
@@ -17,7 +17,7 @@ from repocontext.probes.manifest import REDACTION_VERSION
 
 logger = logging.getLogger(__name__)
 
-Source = Literal["hot", "cold"]
+ViewSource = Literal["hot", "cold"]
 
 
 class RenderedViews(msgspec.Struct):
@@ -33,7 +33,7 @@ _DECODER = msgspec.json.Decoder(RenderedViews)
 
 
 @dataclass(frozen=True, slots=True)
-class Lookup:
+class StoreLookup:
     """What the hot store held."""
 
     stored: bytes | None = None
@@ -49,14 +49,14 @@ class Lookup:
         return entry if whole and is_current else None
 
 
-def look_up(repo_id: str) -> Lookup:
+def read_store(repo_id: str) -> StoreLookup:
     try:
-        return Lookup(view_store(hurried=True).get(repo_id))
+        return StoreLookup(view_store(hurried=True).get(repo_id))
     except ViewStoreUnavailable:
-        return Lookup(reachable=False)
+        return StoreLookup(reachable=False)
 
 
-def settle(repo_id: str, lookup: Lookup) -> tuple[RenderedViews, Source]:
+def resolve_views(repo_id: str, lookup: StoreLookup) -> tuple[RenderedViews, ViewSource]:
     """Judge an entry by the repo's row, read after it. Raises NotGathered.
 
     A stamp known through the lease may be older than the entry, so it is no ground for evicting.
@@ -75,14 +75,17 @@ def settle(repo_id: str, lookup: Lookup) -> tuple[RenderedViews, Source]:
 
 
 def render_entry(gather: Gather | None) -> RenderedViews:
-    from repocontext.hotviews.render import Gathered, render  # the probes are slow to import
+    from repocontext.hotviews.render import (
+        RenderInput,  # the probes are slow to import
+        render,  # the probes are slow to import
+    )
 
-    with opened(gather) as artifact:
+    with open_artifact(gather) as artifact:
         gather, commit = artifact.gather, artifact.manifest.commit
         assert gather.gathered_at is not None
         outputs = {name: artifact.output(name) for name in artifact.manifest.probes}
         failed = gather.outcome == Gather.Status.FAILED
-        views = render(Gathered(commit, outputs, gather.gathered_at, gather.seen_commit, failed))
+        views = render(RenderInput(commit, outputs, gather.gathered_at, gather.seen_commit, failed))
     encoded = {name: Raw(msgspec.json.encode(getattr(views, name))) for name in VERSIONS}
     return RenderedViews(gather.stamp, VERSIONS, gather.number, commit, encoded, REDACTION_VERSION)
 
@@ -102,8 +105,12 @@ def pre_render(gather: Gather, **_: Any) -> None:
         logger.warning("The views of %s were not pre-rendered: %s", gather.repo_id, error)
 
 
-def reply(
-    slug: str, entry: RenderedViews, source: Source, names: Sequence[str] | None, task: str | None
+def context_reply(
+    slug: str,
+    entry: RenderedViews,
+    source: ViewSource,
+    names: Sequence[str] | None,
+    task: str | None,
 ) -> dict[str, Any]:
     views: dict[str, Any] = {name: entry.views[name] for name in names or VERSIONS}
     if task and "available_skills" in views:
@@ -122,5 +129,5 @@ def read_context(
     repo: Repo, names: list[str] | None = None, task: str | None = None
 ) -> dict[str, Any]:
     """The reply as plain data, for callers that may query the database. Raises NotGathered."""
-    answer = reply(repo.slug, *settle(repo.pk, look_up(repo.pk)), names, task)
+    answer = context_reply(repo.slug, *resolve_views(repo.pk, read_store(repo.pk)), names, task)
     return msgspec.json.decode(msgspec.json.encode(answer), type=dict[str, Any])

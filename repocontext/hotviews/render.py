@@ -11,7 +11,7 @@ import msgspec
 
 from repocontext.hotviews import VERSIONS
 from repocontext.hotviews.views import (
-    LARGEST_VIEW,
+    MAX_VIEW_BYTES,
     AvailableSkills,
     ConfidenceSummary,
     Entrypoint,
@@ -25,7 +25,7 @@ from repocontext.hotviews.views import (
 from repocontext.probes.facts import (
     FLAGS,
     LEVELS,
-    MOST_EVIDENCE,
+    MAX_EVIDENCE,
     Finding,
     Output,
     SkillSummary,
@@ -41,7 +41,7 @@ OneView = TypeVar("OneView", bound=View)
 
 
 @dataclass(frozen=True)
-class Gathered:
+class RenderInput:
     """The last good gather's outputs, and how the latest gather went."""
 
     commit: str
@@ -51,7 +51,7 @@ class Gathered:
     gather_failed: bool = False
 
 
-class _Shown(msgspec.Struct):
+class _ViewData(msgspec.Struct):
     """The parts of any probe's data that views use. The rest is skipped, not decoded."""
 
     findings: list[Finding] = []
@@ -61,19 +61,19 @@ class _Shown(msgspec.Struct):
     languages: list[Language] = []
 
 
-_DECODER = msgspec.json.Decoder(Output[_Shown])
-Outputs = dict[str, Output[_Shown]]
+_DECODER = msgspec.json.Decoder(Output[_ViewData])
+Outputs = dict[str, Output[_ViewData]]
 
 
-def render(artifact: Gathered) -> Views:
+def render(artifact: RenderInput) -> Views:
     outputs = {name: _DECODER.decode(artifact.outputs[name]) for name in sorted(artifact.outputs)}
     skills, images = _data(outputs, "skills").skills, _data(outputs, "entrypoint").images
     flags = _flags(one for name in outputs for one in _data(outputs, name).findings)
     primary = images[0].dockerfile if images else None
     views = Views(
-        _fitted(AvailableSkills(skills), skills),
-        _fitted(Entrypoint(primary, images), images),
-        _fitted(RiskFlags(flags, _unchecked(outputs)), flags),
+        _truncate_to_fit(AvailableSkills(skills), skills),
+        _truncate_to_fit(Entrypoint(primary, images), images),
+        _truncate_to_fit(RiskFlags(flags, _unchecked(outputs)), flags),
         _summary(artifact, outputs),
     )
     for name, version in VERSIONS.items():
@@ -86,7 +86,7 @@ def labels(contents: Mapping[str, bytes]) -> list[str]:
 
     The language with the most bytes comes first.
     """
-    shown = [_DECODER.decode(content).data or _Shown() for content in contents.values()]
+    shown = [_DECODER.decode(content).data or _ViewData() for content in contents.values()]
     languages = [language for one in shown for language in one.languages]
     languages.sort(key=lambda language: -language.bytes)
     others = {f"risk_flag:{finding.flag}" for one in shown for finding in one.findings}
@@ -94,8 +94,8 @@ def labels(contents: Mapping[str, bytes]) -> list[str]:
     return [f"language:{language.name}" for language in languages] + sorted(others)
 
 
-def _data(outputs: Outputs, probe: str) -> _Shown:
-    return outputs[probe].data or _Shown()
+def _data(outputs: Outputs, probe: str) -> _ViewData:
+    return outputs[probe].data or _ViewData()
 
 
 def _flags(findings: Iterable[Finding]) -> list[RiskFlag]:
@@ -123,7 +123,7 @@ def _flag(findings: list[Finding]) -> RiskFlag:
         project=first.project,
         detail=" ".join(details),
         confidence=first.confidence,
-        evidence=evidence[:MOST_EVIDENCE],
+        evidence=evidence[:MAX_EVIDENCE],
     )
 
 
@@ -132,7 +132,7 @@ def _unchecked(outputs: Outputs) -> list[str]:
     return sorted(flag for flag, (_, probe) in FLAGS.items() if probe in unfinished)
 
 
-def _summary(artifact: Gathered, outputs: Outputs) -> ConfidenceSummary:
+def _summary(artifact: RenderInput, outputs: Outputs) -> ConfidenceSummary:
     reasons = set(_data(outputs, INDEX_HEALTH).reasons)
     if artifact.gather_failed:
         reasons.add("gather_failed")
@@ -155,10 +155,10 @@ def _summary(artifact: Gathered, outputs: Outputs) -> ConfidenceSummary:
     )
 
 
-def _fitted(view: OneView, entries: list[Any]) -> OneView:
+def _truncate_to_fit(view: OneView, entries: list[Any]) -> OneView:
     """Cut `entries`, which is the view's own list, from its end until the view fits."""
     sizes = [len(msgspec.json.encode(entry)) + 1 for entry in entries]
-    room = LARGEST_VIEW - (len(msgspec.json.encode(view)) - sum(sizes)) - 16  # for the two counts
+    room = MAX_VIEW_BYTES - (len(msgspec.json.encode(view)) - sum(sizes)) - 16  # for the two counts
     kept = sum(total <= room for total in accumulate(sizes))
     view.omitted = len(entries) - kept
     del entries[kept:]

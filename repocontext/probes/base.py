@@ -13,15 +13,15 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from repocontext.errors import Unreadable
+from repocontext.errors import UnreadableFile
 from repocontext.git.tree import SYMLINK, Tree, TreeFile
 from repocontext.limits import Limits
 from repocontext.probes.facts import Confidence, Data, Output, lowest
-from repocontext.probes.skills_library import Library
+from repocontext.probes.skills_library import SkillLibrary
 from repocontext.secrets.known_values import NONE_KNOWN, KnownSecrets, is_distinctive
 from repocontext.secrets.redaction import distinctive_secrets, redact_file
 
-Upstream = TypeVar("Upstream")
+OtherData = TypeVar("Upstream")
 Parsed = TypeVar("Parsed")
 Hits = list[tuple[str, int]]  # what a scan found in one file: (rule, line)
 
@@ -49,17 +49,17 @@ class UploadedTrace:
 
 
 @dataclass(frozen=True)
-class Context:
+class ProbeContext:
     """Everything besides the commit that a probe's answer may depend on."""
 
     limits: Limits = field(default_factory=Limits)
     builds: Mapping[str, BuildSettings] = field(default_factory=dict)  # by Dockerfile path
-    library: Library = field(default_factory=Library)
+    library: SkillLibrary = field(default_factory=SkillLibrary)
     trace: UploadedTrace | None = None
 
 
 @dataclass(frozen=True)
-class Survey:
+class SecretScan:
     """The secrets in all of a commit's files."""
 
     known: KnownSecrets = NONE_KNOWN
@@ -79,7 +79,7 @@ class Probe(Generic[Data]):
     run: Callable[["Inputs"], Data | None]  # None means that the probe does not apply
     globs: tuple[str, ...] = ()  # in any case; of base names, unless one holds a slash
     upstream: tuple["Probe[Any]", ...] = ()
-    settings: Callable[[Context], object] = lambda context: None
+    settings: Callable[[ProbeContext], object] = lambda context: None
     # Called before the cache key is made. Each file it asks about becomes an input.
     follow: Callable[["Inputs"], object] | None = None
 
@@ -125,8 +125,8 @@ class Inputs:
         self,
         probe: Probe[Any],
         tree: Tree,
-        context: Context,
-        survey: Survey,
+        context: ProbeContext,
+        survey: SecretScan,
         outputs: Callable[[Probe[Any]], Any],
     ) -> None:
         self.context = context
@@ -150,13 +150,13 @@ class Inputs:
             probe.follow(self)
         self._following = False
 
-    def output(self, probe: Probe[Upstream]) -> Output[Upstream]:
+    def output(self, probe: Probe[OtherData]) -> Output[OtherData]:
         if probe not in self._probe.upstream:
             raise LookupError(f"{probe.name} is not upstream of {self._probe.name}")
-        output: Output[Upstream] = self._outputs(probe)
+        output: Output[OtherData] = self._outputs(probe)
         return output
 
-    def require(self, probe: Probe[Upstream]) -> Upstream | None:
+    def require(self, probe: Probe[OtherData]) -> OtherData | None:
         """An upstream probe's data. This probe can be no more complete than that one."""
         output = self.output(probe)
         if output.status == "failed":
@@ -196,7 +196,7 @@ class Inputs:
         """Turn a file that is broken into a warning, and carry on."""
         try:
             yield
-        except Unreadable as problem:
+        except UnreadableFile as problem:
             self.cut_short(f"{path} {problem}.")
 
     def once(self, parse: Callable[["Inputs", str], Parsed], path: str) -> Parsed | None:
@@ -277,7 +277,7 @@ class Inputs:
 
     def _content(self, path: str) -> bytes:
         if (entry := self._entry(path)) is None:
-            raise Unreadable("is missing")
+            raise UnreadableFile("is missing")
         self._check_size(entry)
         content = self._tree.read(entry)
         self.secrets |= distinctive_secrets(path, content)
@@ -293,11 +293,11 @@ class Inputs:
 
     def _check_size(self, entry: TreeFile) -> None:
         if entry.problem:
-            raise Unreadable(entry.problem)
+            raise UnreadableFile(entry.problem)
         limits = self.context.limits
         is_lockfile = entry.path.rpartition("/")[2] in LOCKFILES
         if entry.size > (limit := limits.lockfile_bytes if is_lockfile else limits.file_bytes):
-            raise Unreadable(f"is over the size limit of {limit:,} bytes")
+            raise UnreadableFile(f"is over the size limit of {limit:,} bytes")
 
 
 def _is_binary(content: bytes) -> bool:
@@ -306,5 +306,5 @@ def _is_binary(content: bytes) -> bool:
 
 def decode(content: bytes) -> str:
     if _is_binary(content):
-        raise Unreadable("is binary, or in an encoding other than UTF-8")
+        raise UnreadableFile("is binary, or in an encoding other than UTF-8")
     return content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")

@@ -7,7 +7,7 @@ import msgspec
 
 from repocontext.probes.base import Inputs, Probe
 from repocontext.probes.facts import Confidence
-from repocontext.probes.formats import Document, Mapping, items, string, strings, table
+from repocontext.probes.formats import Document, YamlMapping, items, string, strings, table
 
 _GITLAB_KEYWORDS = {"default", "include", "stages", "variables", "workflow", "spec"}
 _GITLAB_DEFAULTS = {"image", "services", "cache", "before_script", "after_script"}
@@ -39,9 +39,9 @@ def _run(inputs: Inputs) -> Jobs | None:
     return Jobs(jobs) if inputs.entries else None
 
 
-def _github(path: str, workflow: Mapping) -> Iterator[Job]:
+def _github(path: str, workflow: YamlMapping) -> Iterator[Job]:
     jobs = workflow.get("jobs")
-    if not isinstance(jobs, Mapping):
+    if not isinstance(jobs, YamlMapping):
         return
     for name, job in ((name, table(job)) for name, job in jobs.items()):
         steps = [job, *map(table, items(job.get("steps")))]
@@ -57,7 +57,7 @@ def _github(path: str, workflow: Mapping) -> Iterator[Job]:
         )
 
 
-def _gitlab(path: str, pipeline: Mapping) -> Iterator[Job]:
+def _gitlab(path: str, pipeline: YamlMapping) -> Iterator[Job]:
     defaults = {key: pipeline[key] for key in _GITLAB_DEFAULTS & pipeline.keys()}
     defaults |= table(pipeline, "default")
     for name, own in pipeline.items():
@@ -77,7 +77,7 @@ def _gitlab(path: str, pipeline: Mapping) -> Iterator[Job]:
         )
 
 
-def _extended(pipeline: Mapping, name: str) -> dict[str, Any]:
+def _extended(pipeline: YamlMapping, name: str) -> dict[str, Any]:
     job: dict[str, Any] = {}
     pending = [name]
     for _ in range(_MOST_EXTENDS):

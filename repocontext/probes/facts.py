@@ -9,7 +9,7 @@ Confidence = Literal["high", "medium", "low"]
 Status = Literal["ok", "partial", "failed", "not_applicable"]
 Severity = Literal["high", "medium", "low"]
 LEVELS: tuple[Confidence, ...] = ("high", "medium", "low")
-MOST_EVIDENCE = 5
+MAX_EVIDENCE = 5
 
 Data = TypeVar("Data")
 
@@ -70,7 +70,7 @@ def lowest(confidences: Iterable[Confidence]) -> Confidence:
     return max(confidences, key=LEVELS.index, default="high")
 
 
-def in_order(findings: Iterable[Finding]) -> list[Finding]:
+def sorted_findings(findings: Iterable[Finding]) -> list[Finding]:
     """Without repeats, by flag and then by place."""
     return sorted(set(findings), key=lambda f: (f.flag, list(map(place, f.evidence)), f.detail))
 

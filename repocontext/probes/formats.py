@@ -14,7 +14,7 @@ import yaml
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser
 
-from repocontext.errors import Unreadable
+from repocontext.errors import UnreadableFile
 
 Top = TypeVar("Top")
 
@@ -53,9 +53,11 @@ class Document:
         try:
             content: dict[str, Any] = json.loads(self.text)
         except json.JSONDecodeError as error:
-            raise Unreadable(f"is not valid JSON (line {error.lineno})") from None
+            raise UnreadableFile(f"is not valid JSON (line {error.lineno})") from None
         except (ValueError, RecursionError):
-            raise Unreadable("is JSON that is nested too deeply or has too long a number") from None
+            raise UnreadableFile(
+                "is JSON that is nested too deeply or has too long a number"
+            ) from None
         return _top_level(content)
 
     def toml(self) -> dict[str, Any]:
@@ -63,9 +65,9 @@ class Document:
             return tomllib.loads(self.text)
         except (ValueError, RecursionError) as error:
             line = re.search(r"line \d+", str(error))
-            raise Unreadable(f"is not valid TOML{f' ({line[0]})' if line else ''}") from None
+            raise UnreadableFile(f"is not valid TOML{f' ({line[0]})' if line else ''}") from None
 
-    def yaml(self) -> "Mapping":
+    def yaml(self) -> "YamlMapping":
         """The file's last document. Every scalar is a string, and no tag is acted on."""
         try:
             events = yaml.parse(self.text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
@@ -73,8 +75,8 @@ class Document:
         except yaml.YAMLError as error:
             mark = getattr(error, "problem_mark", None)
             line = f" (line {mark.line + 1})" if mark else ""
-            raise Unreadable(f"is not valid YAML{line}") from None
-        return _top_level(documents[-1] if documents else Mapping())
+            raise UnreadableFile(f"is not valid YAML{line}") from None
+        return _top_level(documents[-1] if documents else YamlMapping())
 
     def xml(self) -> Element:
         """The root, without namespaces. Each element has its line as the attribute `line`."""
@@ -87,9 +89,9 @@ class Document:
             parser.feed(self.text)
             root: Element = parser.close()
         except DefusedXmlException:
-            raise Unreadable("declares XML entities, which are not read") from None
+            raise UnreadableFile("declares XML entities, which are not read") from None
         except ParseError as error:
-            raise Unreadable(f"is not valid XML (line {error.position[0]})") from None
+            raise UnreadableFile(f"is not valid XML (line {error.position[0]})") from None
         return root
 
     @cached_property
@@ -106,7 +108,7 @@ class Document:
         return offsets
 
 
-class Mapping(dict[str, Any]):
+class YamlMapping(dict[str, Any]):
     """A YAML mapping that knows the line of each key."""
 
     def __init__(self) -> None:
@@ -129,7 +131,7 @@ class _YamlReader:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event.anchor or "")
         if depth > _DEEPEST:
-            raise Unreadable(f"is nested more than {_DEEPEST} levels deep")
+            raise UnreadableFile(f"is nested more than {_DEEPEST} levels deep")
         before, self.size = self.size, self.size + 1
         if isinstance(event, yaml.ScalarEvent):
             value: Any = event.value
@@ -145,19 +147,19 @@ class _YamlReader:
 
     def _alias(self, anchor: str) -> Any:
         if anchor not in self.anchors:
-            raise Unreadable("has a YAML alias without an anchor")
+            raise UnreadableFile("has a YAML alias without an anchor")
         value, size = self.anchors[anchor]
         self.size, self.aliased = self.size + size, self.aliased + size
         if self.aliased > _MOST_ALIASED:
-            raise Unreadable(f"has YAML aliases that expand past {_MOST_ALIASED:,} values")
+            raise UnreadableFile(f"has YAML aliases that expand past {_MOST_ALIASED:,} values")
         return value
 
     def _children(self) -> Iterator[Any]:
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
             yield event
 
-    def _mapping(self, depth: int) -> Mapping:
-        mapping = Mapping()
+    def _mapping(self, depth: int) -> YamlMapping:
+        mapping = YamlMapping()
         for event in self._children():
             key, value = string(self._node(event, depth)), self._node(next(self.events), depth)
             added = {key: value}
@@ -171,7 +173,7 @@ class _YamlReader:
 
 def _top_level(value: Top) -> Top:
     if not isinstance(value, dict):
-        raise Unreadable("does not hold an object at its top level")
+        raise UnreadableFile("does not hold an object at its top level")
     return value
 
 

@@ -8,15 +8,15 @@ from typing import Any, Protocol
 
 import msgspec
 
-from repocontext.errors import GatherError, unexpected
+from repocontext.errors import GatherError, log_unexpected
 from repocontext.git.tree import Tree, TreeFile
 from repocontext.probes.base import (
-    Context,
     Hits,
     Inputs,
     Probe,
+    ProbeContext,
     ProbeFailure,
-    Survey,
+    SecretScan,
     canonical,
     digest,
 )
@@ -31,7 +31,7 @@ from repocontext.probes.manifest import (
     ProbeRecord,
 )
 from repocontext.probes.registry import PROBES
-from repocontext.probes.secret_scan import SURVEY, take_survey
+from repocontext.probes.secret_scan import SECRET_SCAN, scan_for_secrets
 from repocontext.secrets.known_values import KnownSecrets
 from repocontext.secrets.redaction import redact_data
 
@@ -48,8 +48,8 @@ class ProbeCache(Protocol):
     def write(self, content: bytes) -> str: ...
 
 
-class Runner:
-    def __init__(self, tree: Tree, context: Context, cache: ProbeCache, mode: Mode) -> None:
+class ProbeRunner:
+    def __init__(self, tree: Tree, context: ProbeContext, cache: ProbeCache, mode: Mode) -> None:
         self.tree = tree
         self.context = context
         self.cache = cache
@@ -60,15 +60,15 @@ class Runner:
         self._every_file: str | None = None
 
     @cached_property
-    def survey(self) -> Survey:
-        inputs = Inputs(SURVEY, self.tree, self.context, Survey(), self._output)
-        with self._remembering_scans(SURVEY, inputs):
-            return take_survey(self.tree, inputs)
+    def survey(self) -> SecretScan:
+        inputs = Inputs(SECRET_SCAN, self.tree, self.context, SecretScan(), self._output)
+        with self._remembering_scans(SECRET_SCAN, inputs):
+            return scan_for_secrets(self.tree, inputs)
 
     def run(
         self,
         commit: str,
-        context_now: Callable[[], Context],
+        context_now: Callable[[], ProbeContext],
         progress: Callable[[str], None] = lambda step: None,
         probes: Sequence[Probe[Any]] = PROBES,
     ) -> Manifest:
@@ -170,7 +170,7 @@ class Runner:
     def _rules(self, probe: Probe[Any]) -> list[object]:
         return [probe.name, probe.version, SCHEMA_VERSION, CATALOG_VERSION, REDACTION_VERSION]
 
-    def _key(self, probe: Probe[Any], context: Context) -> str:
+    def _key(self, probe: Probe[Any], context: ProbeContext) -> str:
         settings = [probe.settings(context), astuple(context.limits), self.tree.cut_short]
         upstream = [self.records[one.name].blob for one in probe.upstream]
         return digest(canonical([self._rules(probe), settings, self._files[probe.name], upstream]))
@@ -179,4 +179,4 @@ class Runner:
 def _failure(probe: Probe[Any], error: Exception) -> Output[Any]:
     if isinstance(error, ProbeFailure | GatherError):
         return Output("failed", "low", None, [str(error)])
-    return Output("failed", "low", None, [unexpected(f"The {probe.name} probe", error)])
+    return Output("failed", "low", None, [log_unexpected(f"The {probe.name} probe", error)])

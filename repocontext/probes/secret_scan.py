@@ -10,14 +10,14 @@ from typing import Any
 
 from repocontext.dockerfile.reader import read_dockerfile
 from repocontext.dockerfile.stages import evaluate
-from repocontext.errors import Unreadable
+from repocontext.errors import UnreadableFile
 from repocontext.git.tree import Tree, TreeFile
 from repocontext.probes.base import (
     LOCKFILES,
     Hits,
     Inputs,
     Probe,
-    Survey,
+    SecretScan,
     canonical,
     decode,
     digest,
@@ -40,10 +40,10 @@ _BINARY_ENDINGS = tuple(
 _MOST_IN_A_FILE = 100
 _IN_BUILD = "build"  # a kind of scan and its rule; the dockerfiles probe reports these
 
-SURVEY: Probe[Any] = Probe("survey", 1, object, lambda inputs: None, globs=("*",))
+SECRET_SCAN: Probe[Any] = Probe("survey", 1, object, lambda inputs: None, globs=("*",))
 
 
-def take_survey(tree: Tree, inputs: Inputs) -> Survey:
+def scan_for_secrets(tree: Tree, inputs: Inputs) -> SecretScan:
     kinds = [
         (entry, "settings" if takes_bare_values(entry.path) else "code")
         for entry in inputs.entries
@@ -65,8 +65,8 @@ def take_survey(tree: Tree, inputs: Inputs) -> Survey:
     paths = {path for path, _, _ in hits}
     builds = {path for path, rule, _ in hits if rule == _IN_BUILD}
     sources = [entry for entry in inputs.entries if entry.path in paths] if paths else []
-    return Survey(
-        KnownSecrets(_not_names(set(_values(tree, sources, builds)), tree)),
+    return SecretScan(
+        KnownSecrets(_without_paths_and_flags(set(_values(tree, sources, builds)), tree)),
         digest(canonical(sources)),
         [hit for hit in hits if hit[1] != _IN_BUILD],
         inputs.warnings,
@@ -76,17 +76,17 @@ def take_survey(tree: Tree, inputs: Inputs) -> Survey:
 
 def _scan(content: bytes, kind: str) -> Hits:
     if kind == _IN_BUILD:
-        return [(_IN_BUILD, 1)] if _in_build(content) else []
+        return [(_IN_BUILD, 1)] if _dockerfile_secrets(content) else []
     rules: dict[int, str] = {}  # the surest rule on each line
     for secret in find_secrets(content, bare_values=kind == "settings")[:_MOST_IN_A_FILE]:
         rules.setdefault(content.count(b"\n", 0, secret.start) + 1, secret.rule)
     return [(rule, line) for line, rule in sorted(rules.items())]
 
 
-def _in_build(content: bytes) -> set[str]:
+def _dockerfile_secrets(content: bytes) -> set[str]:
     """What a Dockerfile gives to secret names, after its own quoting and variables."""
     values: set[str] = set()
-    with suppress(Unreadable):
+    with suppress(UnreadableFile):
         evaluate("", read_dockerfile(decode(content)), "", {}, values.add)
     return set(filter(is_distinctive, values))
 
@@ -95,10 +95,10 @@ def _values(tree: Tree, sources: list[TreeFile], builds: set[str]) -> Iterator[s
     for entry, content in zip(sources, tree.read_many(sources), strict=True):
         yield from distinctive_secrets(entry.path, content)
         if entry.path in builds:
-            yield from _in_build(content)
+            yield from _dockerfile_secrets(content)
 
 
-def _not_names(values: set[str], tree: Tree) -> Iterable[str]:
+def _without_paths_and_flags(values: set[str], tree: Tree) -> Iterable[str]:
     """`key_secret = "Dockerfile"` must not blank the paths and flags that facts are tied to."""
     if not values:
         return values

@@ -1,7 +1,7 @@
 """Secrets committed to the repository. Only the rule, the path and the line are kept."""
 
 from repocontext.probes.base import Inputs, Probe
-from repocontext.probes.facts import Confidence, Finding, Findings, in_order
+from repocontext.probes.facts import Confidence, Finding, Findings, sorted_findings
 from repocontext.probes.projects import PROJECTS, project_finder
 
 _RULES: dict[str, tuple[str, Confidence]] = {
@@ -27,7 +27,7 @@ def _run(inputs: Inputs) -> Findings:
             Finding("committed_secret", detail, evidence, confidence, project=project, rule=rule)
         )
     inputs.rest_on([finding.confidence for finding in findings])
-    return Findings(in_order(findings))
+    return Findings(sorted_findings(findings))
 
 
 SECRETS = Probe("secrets", 1, Findings, _run, globs=("*",), upstream=(PROJECTS,))

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from pathspec import GitIgnoreSpec
 
-from repocontext.errors import Unreadable
+from repocontext.errors import UnreadableFile
 from repocontext.probes.base import Inputs, Probe, decode, digest
 from repocontext.probes.code.native_modules import NATIVE_MODULES
 from repocontext.probes.code.shell_usage import SHELL_USAGE
@@ -21,7 +21,7 @@ from repocontext.probes.images.entrypoint import ENTRYPOINT
 from repocontext.probes.languages import LANGUAGES
 from repocontext.probes.projects import PROJECTS
 from repocontext.probes.secrets import SECRETS
-from repocontext.probes.skills_library import Library
+from repocontext.probes.skills_library import SkillLibrary
 
 SKILL_FILE = "SKILL.md"
 _REPO_FOLDERS = (".agents/skills", ".claude/skills")
@@ -67,23 +67,23 @@ def _run(inputs: Inputs) -> Skills | None:
         try:
             front_matter = _front_matter(name, Document(path, folder.read(path)))
             if name in first:
-                raise Unreadable(f"is shadowed by {first[name]}")
+                raise UnreadableFile(f"is shadowed by {first[name]}")
             first[name] = f"the library's {name}" if folder.origin == "org" else path
-            if skill := _applied(folder, front_matter, inputs):
+            if skill := _skill_if_it_applies(folder, front_matter, inputs):
                 skills.append(skill)
-        except Unreadable as problem:
-            inputs.warn(f"{_shown(folder, path)} {problem}.")
+        except UnreadableFile as problem:
+            inputs.warn(f"{_display_path(folder, path)} {problem}.")
     return Skills(sorted(skills, key=lambda skill: skill.name)) if first else None
 
 
-def _shown(folder: _Folder, path: str) -> str:
+def _display_path(folder: _Folder, path: str) -> str:
     return f"The library's {path}" if folder.origin == "org" else path
 
 
-def _library_folders(library: Library) -> Iterator[_Folder]:
+def _library_folders(library: SkillLibrary) -> Iterator[_Folder]:
     def read(path: str) -> str:
         if path not in library.files:
-            raise Unreadable(library.unreadable.get(path, "is missing"))
+            raise UnreadableFile(library.unreadable.get(path, "is missing"))
         return decode(library.files[path])
 
     paths = [path.partition("/") for path in sorted([*library.files, *library.unreadable])]
@@ -122,7 +122,7 @@ def _files_in(folder: str, inputs: Inputs) -> Iterator[str]:
 
 def _front_matter(folder_name: str, document: Document) -> dict[str, Any]:
     if not (found := _FRONT_MATTER.match(document.text)):
-        raise Unreadable("does not open with YAML front matter between two --- lines")
+        raise UnreadableFile("does not open with YAML front matter between two --- lines")
     text = _UNQUOTED.sub(
         lambda line: f"description: {json.dumps(line[1], ensure_ascii=False)}",
         document.text[: found.end(1)],
@@ -130,28 +130,28 @@ def _front_matter(folder_name: str, document: Document) -> dict[str, Any]:
     fields = Document(document.path, text).yaml()
     name, description = string(fields.get("name")), string(fields.get("description")).strip()
     if not _NAME.fullmatch(name):
-        raise Unreadable("needs a name of 1 to 64 lowercase letters, digits and inner hyphens")
+        raise UnreadableFile("needs a name of 1 to 64 lowercase letters, digits and inner hyphens")
     if name != folder_name:
-        raise Unreadable(f"is named {name}, which is not the name of its folder")
+        raise UnreadableFile(f"is named {name}, which is not the name of its folder")
     if not 1 <= len(description) <= 1024:
-        raise Unreadable("needs a description of 1 to 1024 characters")
+        raise UnreadableFile("needs a description of 1 to 1024 characters")
     return fields
 
 
-def _applied(folder: _Folder, fields: dict[str, Any], inputs: Inputs) -> Skill | None:
+def _skill_if_it_applies(folder: _Folder, fields: dict[str, Any], inputs: Inputs) -> Skill | None:
     metadata = table(fields, "metadata")
     matched = []
     for key, label, matcher in _CONDITIONS:
-        if "*" not in (wanted := _listed(metadata, key)):
+        if "*" not in (wanted := _metadata_values(metadata, key)):
             if not (matches := matcher(wanted, inputs)):
                 return None
             matched += [f"{label}:{match}" for match in matches]
-    bundle, files = inputs.attach(dict(_bundled(folder, inputs)))
+    bundle, files = inputs.attach(dict(_skill_files(folder, inputs)))
     return Skill(
         fields["name"],
         fields["description"].strip(),
         folder.origin,
-        tasks=_listed(metadata, "tasks"),
+        tasks=_metadata_values(metadata, "tasks"),
         matched=sorted(matched),
         sha256=digest(files[SKILL_FILE].encode()),
         bundle=bundle,
@@ -159,18 +159,18 @@ def _applied(folder: _Folder, fields: dict[str, Any], inputs: Inputs) -> Skill |
     )
 
 
-def _bundled(folder: _Folder, inputs: Inputs) -> Iterator[tuple[str, str]]:
+def _skill_files(folder: _Folder, inputs: Inputs) -> Iterator[tuple[str, str]]:
     if len(folder.files) > _MOST_FILES:
-        where = _shown(folder, folder.path)
+        where = _display_path(folder, folder.path)
         inputs.warn(f"{where} has more than {_MOST_FILES} files, so some are not served.")
     for file in sorted(folder.files, key=lambda file: file != SKILL_FILE)[:_MOST_FILES]:
         try:
             yield file, folder.read(path := f"{folder.path}/{file}")
-        except Unreadable as problem:
-            inputs.warn(f"{_shown(folder, path)} {problem}, so it is not served.")
+        except UnreadableFile as problem:
+            inputs.warn(f"{_display_path(folder, path)} {problem}, so it is not served.")
 
 
-def _listed(metadata: dict[str, Any], key: str) -> list[str]:
+def _metadata_values(metadata: dict[str, Any], key: str) -> list[str]:
     values = (value.strip() for text in strings(metadata.get(key)) for value in text.split(","))
     return sorted(set(filter(None, values))) or ["*"]
 
@@ -184,7 +184,7 @@ def _files(wanted: list[str], inputs: Inputs) -> set[str]:
     try:
         matchers = {glob: GitIgnoreSpec.from_lines([glob]).match_file for glob in wanted}
     except ValueError:
-        raise Unreadable("has a `files` glob that is not valid") from None
+        raise UnreadableFile("has a `files` glob that is not valid") from None
     inputs.check_time()
     return {g for g, match in matchers.items() if any(match(e.path) for e in inputs.entries)}
 

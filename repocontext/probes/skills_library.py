@@ -9,7 +9,7 @@ import msgspec
 
 
 @dataclass(frozen=True)
-class Library:
+class SkillLibrary:
     files: dict[str, bytes] = field(default_factory=dict)  # by path inside the library
     unreadable: dict[str, str] = field(default_factory=dict)  # the reason, by path
 
@@ -19,9 +19,9 @@ class Library:
         return hashlib.sha256(content).hexdigest()
 
 
-def read_library(folder: Path, largest_file: int) -> Library:
+def read_library(folder: Path, largest_file: int) -> SkillLibrary:
     """A skill's folder may be a symlink, but nothing inside it may lead out of the library."""
-    library = Library()
+    library = SkillLibrary()
     for skill in (manifest.parent for manifest in folder.glob("[!.]*/SKILL.md")):
         homes = (skill.resolve(), folder.resolve())
         for file in skill.rglob("*"):

@@ -102,7 +102,7 @@ def find_secrets(content: bytes, *, bare_values: bool) -> list[Secret]:
     ]
     found += [
         Secret("secret_name", one.start, one.end)
-        for one in _named(content, text, _NAMES if bare_values else _NAMES_IN_CODE)
+        for one in _in_assignments(content, text, _NAMES if bare_values else _NAMES_IN_CODE)
         if _looks_secret(one, text[one.start : one.end], bare_values=bare_values)
     ]
     found += [
@@ -129,7 +129,7 @@ def redact_setting(name: str, value: str) -> str:
     return REDACTED if is_secret(name, value) else redact(value)
 
 
-def suspects(text: str) -> list[str]:
+def suspected_secrets(text: str) -> list[str]:
     """The values that `redact` hides by its rules."""
     content = text.encode(errors="replace")
     return [content[start:end].decode(errors="replace") for start, end in _suspect_spans(content)]
@@ -144,7 +144,7 @@ def _suspect_spans(content: bytes) -> list[tuple[int, int]]:
     spans += [(one.start, one.end) for one in _in_commands(content, text)]
     spans += [
         (one.start, one.end)
-        for one in _named(content, text, _NAMES)
+        for one in _in_assignments(content, text, _NAMES)
         if one.form != "spaced" and not (one.form == "line" and _is_code(text[one.start : one.end]))
     ]
     return spans
@@ -200,7 +200,7 @@ def _in_urls(content: bytes) -> Iterator[tuple[int, int]]:
             yield match.span(1)
 
 
-def _named(content: bytes, text: str, names: Any) -> Iterator[Assignment]:
+def _in_assignments(content: bytes, text: str, names: Any) -> Iterator[Assignment]:
     yield from assignments(text, (match.start() for match in names.finditer(content)))
     for match in _SPACED_ENV.finditer(content) if names is _NAMES else ():
         name, value = (part.decode("latin-1") for part in match.groups())

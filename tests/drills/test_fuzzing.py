@@ -9,7 +9,7 @@ from contextlib import suppress
 import jsonpath_rfc9535
 import pytest
 
-from gateway_project.client_import.entries import BadEntry, HostAccess, Interpreter
+from gateway_project.client_import.entries import BadEntry, EntryParser, HostAccess
 from gateway_project.client_import.files import read_file
 from gateways.core.errors import Problem
 from gateways.core.json_text import nests_deeper_than
@@ -18,7 +18,7 @@ from handles.errors import HandleError
 from handles.limits import MAX_JSONPATH_BYTES
 from repocontext.dockerfile.reader import read_dockerfile
 from repocontext.dockerfile.stages import evaluate
-from repocontext.errors import Unreadable
+from repocontext.errors import UnreadableFile
 from repocontext.probes import runner
 from tests.drills import samples
 from tests.drills.mutation import SCALE, SEED, mutated, trying, variations
@@ -91,7 +91,7 @@ def test_fuzz_jsonpath():
 
 def test_fuzz_dockerfiles():
     for dockerfile in variations([samples.DOCKERFILE], 5_000):
-        with trying(dockerfile), suppress(Unreadable):
+        with trying(dockerfile), suppress(UnreadableFile):
             assert evaluate("Dockerfile", read_dockerfile(dockerfile)).stages
 
 
@@ -120,7 +120,7 @@ def test_fuzz_client_configurations(tmp_path):
             file = read_file(config.encode())
             for entry, host in itertools.product(file.entries, [None, HostAccess(tmp_path)]):
                 with suppress(BadEntry):
-                    assert Interpreter(entry, file.input_defaults, host).server()
+                    assert EntryParser(entry, file.input_defaults, host).server()
 
 
 def test_fuzz_names():

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway_project.client_import.entries import HostAccess, Interpreter
+from gateway_project.client_import.entries import EntryParser, HostAccess
 from gateway_project.client_import.files import project_of, read_file
 from gateways.core import jsonc
 from gateways.core.errors import Problem
@@ -81,7 +81,7 @@ def server_of(written, path=None, **inputs):
     content = json.dumps({"servers": {"one": written}, "inputs": defaults}).encode()
     file = read_file(content, path and project_of(path))
     host = path and HostAccess(path.parent, inputs)
-    return Interpreter(file.entries[0], file.input_defaults, host).server()
+    return EntryParser(file.entries[0], file.input_defaults, host).server()
 
 
 def test_a_projects_command_keeps_its_folder_and_its_variables(tmp_path, monkeypatch):

@@ -29,8 +29,8 @@ def choose(content, structured=None):
 
 def describe(data, **known):
     sizes = {"inline_limit": 200, "min_bytes": 0, "max_bytes": 2**20}
-    capture = stubs.Capture("h", {}, "", redacted_paths=[], **sizes, **known)
-    return stubs.build(capture, b"", json.dumps(data).encode())[0]
+    capture = stubs.CaptureRequest("h", {}, "", redacted_paths=[], **sizes, **known)
+    return stubs.build_handle(capture, b"", json.dumps(data).encode())[0]
 
 
 @pytest.mark.parametrize(

@@ -5,14 +5,14 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from repocontext.git.access import Access
+from repocontext.git.access import GitAccess
 from repocontext.git.mirror import Mirror
 from repocontext.git.source import parse_source
 from repocontext.git.tree import open_tree
-from repocontext.hotviews.render import Gathered, render
-from repocontext.probes.base import Context, digest
+from repocontext.hotviews.render import RenderInput, render
+from repocontext.probes.base import ProbeContext, digest
 from repocontext.probes.registry import PROBES
-from repocontext.probes.runner import Runner
+from repocontext.probes.runner import ProbeRunner
 
 
 class MemoryCache:
@@ -40,11 +40,11 @@ class Probed:
     ):
         self.cache = cache or MemoryCache()
         self.steps = []
-        context = Context(**settings)
+        context = ProbeContext(**settings)
         mirror = Mirror(repo.path.with_suffix(".mirror"), context.limits)
-        self.commit = mirror.fetch(parse_source(str(repo)), "", Access()).commit
+        self.commit = mirror.fetch(parse_source(str(repo)), "", GitAccess()).commit
         with open_tree(mirror, self.commit, exclude) as tree:
-            runner = Runner(tree, context, self.cache, mode)
+            runner = ProbeRunner(tree, context, self.cache, mode)
             self.manifest = runner.run(self.commit, lambda: context, self.steps.append, probes)
         self.blobs = {name: self.cache.read(r.blob) for name, r in self.manifest.probes.items()}
         self.outputs = {name: json.loads(blob) for name, blob in self.blobs.items()}
@@ -52,7 +52,7 @@ class Probed:
     @property
     def views(self):
         when = datetime(2026, 5, 11, 9, tzinfo=UTC)
-        return msgspec.to_builtins(render(Gathered(self.commit, self.blobs, when, self.commit)))
+        return msgspec.to_builtins(render(RenderInput(self.commit, self.blobs, when, self.commit)))
 
     @property
     def ran(self):

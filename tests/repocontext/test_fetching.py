@@ -12,7 +12,7 @@ import asyncssh
 import pytest
 
 from repocontext.errors import GatherError
-from repocontext.git.access import Access, fetch_environment
+from repocontext.git.access import GitAccess, fetch_environment
 from repocontext.git.mirror import Mirror
 from repocontext.git.source import check_ref, parse_source
 from repocontext.git.tree import open_tree
@@ -31,7 +31,7 @@ LOGIN = "Basic " + base64.b64encode(f"x-access-token:{TOKEN}".encode()).decode()
 def fetch(tmp_path):
     def fetch(source, ref="", access=None, **limits):
         mirror = Mirror(tmp_path / "a mirror", Limits(**limits))
-        return mirror.fetch(parse_source(str(source)), ref, access or Access())
+        return mirror.fetch(parse_source(str(source)), ref, access or GitAccess())
 
     return fetch
 
@@ -43,7 +43,7 @@ def host(tmp_path):
         smart_http(tmp_path, LOGIN), tls=AUTHORITY.server_context("git.invalid")
     ) as server:
         server.url = f"https://git.invalid:{server.port}"
-        server.access = Access(("127.0.0.1",), AUTHORITY.cert_pem.bytes(), token=TOKEN)
+        server.access = GitAccess(("127.0.0.1",), AUTHORITY.cert_pem.bytes(), token=TOKEN)
         yield server
 
 
@@ -251,7 +251,7 @@ async def test_ssh_needs_the_right_key_and_the_right_host_key(make_repo, fetch, 
     def attempt(key, host_key):
         pasted = key.export_private_key().decode().strip().replace("\n", "\r\n")
         known = f"git.invalid {host_key.export_public_key().decode()}"
-        access = Access(("127.0.0.1",), ssh_key=pasted, host_key=known)
+        access = GitAccess(("127.0.0.1",), ssh_key=pasted, host_key=known)
         return asyncio.to_thread(fetch, f"ssh://git@git.invalid:{port}{repo}", access=access)
 
     host, user = (asyncssh.generate_private_key("ssh-ed25519") for _ in range(2))

@@ -9,7 +9,7 @@ from gateways.core.periodic_tasks import every
 from gateways.models import random_hex
 from upstreams.models import Upstream
 from upstreams.stored_validation import UNREADABLE, is_readable
-from upstreams.surfaces.configuration import model_of, url_of
+from upstreams.surfaces.configuration import model_of, redis_url_of
 from upstreams.surfaces.index.dialects import dialect
 from upstreams.surfaces.index.job import IndexJob
 from upstreams.surfaces.index.progress import CLAIM_LAPSES_AFTER
@@ -35,7 +35,7 @@ def start_job(upstream_id: str, token: str) -> None:
     for upstream in Upstream.objects.filter(pk=upstream_id):
         if not is_readable(upstream):
             Follower.objects.filter(token=token).update(error=UNREADABLE)
-        elif url := url_of(upstream):
+        elif url := redis_url_of(upstream):
             job = IndexJob(upstream_id, token, model_of(upstream), RedisSource(url))
             thread = threading.Thread(target=job.run, name=f"surface {upstream_id}", daemon=True)
             thread.start()

@@ -44,7 +44,7 @@ class Surface(Document):
     index = IndexStatus()
 
 
-def merged(upstream: Upstream, sent: dict[str, Any] | None) -> dict[str, Any]:
+def merged_settings(upstream: Upstream, sent: dict[str, Any] | None) -> dict[str, Any]:
     """The model is kept as text, since a JSON column would reorder its members."""
     stored, sent = upstream.settings, sent or {}
     if stored and "dataModel" not in sent:
@@ -83,7 +83,7 @@ def bound_database_ids() -> Iterable[str]:
     return {str(each.get("databaseId")) for each in surfaces if isinstance(each, dict)}
 
 
-def url_of(upstream: Upstream) -> str | None:
+def redis_url_of(upstream: Upstream) -> str | None:
     """None once the operator has taken the database out of the registry."""
     return settings.GATEWAY_DATABASES.get(upstream.settings["databaseId"])
 
@@ -93,9 +93,9 @@ def document_of(upstream: Upstream) -> Any:
 
 
 def model_of(upstream: Upstream) -> DataModel:
-    return parsed(upstream.settings["dataModelJson"])
+    return parse_stored_model(upstream.settings["dataModelJson"])
 
 
 @lru_cache(maxsize=256)
-def parsed(text: str) -> DataModel:
+def parse_stored_model(text: str) -> DataModel:
     return parse_model(msgspec.json.decode(text)) if text else {}

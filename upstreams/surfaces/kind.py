@@ -31,7 +31,7 @@ class SurfaceKind(Kind):
     shares_redaction_paths = True
 
     def configure(self, upstream: Upstream, sent: dict[str, Any] | None) -> Configuration:
-        return Configuration(configuration.merged(upstream, sent))
+        return Configuration(configuration.merged_settings(upstream, sent))
 
     def check_stored(self, upstream: Upstream) -> None:
         msgspec.convert(upstream.settings, StoredSettings)
@@ -76,4 +76,4 @@ class SurfaceKind(Kind):
     async def call(self, call: Call) -> ToolResult:
         from upstreams.surfaces.tools import calls
 
-        return await calls.answer(call)
+        return await calls.call_tool(call)

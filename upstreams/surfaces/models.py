@@ -5,7 +5,7 @@ import msgspec
 from django.db import models
 from django.db.models.functions import Now
 
-from upstreams.surfaces.datamodel.entities import Shape
+from upstreams.surfaces.datamodel.entities import IndexShape
 
 
 class Follower(models.Model):
@@ -47,13 +47,13 @@ class EntityIndex(models.Model):
         return f"Index of {self.entity}"
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> IndexShape:
         return _decode_shape(self.shape_json)
 
 
 @lru_cache(maxsize=1024)
-def _decode_shape(text: str) -> Shape:
-    return msgspec.json.decode(text, type=Shape)
+def _decode_shape(text: str) -> IndexShape:
+    return msgspec.json.decode(text, type=IndexShape)
 
 
 class SkippedRecord(models.Model):

@@ -8,9 +8,9 @@ import re2
 
 from repocontext.probes.base import Hits, Inputs, Probe
 from repocontext.probes.code.scanning import globs_of, is_test, lines_in_code, with_ecosystems
-from repocontext.probes.facts import Finding, Findings, in_order
+from repocontext.probes.facts import Finding, Findings, sorted_findings
 from repocontext.probes.projects import PROJECTS, project_finder
-from repocontext.probes.projects.model import Dependency, Ecosystem, Locked, Package, Projects
+from repocontext.probes.projects.model import Dependency, Ecosystem, LockEntry, Package, Projects
 
 CATALOG_VERSION = 1  # part of every probe's cache key
 CATALOG = {
@@ -42,7 +42,7 @@ def _run(inputs: Inputs) -> Findings | None:
     if projects:
         findings += _in_dependencies(projects, inputs)
     inputs.rest_on([finding.confidence for finding in findings])
-    return Findings(in_order(findings))
+    return Findings(sorted_findings(findings))
 
 
 def _in_code(inputs: Inputs) -> Iterator[Finding]:
@@ -86,12 +86,12 @@ def _in_dependencies(projects: Projects, inputs: Inputs) -> Iterator[Finding]:
 
 def _needed(
     package: Package,
-    locked: list[Locked],
+    locked: list[LockEntry],
     scope: tuple[Ecosystem, str],
     siblings: dict[tuple[Ecosystem, str, str | None], Package],
-) -> Iterator[tuple[Dependency | Locked, str | None]]:
+) -> Iterator[tuple[Dependency | LockEntry, str | None]]:
     """What the package needs outside development, and the direct dependency that leads there."""
-    queue: deque[tuple[Dependency | Locked, str | None]]
+    queue: deque[tuple[Dependency | LockEntry, str | None]]
     queue = deque((one, None) for one in package.dependencies if not one.dev)
     direct = {one.name for one, _ in queue}
     seen: set[int] = set()
@@ -109,7 +109,7 @@ def _needed(
     yield from ((locked[index], None) for index in package.unexplained if index not in seen)
 
 
-def _in_catalog(ecosystem: str, needed: Dependency | Locked) -> str | None:
+def _in_catalog(ecosystem: str, needed: Dependency | LockEntry) -> str | None:
     names = [needed.name]
     if ecosystem == "go":
         names = needed.name.split("/")

@@ -6,7 +6,7 @@ import re2
 
 from repocontext.probes.base import Hits, Inputs, Probe
 from repocontext.probes.code.scanning import globs_of, is_test, lines_in_code, with_ecosystems
-from repocontext.probes.facts import Finding, Findings, in_order
+from repocontext.probes.facts import Finding, Findings, sorted_findings
 from repocontext.probes.projects import PROJECTS, project_finder
 
 _SHELL = r"""["'`](?:(?:/usr)?(?:/local)?/bin/)?(?:ba)?sh["'` ]"""
@@ -56,7 +56,7 @@ def _run(inputs: Inputs) -> Findings | None:
         if not is_test(path)
     ]
     inputs.rest_on([finding.confidence for finding in findings])
-    return Findings(in_order(findings))
+    return Findings(sorted_findings(findings))
 
 
 def _scan(content: bytes, ecosystem: str) -> Hits:

@@ -8,7 +8,7 @@ from repocontext.dockerfile import shell
 from repocontext.dockerfile.files import Origin, find_program, pipelines_of
 from repocontext.dockerfile.stages import Build, Copy, Run
 from repocontext.probes.base import Inputs, Probe
-from repocontext.probes.facts import Finding, Findings, in_order
+from repocontext.probes.facts import Finding, Findings, sorted_findings
 from repocontext.probes.images.dockerfiles import DOCKERFILES, image_finding
 
 _ENDINGS = (".crt", ".cer", ".pem", ".jks", ".p12")
@@ -29,7 +29,7 @@ def _run(inputs: Inputs) -> Findings | None:
     if (dockerfiles := inputs.require(DOCKERFILES)) is None:
         return None
     findings = [one for build in dockerfiles.dockerfiles for one in _findings(build, inputs)]
-    return Findings(in_order(findings))
+    return Findings(sorted_findings(findings))
 
 
 def _findings(build: Build, inputs: Inputs) -> Iterator[Finding]:

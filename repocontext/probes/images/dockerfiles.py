@@ -11,9 +11,9 @@ from repocontext.dockerfile import shell
 from repocontext.dockerfile.files import pipelines_of
 from repocontext.dockerfile.reader import read_dockerfile
 from repocontext.dockerfile.stages import Build, evaluate
-from repocontext.errors import Unreadable
+from repocontext.errors import UnreadableFile
 from repocontext.probes.base import BuildSettings, Inputs, Probe
-from repocontext.probes.facts import Confidence, Finding, in_order
+from repocontext.probes.facts import Confidence, Finding, sorted_findings
 from repocontext.probes.languages import language_of
 from repocontext.secrets.known_values import NONE_KNOWN, REDACTED, KnownSecrets
 from repocontext.secrets.redaction import redact, redact_data
@@ -62,7 +62,7 @@ def _run(inputs: Inputs) -> Dockerfiles | None:
                     findings += check(build)
     for path in inputs.context.builds.keys() - {entry.path for entry in inputs.entries}:
         inputs.warn(f"{path} has build settings, but is not one of the Dockerfiles.")
-    return Dockerfiles(builds, in_order(findings)) if builds else None
+    return Dockerfiles(builds, sorted_findings(findings)) if builds else None
 
 
 def _read(inputs: Inputs, path: str, held: set[str]) -> Build | None:
@@ -77,7 +77,7 @@ def _read(inputs: Inputs, path: str, held: set[str]) -> Build | None:
     try:
         dockerfile = read_dockerfile(text)
         return evaluate(path, dockerfile, settings.target, settings.build_args, hide)
-    except Unreadable:
+    except UnreadableFile:
         # Dockerfile.go may build a Go service, but dockerfile.go is often source code.
         if language_of(path) and not re.search(r"^FROM ", text, re.MULTILINE):
             return None

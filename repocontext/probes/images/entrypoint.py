@@ -11,7 +11,7 @@ from repocontext.dockerfile import shell
 from repocontext.dockerfile.files import find_program
 from repocontext.dockerfile.stages import Build, Command, Config
 from repocontext.probes.base import Inputs, Probe
-from repocontext.probes.facts import Confidence, Finding, in_order
+from repocontext.probes.facts import Confidence, Finding, sorted_findings
 from repocontext.probes.images.dockerfiles import DOCKERFILES, image_finding, image_tag
 
 
@@ -55,7 +55,7 @@ def _run(inputs: Inputs) -> Entrypoints | None:
         images.append(_image(build, program))
         findings += [*_start_findings(build, program), *_root_findings(build)]
     inputs.rest_on([image.confidence for image in images])
-    return Entrypoints(images, in_order(findings))
+    return Entrypoints(images, sorted_findings(findings))
 
 
 def _rank(build: Build) -> tuple[int, bool, str]:
@@ -71,7 +71,7 @@ def _program(build: Build, inputs: Inputs) -> _Program:
     config = build.stages[build.final].config
     # Docker takes `ENTRYPOINT [""]` for none.
     parts = (part.argv for part in _effective(config) if part and part.argv != [""])
-    argv = shell.peel([word for part in parts for word in part])
+    argv = shell.strip_launchers([word for part in parts for word in part])
     is_shell = shell.is_shell(argv)
     word = shell.shell_operand(argv)[1] if is_shell else next(iter(argv), None)
     if not word:

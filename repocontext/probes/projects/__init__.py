@@ -8,15 +8,15 @@ from functools import cache
 from pathspec import GitIgnoreSpec
 
 from repocontext.probes.base import Inputs, Probe
-from repocontext.probes.facts import Finding, in_order
+from repocontext.probes.facts import Finding, sorted_findings
 from repocontext.probes.projects import go, java, node, python, rust
 from repocontext.probes.projects.model import (
-    Lock,
-    Locked,
+    EcosystemReader,
+    LockEntry,
+    LockGraph,
     Package,
     Project,
     Projects,
-    Reader,
     ancestors,
     open_document,
 )
@@ -41,7 +41,7 @@ def project_finder(inputs: Inputs) -> Callable[[str], str | None]:
 
 def _run(inputs: Inputs) -> Projects | None:
     by_folder: dict[str, list[Package]] = defaultdict(list)
-    locked: list[Locked] = []
+    locked: list[LockEntry] = []
     findings: list[Finding] = []
     for reader in _READERS:
         packages = dict(_packages(reader, inputs))
@@ -53,10 +53,10 @@ def _run(inputs: Inputs) -> Projects | None:
             findings += _findings(reader, folder or ".", package)
             inputs.rest_on([package.confidence, *(one.confidence for one in package.dependencies)])
     projects = [Project(path, by_folder[path]) for path in sorted(by_folder)]
-    return Projects(projects, locked, in_order(findings)) if projects else None
+    return Projects(projects, locked, sorted_findings(findings)) if projects else None
 
 
-def _packages(reader: Reader, inputs: Inputs) -> Iterator[tuple[str, Package]]:
+def _packages(reader: EcosystemReader, inputs: Inputs) -> Iterator[tuple[str, Package]]:
     manifests = defaultdict(list)
     for entry in inputs.entries:
         if (folder := reader.home(entry.path)) is not None:
@@ -94,7 +94,7 @@ def _relative(folder: str, root: str) -> str:
 
 
 def _read_lockfiles(
-    reader: Reader, packages: dict[str, Package], locked: list[Locked], inputs: Inputs
+    reader: EcosystemReader, packages: dict[str, Package], locked: list[LockEntry], inputs: Inputs
 ) -> None:
     users: dict[str, dict[str, Package]] = defaultdict(dict)
     for folder, package in packages.items():
@@ -114,7 +114,7 @@ def _read_lockfiles(
                 _link(parse(open_document(inputs, path)), members, locked)
 
 
-def _link(lock: Lock, members: dict[str, Package], locked: list[Locked]) -> None:
+def _link(lock: LockGraph, members: dict[str, Package], locked: list[LockEntry]) -> None:
     """Add a lockfile's entries to `locked`, and tie the members' dependencies to them."""
     place = {key: index for index, key in enumerate(lock.entries, start=len(locked))}
     locked += lock.entries.values()
@@ -136,7 +136,7 @@ def _link(lock: Lock, members: dict[str, Package], locked: list[Locked]) -> None
             locked[index].confidence = "medium"
 
 
-def _reachable(roots: list[int], locked: list[Locked]) -> set[int]:
+def _reachable(roots: list[int], locked: list[LockEntry]) -> set[int]:
     reached, pending = set(roots), list(roots)
     while pending:
         fresh = set(locked[pending.pop()].requires) - reached
@@ -145,7 +145,7 @@ def _reachable(roots: list[int], locked: list[Locked]) -> set[int]:
     return reached
 
 
-def _findings(reader: Reader, path: str, package: Package) -> Iterator[Finding]:
+def _findings(reader: EcosystemReader, path: str, package: Package) -> Iterator[Finding]:
     for evidence in package.install_scripts:
         detail = "package.json runs a script on install."
         yield Finding("install_scripts", detail, (evidence,), project=path)

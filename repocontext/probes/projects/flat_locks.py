@@ -8,17 +8,17 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from repocontext.probes.formats import Document, items, string, strings, table
-from repocontext.probes.projects.model import Lock, Locked
+from repocontext.probes.projects.model import LockEntry, LockGraph
 
 
-def _packages(document: Document) -> Iterator[tuple[dict[str, Any], Locked]]:
+def _packages(document: Document) -> Iterator[tuple[dict[str, Any], LockEntry]]:
     headers = re.finditer(r"^\[\[package\]\][ \t]*\n", document.text, re.MULTILINE)
     for entry in map(table, items(document.toml().get("package"))):
         header = next(headers, None)
         evidence = [document.at(header.end() if header else 0)]
         yield (
             entry,
-            Locked(string(entry.get("name")), string(entry.get("version")) or None, evidence),
+            LockEntry(string(entry.get("name")), string(entry.get("version")) or None, evidence),
         )
 
 
@@ -28,20 +28,20 @@ def _python_keys(name: str, extras: list[str]) -> list[str]:
     return [name, *(f"{name}[{canonicalize_name(extra)}]" for extra in extras)]
 
 
-def _python_lock() -> Lock:
-    return Lock(lambda member, dependency: _python_keys(dependency.name, dependency.extras))
+def _python_lock() -> LockGraph:
+    return LockGraph(lambda member, dependency: _python_keys(dependency.name, dependency.extras))
 
 
-def _add(lock: Lock, locked: Locked, needs: dict[str, list[str]]) -> None:
+def _add(lock: LockGraph, locked: LockEntry, needs: dict[str, list[str]]) -> None:
     """`needs` are by extra, and the package's own are under the empty string."""
     name = canonicalize_name(locked.name)
     for extra, keys in needs.items():
         key = _python_keys(name, [extra] if extra else [])[-1]
-        lock.entries.setdefault(key, Locked(name, locked.version, locked.evidence, locked.dev))
+        lock.entries.setdefault(key, LockEntry(name, locked.version, locked.evidence, locked.dev))
         lock.needs.setdefault(key, []).extend(keys)
 
 
-def uv(document: Document) -> Lock:
+def uv(document: Document) -> LockGraph:
     def keys(needs: object) -> list[str]:
         pairs = (
             (string(one.get("name")), strings(one.get("extra"))) for one in map(table, items(needs))
@@ -56,7 +56,7 @@ def uv(document: Document) -> Lock:
     return lock
 
 
-def poetry(document: Document) -> Lock:
+def poetry(document: Document) -> LockGraph:
     lock = _python_lock()
     for entry, locked in _packages(document):
         groups = strings(entry.get("groups") or entry.get("category"))
@@ -78,19 +78,19 @@ def poetry(document: Document) -> Lock:
     return lock
 
 
-def pipenv(document: Document) -> Lock:
+def pipenv(document: Document) -> LockGraph:
     content, lock = document.json(), _python_lock()
     for section in ("default", "develop"):
         for name, entry in table(content, section).items():
             version = string(table(entry).get("version")).removeprefix("==") or None
             evidence = [document.find(section, name)]
-            _add(lock, Locked(name, version, evidence, dev=section == "develop"), {"": []})
+            _add(lock, LockEntry(name, version, evidence, dev=section == "develop"), {"": []})
     return lock
 
 
-def cargo(document: Document) -> Lock:
+def cargo(document: Document) -> LockGraph:
     """A need is `name`, or `name version` when several versions are locked."""
-    lock = Lock()
+    lock = LockGraph()
     keys_by_name = defaultdict(list)
     for entry, locked in _packages(document):
         # A workspace member's list mixes in its dev-dependencies, so its manifest is used instead.

@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
-from repocontext.errors import Unreadable
+from repocontext.errors import UnreadableFile
 from repocontext.probes.base import Inputs
-from repocontext.probes.projects.model import Dependency, Package, Reader, manifests_named
+from repocontext.probes.projects.model import Dependency, EcosystemReader, Package, manifests_named
 
 
 def _read(inputs: Inputs, folder: str, paths: list[str]) -> Package:
@@ -28,7 +28,7 @@ def _read_file(package: Package, path: str, text: str) -> None:
                 Dependency(first, version, False, evidence, "high", indirect)
             )
     if path.endswith(".mod") and package.name is None:
-        raise Unreadable("has no module line")
+        raise UnreadableFile("has no module line")
 
 
 def _directives(text: str) -> Iterator[tuple[int, list[str], str]]:
@@ -43,7 +43,7 @@ def _directives(text: str) -> Iterator[tuple[int, list[str], str]]:
             yield number, block + words, comment.strip()
 
 
-READER = Reader(
+READER = EcosystemReader(
     globs=("go.mod", "go.work"),
     home=manifests_named("go.mod", "go.work"),
     read=_read,

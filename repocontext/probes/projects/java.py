@@ -8,11 +8,11 @@ from repocontext.probes.base import Inputs
 from repocontext.probes.formats import Document, string, strings, table
 from repocontext.probes.projects.model import (
     Dependency,
+    EcosystemReader,
     Package,
-    Reader,
+    find_upwards,
     manifests_named,
     open_document,
-    upwards,
 )
 
 _MANIFESTS = (
@@ -59,7 +59,7 @@ def _read(inputs: Inputs, folder: str, paths: list[str]) -> Package:
 def _maven(package: Package, inputs: Inputs, folder: str, document: Document) -> None:
     project = document.xml()
     # The POMs in the folders above are nearly always its parents.
-    properties = ChainMap({}, *upwards(inputs, folder, "pom.xml", _maven_properties))
+    properties = ChainMap({}, *find_upwards(inputs, folder, "pom.xml", _maven_properties))
 
     def value(element: Any, tag: str) -> str:
         text = (element.findtext(tag) or "").strip()
@@ -108,7 +108,9 @@ def _gradle(package: Package, inputs: Inputs, folder: str, path: str) -> None:
         for listed in re.findall(r"""\binclude\b[\s(]*+((?:["'][^"'\n]+["'][\s,]*+)++)""", text):
             names = re.findall(r"""["']:?([^"'\n]+)["']""", listed)
             package.workspaces += [name.replace(":", "/") for name in names]
-    catalog: dict[str, Any] = next(upwards(inputs, folder, _VERSION_CATALOG, _version_catalog), {})
+    catalog: dict[str, Any] = next(
+        find_upwards(inputs, folder, _VERSION_CATALOG, _version_catalog), {}
+    )
     for found in _GRADLE_DEPENDENCY.finditer(text):
         dev = "test" in found["scope"].lower()
         for name, version, offset in _coordinates(found, catalog):
@@ -151,7 +153,7 @@ def _accessor(key: str) -> str:
     return re.sub(r"[-_]", ".", key)
 
 
-READER = Reader(
+READER = EcosystemReader(
     globs=(*_MANIFESTS, "libs.versions.toml"),
     home=manifests_named(*_MANIFESTS),
     read=_read,

@@ -29,7 +29,7 @@ class Dependency(msgspec.Struct, omit_defaults=True):
     requires: list[int] = []
 
 
-class Locked(msgspec.Struct):
+class LockEntry(msgspec.Struct):
     """An entry of a lockfile. `dev` is set only where the lockfile says so."""
 
     name: str
@@ -65,24 +65,24 @@ class Project(msgspec.Struct):
 
 class Projects(msgspec.Struct):
     projects: list[Project]
-    locked: list[Locked]
+    locked: list[LockEntry]
     findings: list[Finding]
 
 
 @dataclass
-class Lock:
+class LockGraph:
     """A lockfile as a graph, with keys of the format's own choosing.
 
     `locate` gives the keys of a dependency of the member at a path relative to the lockfile.
     """
 
     locate: Callable[[str, Dependency], Sequence[str]] = lambda member, dependency: ()
-    entries: dict[str, Locked] = field(default_factory=dict)
+    entries: dict[str, LockEntry] = field(default_factory=dict)
     needs: dict[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Reader:
+class EcosystemReader:
     """How one ecosystem is read."""
 
     globs: tuple[str, ...]
@@ -90,7 +90,7 @@ class Reader:
     home: Callable[[str], str | None]
     read: Callable[[Inputs, str, list[str]], Package]
     # By file name: the package manager, and the parser of a lockfile that has a graph.
-    lockfiles: dict[str, tuple[str, Callable[[Document], Lock] | None]]
+    lockfiles: dict[str, tuple[str, Callable[[Document], LockGraph] | None]]
     package_manager: str | None = None  # when neither a manifest nor a lockfile tells
     needs_lockfile: bool = False
 
@@ -111,7 +111,7 @@ def ancestors(folder: str) -> Iterator[str]:
     yield ""
 
 
-def upwards(
+def find_upwards(
     inputs: Inputs, folder: str, name: str, parse: Callable[[Inputs, str], Parsed | None]
 ) -> Iterator[Parsed]:
     """The files of this name in the folder and in those above it, the nearest first."""
@@ -122,6 +122,6 @@ def upwards(
 
 def pinned_version(inputs: Inputs, folder: str, *names: str) -> str | None:
     """The first word of the nearest version file, such as .nvmrc."""
-    texts = (text for name in names for text in upwards(inputs, folder, name, Inputs.read))
+    texts = (text for name in names for text in find_upwards(inputs, folder, name, Inputs.read))
     lines = next(texts, "").splitlines()
     return next((line.split()[0][:64] for line in lines if line.strip()[:1] not in "#"), None)

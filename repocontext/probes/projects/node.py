@@ -7,8 +7,8 @@ from repocontext.probes.formats import Document, string, strings, table
 from repocontext.probes.projects import node_locks
 from repocontext.probes.projects.model import (
     Dependency,
+    EcosystemReader,
     Package,
-    Reader,
     manifests_named,
     open_document,
     pinned_version,
@@ -63,7 +63,7 @@ def _dependencies(document: Document, manifest: dict[str, Any]) -> Iterator[Depe
             )
 
 
-READER = Reader(
+READER = EcosystemReader(
     globs=("package.json", "pnpm-workspace.yaml", *_VERSION_FILES),
     home=manifests_named("package.json", "pnpm-workspace.yaml"),
     read=_read,

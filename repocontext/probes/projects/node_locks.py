@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from repocontext.errors import Unreadable
-from repocontext.probes.formats import Document, Mapping, items, string, table
-from repocontext.probes.projects.model import Dependency, Lock, Locked, ancestors
+from repocontext.errors import UnreadableFile
+from repocontext.probes.formats import Document, YamlMapping, items, string, table
+from repocontext.probes.projects.model import Dependency, LockEntry, LockGraph, ancestors
 
 _NEEDS = ("dependencies", "optionalDependencies")
 _NEEDS_AND_PEERS = (*_NEEDS, "peerDependencies")
@@ -26,7 +26,7 @@ def _split(specifier: str) -> tuple[str, str]:
     return specifier[:1] + name, rest
 
 
-def npm(document: Document) -> Lock:
+def npm(document: Document) -> LockGraph:
     content = document.json()
     packages = table(content, "packages") or dict(_nested(content, ""))
 
@@ -34,13 +34,13 @@ def npm(document: Document) -> Lock:
         keys = (f"{parent}/node_modules/{name}".lstrip("/") for parent in ancestors(folder))
         return next(([key] for key in keys if key in packages), [])
 
-    lock = Lock(lambda member, one: nearest(member, one.alias or one.name))
+    lock = LockGraph(lambda member, one: nearest(member, one.alias or one.name))
     for key, entry in ((key, table(entry)) for key, entry in packages.items()):
         _, installed, name = key.rpartition("node_modules/")
         if installed and not entry.get("link"):
             evidence = document.find(key) if "packages" in content else document.find(name)
             name, version = string(entry.get("name")) or name, string(entry.get("version")) or None
-            lock.entries[key] = Locked(name, version, [evidence], dev=entry.get("dev") is True)
+            lock.entries[key] = LockEntry(name, version, [evidence], dev=entry.get("dev") is True)
             sections = _NEEDS_AND_PEERS if "packages" in content else ("requires",)
             lock.needs[key] = [k for name in _needs(entry, sections) for k in nearest(key, name)]
     return lock
@@ -66,10 +66,12 @@ def _nested(entry: dict[str, Any], folder: str) -> Iterator[tuple[str, Any]]:
         yield from _nested(table(child), f"{folder}node_modules/{name}/")
 
 
-def yarn(document: Document) -> Lock:
+def yarn(document: Document) -> LockGraph:
     """Both Yarn 1's own format and the YAML of later versions, which is laid out alike."""
     keys: dict[str, str] = {}  # by specifier
-    lock = Lock(lambda member, one: [keys.get(_yarn_id(one.alias or one.name, one.constraint), "")])
+    lock = LockGraph(
+        lambda member, one: [keys.get(_yarn_id(one.alias or one.name, one.constraint), "")]
+    )
     key = section = ""
     for number, line in enumerate(document.text.split("\n"), start=1):
         indent, line = len(line) - len(line.lstrip()), line.rstrip()
@@ -77,13 +79,13 @@ def yarn(document: Document) -> Lock:
             continue
         if indent == 0:
             if not line.endswith(":"):
-                raise Unreadable(f"is not a Yarn lockfile (line {number})")
+                raise UnreadableFile(f"is not a Yarn lockfile (line {number})")
             specifiers = [_split(part.strip(' "')) for part in line[:-1].split(",")]
             name, wanted = specifiers[0]
             key = "" if name == "__metadata" or "@workspace:" in line else line
             if key:
                 keys |= {_yarn_id(*specifier): key for specifier in specifiers}
-                lock.entries[key] = Locked(
+                lock.entries[key] = LockEntry(
                     real_name(name, wanted), None, [f"{document.path}:{number}"]
                 )
         elif key and (pair := _YARN_PAIR.fullmatch(line[:1000])):
@@ -104,7 +106,7 @@ def _yarn_id(name: str, wanted: str | None) -> str:
     return f"{name}@{(wanted or '').removeprefix('npm:')}"
 
 
-def pnpm(document: Document) -> Lock:
+def pnpm(document: Document) -> LockGraph:
     content = document.yaml()
     packages = content.get("snapshots") or content.get("packages")
     importers = table(content, "importers") or {".": content}
@@ -119,13 +121,13 @@ def pnpm(document: Document) -> Lock:
         sections = (table(importers, member or ".", one) for one in (*_NEEDS, "devDependencies"))
         return [key for section in sections if name in section for key in keys(name, section[name])]
 
-    lock = Lock(locate)
-    if not isinstance(packages, Mapping):
+    lock = LockGraph(locate)
+    if not isinstance(packages, YamlMapping):
         return lock
     for key, entry in packages.items():
         if parts := _PNPM_KEY.fullmatch(key):
             evidence = [f"{document.path}:{packages.lines[key]}"]
-            lock.entries[key] = Locked(
+            lock.entries[key] = LockEntry(
                 parts[1], parts[2], evidence, table(entry).get("dev") == "true"
             )
             needs = (pair for section in _NEEDS for pair in table(entry, section).items())
@@ -133,7 +135,7 @@ def pnpm(document: Document) -> Lock:
     return lock
 
 
-def bun(document: Document) -> Lock:
+def bun(document: Document) -> LockGraph:
     content = Document(document.path, _TRAILING_COMMA.sub(r"\1", document.text)).json()
     packages, workspaces = table(content, "packages"), table(content, "workspaces")
 
@@ -146,12 +148,12 @@ def bun(document: Document) -> Lock:
         owner = string(table(workspaces, member).get("name")) if member else ""
         return nearest(owner, dependency.alias or dependency.name)
 
-    lock = Lock(locate)
+    lock = LockGraph(locate)
     lines = {m[1]: m.start(1) for m in re.finditer(r'^ *"([^"\n]+)": *\["', document.text, re.M)}
     for key, entry in packages.items():
         name, version = _split(string(next(iter(items(entry)), "")))
         if name and not version.startswith("workspace:"):
-            lock.entries[key] = Locked(name, version, [document.at(lines.get(key, 0))])
+            lock.entries[key] = LockEntry(name, version, [document.at(lines.get(key, 0))])
             details = next((part for part in entry if isinstance(part, dict)), {})
             lock.needs[key] = [
                 k for n in _needs(details, _NEEDS_AND_PEERS) for k in nearest(key, n)

@@ -6,15 +6,15 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from repocontext.errors import Unreadable
+from repocontext.errors import UnreadableFile
 from repocontext.probes.base import Inputs
 from repocontext.probes.facts import Confidence
 from repocontext.probes.formats import Document, string, strings, table
 from repocontext.probes.projects import flat_locks
 from repocontext.probes.projects.model import (
     Dependency,
+    EcosystemReader,
     Package,
-    Reader,
     open_document,
     pinned_version,
 )
@@ -30,7 +30,7 @@ _DEV_WORDS = re.compile(
 _PYTHON_TOKEN = re.compile(r"""#.*|"([^"\n]*)"(\s*:)?|'([^'\n]*)'(\s*:)?|([\[({])|([\])}])""")
 
 
-def _home(path: str) -> str | None:
+def _project_folder(path: str) -> str | None:
     if posixpath.basename(path) in _MANIFESTS:
         return posixpath.dirname(path)
     found = _REQUIREMENTS_FILE.fullmatch(path) if path.endswith(".txt") else None
@@ -93,7 +93,7 @@ def _requirement(
         yield Dependency(name, constraint, dev, [evidence], confidence, extras=list(extras))
 
 
-def _listed(
+def _add_requirement_list(
     package: Package, document: Document, texts: Iterable[str], dev: bool, *at: str
 ) -> None:
     for text in texts:
@@ -101,7 +101,7 @@ def _listed(
         package.dependencies += _requirement(text, dev, document.find(*at, name))
 
 
-def _keyed(
+def _add_requirement_table(
     package: Package, document: Document, wanted: dict[str, Any], dev: bool, *at: str
 ) -> None:
     """Poetry's and Pipenv's tables of `name = "1.0"` or `name = {version = "1.0"}`."""
@@ -125,18 +125,24 @@ def _pyproject(package: Package, document: Document) -> None:
     package.package_manager = next((one for one in ("uv", "poetry", "pdm") if one in tool), None)
     package.workspaces = strings(workspace.get("members"))
     package.workspaces += [f"!{glob}" for glob in strings(workspace.get("exclude"))]
-    _listed(package, document, strings(project.get("dependencies")), False, "dependencies")
+    _add_requirement_list(
+        package, document, strings(project.get("dependencies")), False, "dependencies"
+    )
     for extra, texts in table(project, "optional-dependencies").items():
-        _listed(package, document, strings(texts), _is_dev(extra), "optional-dependencies", extra)
+        _add_requirement_list(
+            package, document, strings(texts), _is_dev(extra), "optional-dependencies", extra
+        )
     groups = table(content, "dependency-groups") | table(tool, "pdm", "dev-dependencies")
     groups["dev-dependencies"] = table(tool, "uv").get("dev-dependencies")
     for group, texts in groups.items():
-        _listed(package, document, strings(texts), True, "dependency-groups", group)
+        _add_requirement_list(package, document, strings(texts), True, "dependency-groups", group)
     for section in ("dependencies", "dev-dependencies"):
-        _keyed(package, document, table(poetry, section), section != "dependencies", section)
+        _add_requirement_table(
+            package, document, table(poetry, section), section != "dependencies", section
+        )
     for group in table(poetry, "group"):
         wanted = table(poetry, "group", group, "dependencies")
-        _keyed(package, document, wanted, group != "main", "group", group)
+        _add_requirement_table(package, document, wanted, group != "main", "group", group)
     if table(tool, "setuptools").get("ext-modules"):
         package.builds_native_code.append(document.find("ext-modules"))
 
@@ -146,7 +152,9 @@ def _pipfile(package: Package, document: Document) -> None:
     package.package_manager = "pipenv"
     package.runtime_version = string(table(content, "requires").get("python_version")) or None
     for section in ("packages", "dev-packages"):
-        _keyed(package, document, table(content, section), section != "packages", section)
+        _add_requirement_table(
+            package, document, table(content, section), section != "packages", section
+        )
 
 
 def _setup_cfg(package: Package, document: Document) -> None:
@@ -156,7 +164,7 @@ def _setup_cfg(package: Package, document: Document) -> None:
     try:
         config.read_string(document.text)
     except (configparser.Error, AttributeError):
-        raise Unreadable("is not a valid INI file") from None
+        raise UnreadableFile("is not a valid INI file") from None
 
     def option(section: str, name: str) -> str:
         return config.get(section, name, fallback="") or ""
@@ -166,11 +174,11 @@ def _setup_cfg(package: Package, document: Document) -> None:
         package.runtime_version or option("options", "python_requires") or None
     )
     for name, dev in (("install_requires", False), ("tests_require", True)):
-        _listed(package, document, option("options", name).splitlines(), dev, name)
+        _add_requirement_list(package, document, option("options", name).splitlines(), dev, name)
     extras = "options.extras_require"
     for extra in config.options(extras) if config.has_section(extras) else ():
         texts = option(extras, extra).splitlines()
-        _listed(package, document, texts, _is_dev(extra), "extras_require", extra)
+        _add_requirement_list(package, document, texts, _is_dev(extra), "extras_require", extra)
 
 
 def _setup_py(package: Package, document: Document) -> None:
@@ -215,12 +223,12 @@ _MANIFESTS = {
     "setup.py": _setup_py,
 }
 
-READER = Reader(
+READER = EcosystemReader(
     globs=(
         *_MANIFESTS,
         *("*requirements*.txt", "requirements/*.txt", "*/requirements/*.txt", ".python-version"),
     ),
-    home=_home,
+    home=_project_folder,
     read=_read,
     lockfiles={
         "uv.lock": ("uv", flat_locks.uv),

@@ -6,11 +6,11 @@ from repocontext.probes.formats import Document, string, strings, table
 from repocontext.probes.projects import flat_locks
 from repocontext.probes.projects.model import (
     Dependency,
+    EcosystemReader,
     Package,
-    Reader,
+    find_upwards,
     manifests_named,
     open_document,
-    upwards,
 )
 
 _SECTIONS = ("dependencies", "build-dependencies", "dev-dependencies")
@@ -22,7 +22,9 @@ def _read(inputs: Inputs, folder: str, paths: list[str]) -> Package:
         document = open_document(inputs, paths[0])
         manifest = document.toml()
         own = table(manifest, "package")
-        shared: dict[str, Any] = next(upwards(inputs, folder, "Cargo.toml", _workspace_table), {})
+        shared: dict[str, Any] = next(
+            find_upwards(inputs, folder, "Cargo.toml", _workspace_table), {}
+        )
         package.name = string(own.get("name")) or None
         versions = (own.get("rust-version"), table(shared, "package").get("rust-version"))
         package.runtime_version = next(filter(string, versions), None)
@@ -60,7 +62,7 @@ def _dependencies(
                 )
 
 
-READER = Reader(
+READER = EcosystemReader(
     globs=("Cargo.toml",),
     home=manifests_named("Cargo.toml"),
     read=_read,

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from repocontext.dockerfile.reader import read_dockerfile
 from repocontext.dockerfile.stages import evaluate
-from repocontext.errors import Unreadable
+from repocontext.errors import UnreadableFile
 from repocontext.probes.base import BuildSettings
 
 WORDS = st.sampled_from(
@@ -101,7 +101,7 @@ def test_the_reader_agrees_with_buildkit_on_generated_files(text):
 def test_any_text_is_either_read_or_refused_with_a_reason(pieces):
     try:
         build = evaluate("Dockerfile", read_dockerfile("FROM a\nUSER " + "".join(pieces)))
-    except Unreadable as refusal:
+    except UnreadableFile as refusal:
         assert "line" in str(refusal) or "deeply" in str(refusal)
     else:
         assert build.stages[0].config.user is not None

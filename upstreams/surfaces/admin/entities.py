@@ -143,11 +143,11 @@ class NewEntity(EditEntity):
 
     def propose(self, prefix: str) -> dict[str, Any] | None:
         from upstreams.surfaces.redis.entity_proposal import propose_entity
-        from upstreams.surfaces.tools.runner import Runner, redis_failures
+        from upstreams.surfaces.tools.runner import CallRunner, redis_failures
 
         try:
             with redis_failures():
-                proposed = propose_entity(Runner(self.object).source, prefix)
+                proposed = propose_entity(CallRunner(self.object).source, prefix)
         except ToolFailure as failure:
             self.note = ui.notice("bad", "Nothing could be sampled", failure.message)
             return None

@@ -9,7 +9,7 @@ from gateways.console import fields
 from gateways.console.forms import DocumentForm
 from upstreams.surfaces.configuration import model_of
 from upstreams.surfaces.datamodel.entities import PLACEHOLDER
-from upstreams.surfaces.datamodel.records import FITS
+from upstreams.surfaces.datamodel.records import TYPE_CHECKS
 
 INDEXES = {
     "": "None",
@@ -68,7 +68,7 @@ class FieldForm(DocumentForm):
         super().__init__(data, stored=stored | {"redis_indices": index}, **options)
 
     def adjust(self) -> None:
-        types = [*FITS, "any", self.stored.get("type", "any")]
+        types = [*TYPE_CHECKS, "any", self.stored.get("type", "any")]
         self.offer("type", dict(zip(types, types, strict=True)).items())
         self.fields["allowed"].widget.attrs["rows"] = 1
 

@@ -9,7 +9,7 @@ from gateways.console import ui
 from gateways.console.site import page, url
 from upstreams.surfaces.admin.surface import SurfacePage, state_badge
 from upstreams.surfaces.configuration import model_of
-from upstreams.surfaces.index.progress import Progress, index_status, progress_of
+from upstreams.surfaces.index.progress import IndexProgress, index_status, progress_of
 from upstreams.surfaces.index.writer import mistyped_records
 from upstreams.surfaces.models import EntityIndex, SkippedRecord
 
@@ -75,7 +75,7 @@ class Indexing(SurfacePage):
             skips(indexes, Kind.ORPHAN, Kind.SUB_KEY),
         )
 
-    def cells(self, progress: Progress) -> list[Any]:
+    def cells(self, progress: IndexProgress) -> list[Any]:
         index, state = progress.current, self.status["state"]
         if state != "FAILED":
             state = "BUILDING" if progress.warning else "READY"

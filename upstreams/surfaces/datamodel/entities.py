@@ -119,7 +119,7 @@ class Relationship:
 
 
 @dataclass(frozen=True)
-class Shape:
+class IndexShape:
     """What decides the content of an entity's index. While it stays equal, the index is kept."""
 
     template: KeyTemplate
@@ -130,7 +130,7 @@ class Shape:
     ids_hold_separator: bool | None = None
     format: int = 1
 
-    def has_same_keys_as(self, other: "Shape") -> bool:
+    def has_same_keys_as(self, other: "IndexShape") -> bool:
         return all(
             getattr(self, name) == getattr(other, name)
             for name in ("template", "ids_hold_separator", "format")
@@ -163,10 +163,10 @@ class Entity:
         return [field for field in self.fields.values() if field.index in kinds]
 
     @cached_property
-    def shape(self) -> Shape:
+    def shape(self) -> IndexShape:
         fields = sorted((field.shape for field in self.fields.values()), key=lambda f: f.name)
         links = sorted({each.link for each in self.relationships.values()}, key=repr)
-        return Shape(
+        return IndexShape(
             self.template,
             self.is_hash,
             tuple(fields),

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from gateways.core import json_text
-from upstreams.surfaces.datamodel.entities import Field, Shape
+from upstreams.surfaces.datamodel.entities import Field, IndexShape
 
 MAX_KEY_BYTES = 1024
 MAX_RECORD_BYTES = 8 << 20
@@ -19,7 +19,7 @@ JSON_OBJECT = msgspec.json.Decoder(dict[str, Any])
 BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 # A JSON document, a hash, or the name of a Redis type that cannot be a record.
-Stored = bytes | dict[bytes, bytes] | str
+RedisValue = bytes | dict[bytes, bytes] | str
 TOO_LARGE = "value that is too large"  # in place of a type, for a key that was left unread
 
 
@@ -74,7 +74,7 @@ def list_of(check: Callable[[Any], bool]) -> Callable[[Any], bool]:
     return lambda value: isinstance(value, list) and all(map(check, value))
 
 
-FITS: dict[str, Callable[[Any], bool]] = {
+TYPE_CHECKS: dict[str, Callable[[Any], bool]] = {
     "str": lambda value: isinstance(value, str),
     "int": lambda value: is_number(value) and value == int(value) and int(value) in INT64,
     "float": is_number,
@@ -100,11 +100,11 @@ FROM_TEXT: dict[str, Callable[[str], Any]] = {
 }
 
 
-def size_of(stored: Stored | None) -> int:
+def size_of(stored: RedisValue | None) -> int:
     return sum(map(len, stored.values())) if isinstance(stored, dict) else len(stored or "")
 
 
-def members_of(stored: Stored) -> dict[str, Any]:
+def members_of(stored: RedisValue) -> dict[str, Any]:
     """A hash's values stay bytes."""
     if isinstance(stored, str) and stored != TOO_LARGE:
         raise NotARecord(f"The key holds a {stored}, not a hash or JSON.")
@@ -114,10 +114,10 @@ def members_of(stored: Stored) -> dict[str, Any]:
         return {name.decode(errors="replace"): raw for name, raw in stored.items()}
     with suppress(ValueError):
         return json_text.decode_request(JSON_OBJECT, stored)
-    return members_of_lax_json(stored)
+    return members_of_lenient_json(stored)
 
 
-def members_of_lax_json(stored: bytes) -> dict[str, Any]:
+def members_of_lenient_json(stored: bytes) -> dict[str, Any]:
     """Python writes NaN and Infinity into JSON, which should spoil no more than their field."""
     if json_text.nests_deeper_than(stored, json_text.MAX_NESTING):
         raise InvalidRecord(f"The record is over {json_text.MAX_NESTING} levels deep.")
@@ -131,7 +131,7 @@ def members_of_lax_json(stored: bytes) -> dict[str, Any]:
         raise InvalidRecord(message) from None
 
 
-def to_record(shape: Shape, stored: Stored) -> Record:
+def to_record(shape: IndexShape, stored: RedisValue) -> Record:
     """The modelled fields. A vector becomes its little-endian float32 bytes."""
     members = members_of(stored)
     is_hash = isinstance(stored, dict)
@@ -142,7 +142,7 @@ def to_record(shape: Shape, stored: Stored) -> Record:
         value = members[field.name]
         try:
             value = from_hash(field, value) if is_hash else value
-            record[field.name] = None if value is None else checked(field, value)
+            record[field.name] = None if value is None else typed_value(field, value)
         except (ValueError, TypeError, OverflowError, RecursionError, struct.error):
             is_raw = isinstance(value, bytes)
             record.mistyped[field.name] = value.decode(errors="replace") if is_raw else value
@@ -154,16 +154,16 @@ def from_hash(field: Field, raw: bytes) -> Any:
         with suppress(ValueError):  # JSON that happens to be as long as the packed form
             return msgspec.json.decode(raw, type=list[float])
         return struct.unpack(f"<{field.vector_dim}f", raw)
-    if not raw and field.type in FITS and field.type != "str":
+    if not raw and field.type in TYPE_CHECKS and field.type != "str":
         return None  # a hash has no other way to say so
     return FROM_TEXT.get(field.type, str)(raw.decode())
 
 
-def checked(field: Field, value: Any) -> Any:
+def typed_value(field: Field, value: Any) -> Any:
     if field.index == "vector":
         packed = struct.pack(f"<{field.vector_dim}f", *value)
         if math.isfinite(sum(value)):
             return packed
-    elif field.type not in FITS or FITS[field.type](value):
+    elif field.type not in TYPE_CHECKS or TYPE_CHECKS[field.type](value):
         return int(value) if field.type == "int" else value
     raise ValueError

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from upstreams.surfaces.datamodel.entities import Shape
+from upstreams.surfaces.datamodel.entities import IndexShape
 from upstreams.surfaces.datamodel.records import (
     InvalidRecord,
     NotARecord,
     Record,
-    Stored,
+    RedisValue,
     id_text,
     key_text,
     members_of,
@@ -28,11 +28,11 @@ class SubKey(NotARecord):
         self.has_record_fields = has_record_fields
 
 
-def record_at(shape: Shape, key: bytes, stored: Stored) -> Record:
+def record_at(shape: IndexShape, key: bytes, stored: RedisValue) -> Record:
     """The record at a key that matches the template. Raises Misfit if there is none."""
     parent = shape.template.parent_of(key, shape.template.separators)
     if parent and shape.ids_hold_separator is None:
-        refuse_sub_key(shape, key, parent, stored)
+        raise_if_sub_key(shape, key, parent, stored)
     elif parent and not shape.ids_hold_separator:
         raise SubKey
     record = to_record(shape, stored)
@@ -40,7 +40,7 @@ def record_at(shape: Shape, key: bytes, stored: Stored) -> Record:
     return record
 
 
-def refuse_sub_key(shape: Shape, key: bytes, parent: bytes, stored: Stored) -> None:
+def raise_if_sub_key(shape: IndexShape, key: bytes, parent: bytes, stored: RedisValue) -> None:
     """Judges a key whose id would hold a separator by what is stored at it."""
     try:
         members = members_of(stored)
@@ -62,7 +62,7 @@ def refuse_sub_key(shape: Shape, key: bytes, parent: bytes, stored: Stored) -> N
         raise SubKey(level_above)
 
 
-def keys_named_by(shape: Shape, members: dict[str, Any]) -> set[bytes]:
+def keys_named_by(shape: IndexShape, members: dict[str, Any]) -> set[bytes]:
     """The keys that a record's own id and key fields spell."""
     texts = {}
     for name in members.keys() & {"id", *shape.key_fields}:

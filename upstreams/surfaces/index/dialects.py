@@ -9,7 +9,7 @@ from typing import Any
 from django.db import DataError, connection, transaction
 
 from upstreams.surfaces.datamodel.entities import Field
-from upstreams.surfaces.index.selections import TextQuery, joined
+from upstreams.surfaces.index.selections import TextQuery, searchable_text
 from upstreams.surfaces.index.words import Phrase
 
 BULK_ROWS = 100
@@ -119,7 +119,7 @@ class PostgreSQL:
             f"'{token}':" + ",".join(f"{n}{label}" for n, label in enumerate(sorted(found)[:8], 1))
             for token, found in labels.items()
         )
-        return [joined(tokens), " ".join(entries)]
+        return [searchable_text(tokens), " ".join(entries)]
 
     def text_match(self, table: str, fields: list[Field], query: TextQuery, bind: Bind) -> str:
         def holds(phrase: Phrase) -> str:
@@ -129,7 +129,7 @@ class PostgreSQL:
                 return f"{words} AND ({' OR '.join(places)})"
             if len(phrase) == 1:
                 return words
-            return f"{words} AND strpos(tokens, {bind(joined([list(phrase)]))}) > 0"
+            return f"{words} AND strpos(tokens, {bind(searchable_text([list(phrase)]))}) > 0"
 
         terms = [" OR ".join(map(holds, term)) for term in query.terms]
         return "(" + (" AND " if query.needs_all else " OR ").join(f"({t})" for t in terms) + ")"
@@ -200,9 +200,8 @@ class PostgreSQL:
 
     @staticmethod
     def _in_field(position: int, phrase: Phrase, bind: Bind) -> str:
-        return (
-            f"strpos(split_part(tokens, '|', {position + 1}), {bind(joined([list(phrase)]))}) > 0"
-        )
+        text = bind(searchable_text([list(phrase)]))
+        return f"strpos(split_part(tokens, '|', {position + 1}), {text}) > 0"
 
     @staticmethod
     def _weights(fields: list[Field]) -> list[float]:

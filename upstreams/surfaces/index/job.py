@@ -17,24 +17,24 @@ from redis import RedisError
 from gateways.core.claims import Claim, ClaimLost
 from gateways.core.concurrency import release_connections
 from upstreams.surfaces.datamodel.entities import DataModel
-from upstreams.surfaces.datamodel.records import Stored, size_of
+from upstreams.surfaces.datamodel.records import RedisValue, size_of
 from upstreams.surfaces.index.dialects import dialect
-from upstreams.surfaces.index.writer import IndexWriter, create_index, drop_index, intact
+from upstreams.surfaces.index.writer import IndexWriter, create_index, drop_index, with_all_tables
 from upstreams.surfaces.models import EntityIndex, Follower
 from upstreams.surfaces.redis.change_feed import ChangeFeed
-from upstreams.surfaces.redis.client import BATCH_BYTES, SCAN_COUNT, RedisSource, explain
+from upstreams.surfaces.redis.client import BATCH_BYTES, SCAN_COUNT, RedisSource, safe_error_message
 from upstreams.surfaces.redis.expiry import ExpirySchedule
 
 logger = logging.getLogger(__name__)
 
-BEAT_SECONDS = 0.5
+STATUS_INTERVAL_SECONDS = 0.5
 RETRY_SECONDS = 1
 # Changes that come close together share a transaction.
-GATHER_SECONDS = 0.05
+DEBOUNCE_SECONDS = 0.05
 # Tracking misses a few things, such as SWAPDB where INFO is refused.
 RESCAN_SECONDS = 900
 # Keys come in no order, so a transaction rewrites most pages of each index, however few it adds.
-KEYS_A_TURN = 10 * SCAN_COUNT
+KEYS_PER_STEP = 10 * SCAN_COUNT
 
 
 class IndexJob:
@@ -82,7 +82,9 @@ class IndexJob:
                     release_connections()
         except RedisError as error:
             with self._claimed():
-                if self._claim.row.exclude(error=explain(error)).update(error=explain(error)):
+                if self._claim.row.exclude(error=safe_error_message(error)).update(
+                    error=safe_error_message(error)
+                ):
                     logger.warning("Indexing of %s is waiting for Redis: %r", self._id, error)
                 self._indexes().update(catching_up=True)
 
@@ -100,7 +102,9 @@ class IndexJob:
         """Give each entity an index of its shape. A finished older one serves meanwhile."""
         with self._claimed():
             indexes = list(self._indexes())
-        usable = [each for each in intact(indexes) if self._is_current(each) or each.synced_at]
+        usable = [
+            each for each in with_all_tables(indexes) if self._is_current(each) or each.synced_at
+        ]
         kept = [each for each in usable if each.entity in self._model]
         for index in set(indexes) - set(kept):
             with self._claimed():
@@ -129,7 +133,7 @@ class IndexJob:
         if not feed.collect():
             self._start_over()
         feed.backlog.update(dict.fromkeys(self._expiry.due()))
-        changed = list(islice(feed.backlog, KEYS_A_TURN))
+        changed = list(islice(feed.backlog, KEYS_PER_STEP))
         for key in changed:
             del feed.backlog[key]
         for writer in self._writers:
@@ -147,7 +151,7 @@ class IndexJob:
 
     def _rest(self, feed: ChangeFeed) -> None:
         release_connections()
-        time.sleep(GATHER_SECONDS)
+        time.sleep(DEBOUNCE_SECONDS)
         feed.wait(max(0.001, self._next_beat - time.monotonic()))
 
     def _advance_scan(self, feed: ChangeFeed, heard_until: float) -> None:
@@ -161,7 +165,7 @@ class IndexJob:
         )
         if not self._scans:
             took = time.monotonic() - self._scan_began
-            pause = max(RESCAN_SECONDS if feed.is_tracking else BEAT_SECONDS, 4 * took)
+            pause = max(RESCAN_SECONDS if feed.is_tracking else STATUS_INTERVAL_SECONDS, 4 * took)
             self._next_scan = time.monotonic() + pause
 
     def _scan(self, writer: IndexWriter) -> Iterator[None]:
@@ -169,7 +173,7 @@ class IndexJob:
             self._sync(writer, self._source.absent(keys))
             yield
         scanned = self._source.scan(writer.layout.shape.template.prefix)
-        while batches := list(islice(scanned, KEYS_A_TURN // SCAN_COUNT)):
+        while batches := list(islice(scanned, KEYS_PER_STEP // SCAN_COUNT)):
             self._sync(writer, list(chain(*batches)))
             yield
 
@@ -190,12 +194,14 @@ class IndexJob:
                 with self._claimed():
                     writer.apply(changes)
 
-    def _read(self, writer: IndexWriter, keys: list[bytes]) -> Iterator[dict[bytes, Stored | None]]:
+    def _read(
+        self, writer: IndexWriter, keys: list[bytes]
+    ) -> Iterator[dict[bytes, RedisValue | None]]:
         """In portions that are each worth a transaction."""
         shape = writer.layout.shape
         keys = [key for key in dict.fromkeys(keys) if shape.template.matches(key)]
         self._expiry.watch(keys)
-        found: dict[bytes, Stored | None] = {}
+        found: dict[bytes, RedisValue | None] = {}
         size = 0
         for batch in self._source.read(keys, expect_hash=shape.is_hash):
             found |= batch
@@ -220,4 +226,4 @@ class IndexJob:
                 synced_at = ExpressionWrapper(since, DateTimeField())
                 indexes = self._indexes().filter(pk__in=ids)
                 indexes.update(synced_at=synced_at, catching_up=has_backlog)
-        self._next_beat = 0 if has_backlog else time.monotonic() + BEAT_SECONDS
+        self._next_beat = 0 if has_backlog else time.monotonic() + STATUS_INTERVAL_SECONDS

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from hashlib import blake2b
 from typing import Any
 
-from upstreams.surfaces.datamodel.entities import Field, Link, Shape
+from upstreams.surfaces.datamodel.entities import Field, IndexShape, Link
 from upstreams.surfaces.datamodel.records import MAX_KEY_BYTES, Record, id_text, type_fault
 from upstreams.surfaces.index.dialects import dialect
 from upstreams.surfaces.index.selections import field_tokens, fold, tag_text, values_of
@@ -39,13 +39,13 @@ def tag_cells(value: str | bool | None) -> list[Any]:
     return [tag_code(fold(value)), tag_text(value).replace("\0", "\ufffd")]
 
 
-def is_too_wordy(tokens: list[list[str]]) -> bool:
+def exceeds_vocabulary_limit(tokens: list[list[str]]) -> bool:
     vocabulary = set().union(*tokens)
     return len("".join(vocabulary).encode()) + 20 * len(vocabulary) > MAX_VOCABULARY_BYTES
 
 
-class Layout:
-    def __init__(self, table: str, shape: Shape) -> None:
+class TableLayout:
+    def __init__(self, table: str, shape: IndexShape) -> None:
         self.table = table
         self.shape = shape
         self.dialect = dialect()
@@ -123,7 +123,7 @@ class Layout:
         faults = {f.name: type_fault(f) for f in self.shape.fields if f.name in record.mistyped}
         if self.text_fields:
             tokens = [field_tokens(field, record) for field in self.text_fields]
-            while is_too_wordy(tokens):
+            while exceeds_vocabulary_limit(tokens):
                 longest = tokens.index(max(tokens, key=len))
                 name, tokens[longest] = self.text_fields[longest].name, []
                 faults[name] = f"The field {name} has too many distinct words to index."

@@ -18,7 +18,7 @@ ABANDONED_AFTER = timedelta(seconds=30)
 
 
 @dataclass(frozen=True)
-class Progress:
+class IndexProgress:
     entity: Entity
     current: EntityIndex | None  # of the entity's present shape, perhaps unfinished
     earlier: EntityIndex | None  # finished, over the same keys, for an earlier model
@@ -47,13 +47,13 @@ class Progress:
         return None
 
 
-def progress_of(upstream_id: str, entities: Iterable[Entity]) -> list[Progress]:
+def progress_of(upstream_id: str, entities: Iterable[Entity]) -> list[IndexProgress]:
     by_name = {entity.name: entity for entity in entities}
     indexes = EntityIndex.objects.filter(follower=upstream_id, entity__in=by_name)
     return progress_from(indexes.annotate(now=Now()), by_name)
 
 
-def progress_from(indexes: Iterable[Any], model: DataModel) -> list[Progress]:
+def progress_from(indexes: Iterable[Any], model: DataModel) -> list[IndexProgress]:
     """Each index is annotated with the database's `now`."""
     current, earlier, ages = {}, {}, {}
     for index in indexes:
@@ -65,7 +65,7 @@ def progress_from(indexes: Iterable[Any], model: DataModel) -> list[Progress]:
         elif index.synced_at and index.shape.has_same_keys_as(entity.shape):
             earlier[entity.name] = index
     return [
-        Progress(entity, current.get(name), earlier.get(name), ages.get(name))
+        IndexProgress(entity, current.get(name), earlier.get(name), ages.get(name))
         for name, entity in model.items()
     ]
 
@@ -86,7 +86,7 @@ def index_statuses(models: dict[str, DataModel]) -> dict[str, dict[str, Any]]:
     }
 
 
-def status_of(progress: list[Progress], follower: Any) -> dict[str, Any]:
+def status_of(progress: list[IndexProgress], follower: Any) -> dict[str, Any]:
     indexes = [each.current for each in progress if each.current]
     synced: list[datetime] = [index.synced_at for index in indexes if index.synced_at]
     status: dict[str, Any] = {

@@ -7,11 +7,11 @@ from typing import Any
 from django.db import connection
 
 from upstreams.surfaces.datamodel.entities import Entity, Field
-from upstreams.surfaces.index.layout import Layout, NotIndexed, digest, tag_code
+from upstreams.surfaces.index.layout import NotIndexed, TableLayout, digest, tag_code
 from upstreams.surfaces.index.selections import (
+    Aggregation,
     Combined,
     Match,
-    Measure,
     NumericCondition,
     Order,
     Related,
@@ -25,7 +25,7 @@ VECTOR_BATCH_BYTES = 2 << 20
 
 
 class IndexReader:
-    def __init__(self, layouts: dict[str, Layout], sizes: dict[str, int]) -> None:
+    def __init__(self, layouts: dict[str, TableLayout], sizes: dict[str, int]) -> None:
         self._layouts = layouts
         self._sizes = sizes
         self._parameters: dict[str, Any] = {}
@@ -78,13 +78,13 @@ class IndexReader:
             )
         )
 
-    def figure(self, match: Match, measure: Measure) -> float | None:
+    def figure(self, match: Match, measure: Aggregation) -> float | None:
         join, expressions = self._measured(match, measure)
         [row] = self._fetch(f"SELECT {', '.join(expressions)} {self._from(match, join)}")
         return self._value(measure, row)
 
     def groups(
-        self, match: Match, measure: Measure, by: Field, *, offset: int, limit: int
+        self, match: Match, measure: Aggregation, by: Field, *, offset: int, limit: int
     ) -> list[tuple[Any, float | None]]:
         """Largest first. Records without the tag are the group None."""
         join, expressions = self._measured(match, measure)
@@ -143,7 +143,7 @@ class IndexReader:
         if match.text:
             yield self._text(layout, match.text), match.text.fields
 
-    def _tag(self, layout: Layout, condition: TagCondition) -> str:
+    def _tag(self, layout: TableLayout, condition: TagCondition) -> str:
         code = self._bind(tag_code(condition.folded))
         if not condition.field.is_list:
             column = f"r.{layout.column(condition.field)}"
@@ -155,13 +155,13 @@ class IndexReader:
             return f"NOT EXISTS (SELECT 1 FROM {table} WHERE record = r.id AND tag = {code})"
         return f"r.id IN (SELECT record FROM {table} WHERE tag = {code})"
 
-    def _range(self, layout: Layout, condition: NumericCondition) -> str:
+    def _range(self, layout: TableLayout, condition: NumericCondition) -> str:
         column = f"r.{layout.column(condition.field)}"
         bounds = {">=": condition.least, "<=": condition.most}
         clauses = [f"{column} {op} {self._bind(n)}" for op, n in bounds.items() if n is not None]
         return " AND ".join(clauses) or f"{column} IS NOT NULL"
 
-    def _text(self, layout: Layout, query: TextQuery) -> str:
+    def _text(self, layout: TableLayout, query: TextQuery) -> str:
         if not set(query.fields).issubset(layout.text_fields):
             raise NotIndexed
         if not query.terms:
@@ -190,7 +190,7 @@ class IndexReader:
         join = f" LEFT JOIN {layout.side_table(field)} {alias} ON {alias}.record = r.id"
         return join, f"{alias}.tag"
 
-    def _measured(self, match: Match, measure: Measure) -> tuple[str, list[str]]:
+    def _measured(self, match: Match, measure: Aggregation) -> tuple[str, list[str]]:
         if measure.field is None:
             return "", ["count(*)"]
         join, column = self._values(match, measure.field, "m")
@@ -209,7 +209,7 @@ class IndexReader:
         return join, expressions
 
     @staticmethod
-    def _value(measure: Measure, row: Any) -> float | None:
+    def _value(measure: Aggregation, row: Any) -> float | None:
         value, *halves = row
         if halves:
             return (int(halves[0] or 0) << 32) + int(halves[1] or 0)

@@ -62,8 +62,8 @@ class TextQuery:
         return cls(fields, spellings, needs_all)
 
     def admits(self, record: Record) -> bool:
-        text = joined([field_tokens(field, record) for field in self.fields])
-        found = [any(joined([list(each)]) in text for each in term) for term in self.terms]
+        text = searchable_text([field_tokens(field, record) for field in self.fields])
+        found = [any(searchable_text([list(each)]) in text for each in term) for term in self.terms]
         return any(found) and (all(found) or not self.needs_all)
 
 
@@ -71,7 +71,7 @@ def field_tokens(field: Field, record: Record) -> list[str]:
     return tokens(field, words_of(record.get(field.name) or ""))
 
 
-def joined(fields: list[list[str]]) -> str:
+def searchable_text(fields: list[list[str]]) -> str:
     """Tokens in a form in which a phrase is a substring, and none spans two fields."""
     return "|".join(f" {' '.join(field)} " for field in fields)
 
@@ -117,7 +117,7 @@ class Combined:
 Selection = Match | Related | Combined
 
 
-def dependencies(
+def fields_used(
     selection: Selection, measured: Iterable[str] = (), *, with_links: bool = True
 ) -> Iterator[tuple[Match, set[str]]]:
     """Each match that an answer rests on, with the fields that it reads of those records.
@@ -132,10 +132,10 @@ def dependencies(
     yield Match(selection.entity), set(measured)
     if isinstance(selection, Related):
         link = [selection.link.source_field] if with_links else []
-        yield from dependencies(selection.source, link, with_links=with_links)
+        yield from fields_used(selection.source, link, with_links=with_links)
     else:
         for each in selection.sets:
-            yield from dependencies(each, with_links=with_links)
+            yield from fields_used(each, with_links=with_links)
 
 
 @dataclass(frozen=True)
@@ -145,6 +145,6 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Measure:
+class Aggregation:
     function: str  # count, count_distinct, sum, avg, min or max
     field: Field | None

@@ -15,16 +15,16 @@ from upstreams.surfaces.datamodel.records import (
     MAX_KEY_BYTES,
     InvalidRecord,
     NotARecord,
-    Stored,
+    RedisValue,
     key_text,
 )
 from upstreams.surfaces.datamodel.subkeys import SubKey, record_at
-from upstreams.surfaces.index.layout import Layout, Rows, digest
+from upstreams.surfaces.index.layout import Rows, TableLayout, digest
 from upstreams.surfaces.models import EntityIndex, SkippedRecord
 
 KEYS_PER_QUERY = 500
 Kind = SkippedRecord.Kind
-COUNTS = [
+COUNTER_FIELDS = [
     "records",
     "skipped",
     "unreadable",
@@ -40,25 +40,27 @@ def create_index(follower_id: str, entity: Entity) -> EntityIndex:
     index = EntityIndex.objects.create(
         follower_id=follower_id, entity=entity.name, shape_json=shape_json
     )
-    execute(*Layout(index.table, entity.shape).create_statements())
+    execute(*TableLayout(index.table, entity.shape).create_statements())
     return index
 
 
 @transaction.atomic
 def drop_index(index: EntityIndex) -> None:
-    tables = Layout(index.table, index.shape).columns()
+    tables = TableLayout(index.table, index.shape).columns()
     EntityIndex.objects.filter(pk=index.pk).delete()
     execute(*(f"DROP TABLE IF EXISTS {table}" for table in tables))
 
 
-def intact(indexes: Sequence[EntityIndex]) -> list[EntityIndex]:
+def with_all_tables(indexes: Sequence[EntityIndex]) -> list[EntityIndex]:
     tables = set(connection.introspection.table_names())
-    return [each for each in indexes if tables.issuperset(Layout(each.table, each.shape).columns())]
+    return [
+        each for each in indexes if tables.issuperset(TableLayout(each.table, each.shape).columns())
+    ]
 
 
 def mistyped_records(index: EntityIndex, limit: int) -> list[tuple[str, str]]:
     """Keys, each with what is wrong with one of its fields."""
-    layout = Layout(index.table, index.shape)
+    layout = TableLayout(index.table, index.shape)
     tables = f"{layout.mistyped_table} m CROSS JOIN {layout.table} r WHERE r.id = m.record"
     return (
         fetch(f"SELECT r.key, m.reason FROM {tables} LIMIT %s", [limit]) if index.mistyped else []
@@ -105,7 +107,7 @@ def skip_for(index: EntityIndex, key: bytes, misfit: InvalidRecord) -> SkippedRe
     return skip
 
 
-def verdict_of(skip: SkippedRecord) -> tuple[str, str, bytes]:
+def skip_signature(skip: SkippedRecord) -> tuple[str, str, bytes]:
     """What the key's own content decides, which is not whether it is an orphan."""
     kind = Kind.SUB_KEY if skip.kind == Kind.ORPHAN else skip.kind
     return kind, skip.reason, bytes(skip.parent or b"")
@@ -114,7 +116,7 @@ def verdict_of(skip: SkippedRecord) -> tuple[str, str, bytes]:
 class IndexWriter:
     def __init__(self, index: EntityIndex) -> None:
         self.index = index
-        self.layout = Layout(index.table, index.shape)
+        self.layout = TableLayout(index.table, index.shape)
         self._written_since_analysis = 0
 
     def known_keys(self) -> Iterator[list[bytes]]:
@@ -130,7 +132,7 @@ class IndexWriter:
             last = rows[-1][0]
             yield [bytes(key) for _, key in rows]
 
-    def compare(self, found: dict[bytes, Stored | None]) -> Changes:
+    def compare(self, found: dict[bytes, RedisValue | None]) -> Changes:
         indexed = self._indexed(list(found))
         changes = Changes()
         skips = {}
@@ -151,7 +153,9 @@ class IndexWriter:
                 changes.added_or_removed.append(key)
         if self.index.skipped or self.index.sub_keys:
             for old in self.index.misfits.filter(key__in=[key[:MAX_KEY_BYTES] for key in found]):
-                if (new := skips.get(bytes(old.key))) and verdict_of(new) == verdict_of(old):
+                if (new := skips.get(bytes(old.key))) and skip_signature(new) == skip_signature(
+                    old
+                ):
                     del skips[bytes(old.key)]
                 else:
                     changes.stale_skips.append(old)
@@ -166,7 +170,7 @@ class IndexWriter:
         self.index.records += len(changes.fresh) - len(changes.stale_ids)
         self._replace_skips(changes)
         self._find_orphans(changes)
-        self.index.save(update_fields=COUNTS)
+        self.index.save(update_fields=COUNTER_FIELDS)
         self._written_since_analysis += len(changes.fresh)
 
     def _count_mistyped(self, changes: Changes) -> None:

@@ -9,7 +9,7 @@ from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.retry import Retry
 
-from upstreams.surfaces.datamodel.records import MAX_RECORD_BYTES, TOO_LARGE, Stored
+from upstreams.surfaces.datamodel.records import MAX_RECORD_BYTES, TOO_LARGE, RedisValue
 
 K = TypeVar("K")
 
@@ -71,10 +71,10 @@ class RedisSource:
 
     def read(
         self, keys: Sequence[bytes], *, expect_hash: bool
-    ) -> Iterator[dict[bytes, Stored | None]]:
+    ) -> Iterator[dict[bytes, RedisValue | None]]:
         """What each key holds, or None, in order and in batches that are small in bytes too."""
         for start in range(0, len(keys), SCAN_COUNT):
-            for sizes in by_size(self._sizes(keys[start : start + SCAN_COUNT])):
+            for sizes in batches_by_size(self._sizes(keys[start : start + SCAN_COUNT])):
                 fitting = [key for key, size in sizes.items() if size <= MAX_KEY_MEMORY]
                 found = zip(fitting, self._values(fitting, expect_hash), strict=True)
                 yield dict.fromkeys(sizes, TOO_LARGE) | dict(found)
@@ -90,7 +90,7 @@ class RedisSource:
         """Sizes of strings and hashes, from the lengths of their parts."""
         sizes = self._numbers({key: ("STRLEN", key) for key in keys})
         counts = self._numbers({key: ("HLEN", key) for key in keys if key not in sizes})
-        for batch in by_size({key: n * HASH_FIELD_OVERHEAD for key, n in counts.items()}):
+        for batch in batches_by_size({key: n * HASH_FIELD_OVERHEAD for key, n in counts.items()}):
             hashes = [key for key, size in batch.items() if size <= MAX_KEY_MEMORY]
             names = zip(hashes, self._try([("HKEYS", key) for key in hashes]), strict=True)
             fields = [(key, n) for key, found in names if isinstance(found, list) for n in found]
@@ -105,7 +105,7 @@ class RedisSource:
         replies = zip(commands, self._try(list(commands.values())), strict=True)
         return {name: reply or 0 for name, reply in replies if not isinstance(reply, Exception)}
 
-    def _values(self, keys: Sequence[bytes], expect_hash: bool) -> list[Stored | None]:
+    def _values(self, keys: Sequence[bytes], expect_hash: bool) -> list[RedisValue | None]:
         """Keys of the expected type cost one round trip in all."""
         values = self._run([("HGETALL" if expect_hash else "GET", key) for key in keys])
         others = [n for n, value in enumerate(values) if isinstance(value, Exception)]
@@ -136,7 +136,7 @@ class RedisSource:
         return list(pipeline.execute(raise_on_error=False))
 
 
-def by_size(sizes: dict[bytes, int]) -> Iterator[dict[bytes, int]]:
+def batches_by_size(sizes: dict[bytes, int]) -> Iterator[dict[bytes, int]]:
     batch, total = {}, 0
     for key, size in sizes.items():
         batch[key] = size
@@ -152,7 +152,7 @@ def batch_size(last_count: int, last_bytes: int) -> int:
     return max(1, min(SCAN_COUNT, 32 * last_count, BATCH_BYTES * last_count // (last_bytes + 1)))
 
 
-def explain(error: redis.RedisError) -> str:
+def safe_error_message(error: redis.RedisError) -> str:
     """Redis's own messages may name hosts and users, which callers have no need to see."""
     if isinstance(error, redis.AuthenticationError):
         return "The Surface's Redis database refused the login."

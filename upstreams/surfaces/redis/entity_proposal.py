@@ -10,7 +10,13 @@ from typing import Any
 import msgspec
 
 from upstreams.surfaces.datamodel.entities import KeyTemplate
-from upstreams.surfaces.datamodel.records import FITS, InvalidRecord, key_text, members_of, size_of
+from upstreams.surfaces.datamodel.records import (
+    TYPE_CHECKS,
+    InvalidRecord,
+    key_text,
+    members_of,
+    size_of,
+)
 from upstreams.surfaces.datamodel.secret_fields import looks_secret
 from upstreams.surfaces.datamodel.validation import MAX_INDEXED_FIELDS, NAME
 from upstreams.surfaces.redis.client import RedisSource
@@ -21,7 +27,7 @@ SAMPLE_SECONDS = 5
 SAMPLE_BYTES = 16 << 20
 SHORTEST_VECTOR = 16
 TYPES = ("bool", "int", "float", "str", "list[str]", "list[float]")
-TIMES = range(10**9, 2**32)
+PLAUSIBLE_TIMESTAMPS = range(10**9, 2**32)
 IDENTIFIER = re.compile(r"(?i:id|.*_id|.*zip.*|.*phone.*)|.*[a-z]Id")
 PROSE = re.compile(r"(?i)(.*_)?(name|title|subject|description|summary|body|text|notes?|comment)")
 
@@ -65,13 +71,13 @@ def from_hash_text(raw: bytes) -> Any:
     return list(struct.unpack(f"<{len(raw) // 4}f", raw)) if len(raw) % 4 == 0 else raw
 
 
-def readable(value: Any) -> Any:
+def decoded(value: Any) -> Any:
     return from_hash_text(value) if isinstance(value, bytes) else value
 
 
 def common_type(values: list[Any]) -> str | None:
     """A type that fits nearly all values: a few odd records should not decide it."""
-    fitting = {name: sum(map(FITS[name], values)) for name in TYPES}
+    fitting = {name: sum(map(TYPE_CHECKS[name], values)) for name in TYPES}
     if any(isinstance(value, float) for value in values):
         del fitting["int"]
     best = max(fitting, key=fitting.__getitem__)
@@ -80,7 +86,7 @@ def common_type(values: list[Any]) -> str | None:
 
 def propose_field(name: str, stored: list[Any]) -> dict[str, Any] | None:
     """None for binary data, which no record can carry."""
-    values = list(map(readable, stored))
+    values = list(map(decoded, stored))
     kind = common_type(values)
     is_text = all(isinstance(each, bytes) for each in stored)
     if is_text and (kind is None or IDENTIFIER.fullmatch(name)):
@@ -90,11 +96,11 @@ def propose_field(name: str, stored: list[Any]) -> dict[str, Any] | None:
             return None
     if kind is None:
         return {"name": name, "type": "any"}
-    values = list(filter(FITS[kind], values))
+    values = list(filter(TYPE_CHECKS[kind], values))
     if (
         kind == "int"
         and re.search(r"(_at|At|time|date)$", name)
-        and all(v in TIMES for v in values)
+        and all(v in PLAUSIBLE_TIMESTAMPS for v in values)
     ):
         kind = "timestamp"
     index = propose_index(name, kind, values)
@@ -141,7 +147,7 @@ def propose_entity(source: RedisSource, prefix: str) -> dict[str, Any] | None:
     key_name = max(["id", *fields], key=lambda name: 2 * holds_id[name] > len(records))
     key_field = fields.pop(key_name, {"name": "id", "type": "str"}) | {"is_key_component": True}
     fields = {key_name: key_field} | fields
-    secret = [name for name in fields if looks_secret(name, list(map(readable, values[name])))]
+    secret = [name for name in fields if looks_secret(name, list(map(decoded, values[name])))]
     for name in secret:
         fields[name].pop("redis_indices", None)
     words = re.findall(r"[A-Za-z][A-Za-z0-9]*", prefix) or ["record"]

@@ -12,18 +12,26 @@ from upstreams.protocol.results import Coverage, ToolResult, text_content
 from upstreams.surfaces.configuration import model_of
 from upstreams.surfaces.datamodel.records import JSON_OBJECT
 from upstreams.surfaces.tools import continuation
-from upstreams.surfaces.tools.answers import AlmostReady, Answerer, Json
 from upstreams.surfaces.tools.embedding import embed
+from upstreams.surfaces.tools.executor import IndexAlmostBuilt, Json, PlanExecutor
 from upstreams.surfaces.tools.generate import generate_tools
-from upstreams.surfaces.tools.plans import Figure, Ids, Lookup, Nearest, Page, Plan, invalid
+from upstreams.surfaces.tools.plans import (
+    Aggregate,
+    KeySet,
+    Lookup,
+    Page,
+    Plan,
+    VectorSearch,
+    invalid,
+)
 from upstreams.surfaces.tools.redacted_fields import tools_of
-from upstreams.surfaces.tools.runner import Runner, redis_failures
+from upstreams.surfaces.tools.runner import CallRunner, redis_failures
 
-PATIENCE_SECONDS = 2
+INDEX_WAIT_SECONDS = 2
 
 
 def discover(upstream: Upstream) -> Discovery:
-    source = Runner(upstream).source
+    source = CallRunner(upstream).source
     with redis_failures():
         for entity in model_of(upstream).values():
             source.check(entity.template.prefix)
@@ -39,51 +47,51 @@ def plan_of(call: Call) -> Plan:
     return tools_of(call.upstream)[call.name].plan(arguments)
 
 
-async def answer(call: Call) -> ToolResult:
-    runner = Runner(call.upstream)
+async def call_tool(call: Call) -> ToolResult:
+    runner = CallRunner(call.upstream)
     plan = await runner.run(plan_of, call)
     vector = []
-    if isinstance(plan, Nearest):
+    if isinstance(plan, VectorSearch):
         query, tenant = plan.query, call.upstream.tenant
         vector = await embed(query, plan.field, tenant) if isinstance(query, str) else query
-    if isinstance(plan, Figure) and plan.timeout_ms:
+    if isinstance(plan, Aggregate) and plan.timeout_ms:
         seconds = min(plan.timeout_ms, call.upstream.timeout_seconds * 1000) / 1000
         runner.deadline = time.monotonic() + seconds
     call.mark_sent()
     # Right after a Surface is made, a moment's wait turns an empty answer into the whole one.
     patience_ends = time.monotonic() + min(
-        PATIENCE_SECONDS, (runner.deadline - time.monotonic()) / 2
+        INDEX_WAIT_SECONDS, (runner.deadline - time.monotonic()) / 2
     )
     while True:
         patient = time.monotonic() < patience_ends
-        answerer = Answerer(runner.upstream_id, runner.source, runner.deadline, patient=patient)
+        answerer = PlanExecutor(runner.upstream_id, runner.source, runner.deadline, patient=patient)
         try:
             result = await runner.run(result_of, answerer, plan, vector)
-        except AlmostReady:
+        except IndexAlmostBuilt:
             await asyncio.sleep(0.05)
         else:
-            return continued(call, result, plan)
+            return with_continuation(call, result, plan)
 
 
-def continued(call: Call, result: ToolResult, plan: Plan) -> ToolResult:
+def with_continuation(call: Call, result: ToolResult, plan: Plan) -> ToolResult:
     is_whole = result.coverage and result.coverage.completeness == "complete"
-    if isinstance(plan, Page) and not (is_whole and continuation.fits(result)):
+    if isinstance(plan, Page) and not (is_whole and continuation.fits_a_handle(result)):
         result.continuation = partial(continuation.collect, call.upstream, plan, result)
     return result
 
 
-def result_of(answerer: Answerer, plan: Plan, vector: list[float]) -> ToolResult:
+def result_of(answerer: PlanExecutor, plan: Plan, vector: list[float]) -> ToolResult:
     value: Json | None
     match plan:
         case Lookup():
             value = answerer.lookup(plan)
         case Page():
             value = answerer.page(plan)
-        case Ids():
+        case KeySet():
             value = answerer.ids(plan)
-        case Figure():
+        case Aggregate():
             value = answerer.figure(plan)
-        case Nearest():
+        case VectorSearch():
             value = answerer.nearest(plan, vector)
     if value is None:
         return ToolResult({"content": text_content("null")}, coverage=Coverage("complete"))
@@ -94,13 +102,13 @@ def result_of(answerer: Answerer, plan: Plan, vector: list[float]) -> ToolResult
     return result
 
 
-def coverage(plan: Page | Ids | Figure | Nearest, value: Json) -> Coverage:
+def coverage(plan: Page | KeySet | Aggregate | VectorSearch, value: Json) -> Coverage:
     if isinstance(plan, Page):
         return continuation.coverage(value, "the later pages were not read")
     causes = [value["warning"]] if "warning" in value else []
-    if isinstance(plan, Nearest):
+    if isinstance(plan, VectorSearch):
         causes.append(f"Holds only the top K: the {value['count']} best matches.")
-    elif value.get("has_more") or (plan.page if isinstance(plan, Ids) else plan).offset:
+    elif value.get("has_more") or (plan.page if isinstance(plan, KeySet) else plan).offset:
         causes.append("Holds only one page; use offset for the others.")
-    total = value["count"] if isinstance(plan, Ids) else None
+    total = value["count"] if isinstance(plan, KeySet) else None
     return Coverage("partial" if causes else "complete", " ".join(causes), total)

@@ -16,9 +16,9 @@ from gateways.core.json_text import raw
 from upstreams.models import Upstream
 from upstreams.protocol.results import Coverage, ToolResult
 from upstreams.surfaces.redis.client import batch_size
-from upstreams.surfaces.tools.answers import Answerer, Json, page_of
+from upstreams.surfaces.tools.executor import Json, PlanExecutor, page_of
 from upstreams.surfaces.tools.plans import Page
-from upstreams.surfaces.tools.runner import Runner
+from upstreams.surfaces.tools.runner import CallRunner
 
 ENVELOPE_BYTES = 512  # room for the page's other members
 
@@ -45,23 +45,25 @@ async def slot() -> AsyncIterator[None]:
     try:
         await asyncio.wait_for(slots().acquire(), settings.PAGED_CAPTURE_WAIT_MS / 1000)
     except TimeoutError:
-        raise LimitReached(Collection.BUSY) from None
+        raise LimitReached(PageCollector.BUSY) from None
     try:
         yield
     finally:
         slots().release()
 
 
-class Collection:
+class PageCollector:
     """Takes all keys from one look at the index, so none comes twice or is passed over."""
 
     BUSY = "the concurrency limit on captures left no room to read more"
     bytes_in_flight = 0  # of all collections in this process
 
-    def __init__(self, runner: Runner, plan: Page, total: int) -> None:
+    def __init__(self, runner: CallRunner, plan: Page, total: int) -> None:
         self._runner = runner
         self._plan = replace(plan, limit=settings.MAX_SURFACE_ITEMS)
-        self._answerer = Answerer(runner.upstream_id, runner.source, runner.deadline, patient=False)
+        self._answerer = PlanExecutor(
+            runner.upstream_id, runner.source, runner.deadline, patient=False
+        )
         self._bytes = 0
         self._total = total  # as the first page had it, until we look ourselves
         self.rows: list[Raw] = []
@@ -81,7 +83,7 @@ class Collection:
                 self._keep(rows)
                 size = batch_size(len(batch), sum(map(len, rows)))
         finally:
-            Collection.bytes_in_flight -= self._bytes
+            PageCollector.bytes_in_flight -= self._bytes
         if self._plan.offset + len(found.keys) < found.total:
             raise LimitReached(f"the limit of {self._plan.limit} rows was reached")
 
@@ -95,18 +97,18 @@ class Collection:
                 most := settings.COMPRESSION_MAX_CAPTURE_BYTES
             ):
                 raise LimitReached(f"the limit of {most} bytes for one handle was reached")
-            if Collection.bytes_in_flight + size > settings.MAX_PAGED_CAPTURE_BYTES_IN_FLIGHT:
+            if PageCollector.bytes_in_flight + size > settings.MAX_PAGED_CAPTURE_BYTES_IN_FLIGHT:
                 raise LimitReached("the limit on bytes being collected at once was reached")
             self.rows.append(row)
             self._bytes += size
-            Collection.bytes_in_flight += size
+            PageCollector.bytes_in_flight += size
 
     def page(self, *, is_cut: bool) -> Json:
         page = page_of(self.rows, self._total, is_cut, self._plan.offset, len(self.rows))
         return page | ({"warning": self._answerer.warning} if self._answerer.warning else {})
 
 
-def fits(result: ToolResult) -> bool:
+def fits_a_handle(result: ToolResult) -> bool:
     return len(result.members["structuredContent"]) <= settings.COMPRESSION_MAX_CAPTURE_BYTES
 
 
@@ -119,9 +121,9 @@ async def collect(upstream: Upstream, plan: Page, first: ToolResult) -> ToolResu
     first_bytes = len(first.members["structuredContent"])
 
     budget = min(settings.PAGED_CAPTURE_TIME_BUDGET_MS / 1000, upstream.timeout_seconds)
-    runner = Runner(upstream)
+    runner = CallRunner(upstream)
     runner.deadline = time.monotonic() + budget
-    collection, why_cut = Collection(runner, plan, first_page["total_count"]), ""
+    collection, why_cut = PageCollector(runner, plan, first_page["total_count"]), ""
     try:
         async with asyncio.timeout(budget), slot():
             await collection.fill(batch_size(len(rows), first_bytes))
@@ -130,12 +132,12 @@ async def collect(upstream: Upstream, plan: Page, first: ToolResult) -> ToolResu
     except (TimeoutError, ToolFailure) as error:
         why_cut = f"the time limit of {budget:g} s was reached"
         if not collection.has_begun:
-            why_cut = Collection.BUSY
+            why_cut = PageCollector.BUSY
         elif isinstance(error, ToolFailure) and error.reason != "timeout":
             why_cut = f"a later page failed ({error.reason})"
 
     held = collection.page(is_cut=bool(why_cut))
-    if why_cut and fits(first) and len(collection.rows) < len(rows):
+    if why_cut and fits_a_handle(first) and len(collection.rows) < len(rows):
         held = first_page
     result = await asyncio.to_thread(ToolResult.of_json, held)
     result.coverage = coverage(held, why_cut)

@@ -10,7 +10,7 @@ from jsonschema import Draft202012Validator
 from upstreams.surfaces.datamodel.entities import DataModel, Entity, Field
 from upstreams.surfaces.tools import plans, schemas
 from upstreams.surfaces.tools.plans import Arguments, Plan
-from upstreams.surfaces.tools.schemas import PAGING, QUERY, TOP_K, Schema, members
+from upstreams.surfaces.tools.schemas import PAGING, QUERY, TOP_K, Schema, object_schema
 
 
 @dataclass(frozen=True)
@@ -59,16 +59,16 @@ def entity_tools(entity: Entity) -> Iterator[GeneratedTool]:
         yield GeneratedTool(
             f"get_{slug}_by_id",
             f"Get one {name} record by its id, or null if there is none. {about}",
-            members({"id": id_schema(entity)}, "id"),
+            object_schema({"id": id_schema(entity)}, "id"),
             partial(plans.lookup, entity),
             # A record may have given its id as a number, whatever the model says.
-            accepted=members({"id": {"type": ["string", "number"], "minLength": 1}}, "id"),
+            accepted=object_schema({"id": {"type": ["string", "number"], "minLength": 1}}, "id"),
         )
     if fields := entity.indexed("tag", "numeric"):
         yield GeneratedTool(
             f"filter_{slug}",
             f"Find {name} records by {names(fields)}. Needs at least one condition. {about}",
-            members(schemas.conditions(entity) | page),
+            object_schema(schemas.conditions(entity) | page),
             partial(plans.filtered_page, entity),
         )
     if fields := entity.indexed("text"):
@@ -77,16 +77,16 @@ def entity_tools(entity: Entity) -> Iterator[GeneratedTool]:
         yield GeneratedTool(
             f"search_{slug}_by_text",
             f"Search {name} records for words in {names(fields)}, best match first. {about}",
-            members({"query": query, "match_mode": schemas.MATCH_MODE, **page}, "query"),
+            object_schema({"query": query, "match_mode": schemas.MATCH_MODE, **page}, "query"),
             partial(plans.page, entity),
         )
     yield GeneratedTool(
         f"list_{slug}",
         f"List all {name} records, a page at a time. {about}",
-        members(page),
+        object_schema(page),
         partial(plans.page, entity),
     )
-    yield from figure_tools(entity)
+    yield from aggregate_tools(entity)
     for field in entity.indexed("vector"):
         yield from vector_tools(entity, field)
 
@@ -105,32 +105,34 @@ def id_schema(entity: Entity) -> Schema:
     return {"type": kind, "minLength": 1, "description": description}
 
 
-def figure_tools(entity: Entity) -> Iterator[GeneratedTool]:
+def aggregate_tools(entity: Entity) -> Iterator[GeneratedTool]:
     name, slug, about = entity.name, entity.name.lower(), entity.description
     shared = schemas.conditions(entity) | schemas.grouping(entity)
-    counting = {"function": schemas.one_of(["count"])}
+    counting = {"function": schemas.enum_schema(["count"])}
     if fields := entity.indexed("tag", "numeric"):
         counting = {
-            "function": schemas.one_of(["count", "count_distinct"], "count_distinct needs field."),
+            "function": schemas.enum_schema(
+                ["count", "count_distinct"], "count_distinct needs field."
+            ),
             "field": schemas.field_choice(fields, explain=False),
         }
     yield GeneratedTool(
         f"count_{slug}",
         f"Count {name} records or a field's distinct values, in all or per group. {about}",
-        members(counting | shared, "function"),
-        partial(plans.figure, entity),
+        object_schema(counting | shared, "function"),
+        partial(plans.aggregate, entity),
     )
     if fields := entity.indexed("numeric"):
         summing = {
             "field": schemas.field_choice(fields),
-            "function": schemas.one_of(["sum", "avg", "min", "max"]),
+            "function": schemas.enum_schema(["sum", "avg", "min", "max"]),
         }
         yield GeneratedTool(
             f"summarize_{slug}",
             f"Sum, average, minimum or maximum of {names(fields)} over {name} records, "
             f"in all or per group. {about}",
-            members(summing | shared, "field", "function"),
-            partial(plans.figure, entity),
+            object_schema(summing | shared, "field", "function"),
+            partial(plans.aggregate, entity),
         )
 
 
@@ -144,17 +146,17 @@ def vector_tools(entity: Entity, field: Field) -> Iterator[GeneratedTool]:
         yield GeneratedTool(
             f"{stem}_similarity",
             f"Find the {entity.name} records whose {field.name} is nearest to a vector. {about}",
-            members({"vector": vector, **options}, "vector"),
-            partial(plans.nearest, entity, field, False),
+            object_schema({"vector": vector, **options}, "vector"),
+            partial(plans.vector_search, entity, field, False),
         )
         return
-    schema = members({"query": QUERY | {"pattern": r"\S"}, **options}, "query")
+    schema = object_schema({"query": QUERY | {"pattern": r"\S"}, **options}, "query")
     yield GeneratedTool(
         f"{stem}_semantic",
         f"Find the {entity.name} records whose {field.source_field} is closest in meaning to a "
         f"query. {about}",
         schema,
-        partial(plans.nearest, entity, field, False),
+        partial(plans.vector_search, entity, field, False),
     )
     if fields := entity.indexed("text"):
         yield GeneratedTool(
@@ -162,7 +164,7 @@ def vector_tools(entity: Entity, field: Field) -> Iterator[GeneratedTool]:
             f"Find {entity.name} records by the meaning of {field.source_field} and the words in "
             f"{names(fields)} together. {about}",
             schema,
-            partial(plans.nearest, entity, field, True),
+            partial(plans.vector_search, entity, field, True),
         )
 
 
@@ -177,13 +179,15 @@ def set_tools(model: DataModel) -> Iterator[GeneratedTool]:
         yield GeneratedTool(
             f"{operator.lower()}_results",
             f"Get the keys of the records that are {meaning}. All sets must end on one entity.",
-            members({"sets": sets, **PAGING}, "sets"),
+            object_schema({"sets": sets, **PAGING}, "sets"),
             partial(plans.combination, model, operator),
         )
     relationship = schemas.relationship_choice(model) or {"type": "string"}
     yield GeneratedTool(
         "expand_results",
         "Follow a relationship from every record of a set, and get the related records.",
-        members({"set": one_set, "relationship": relationship, **PAGING}, "set", "relationship"),
+        object_schema(
+            {"set": one_set, "relationship": relationship, **PAGING}, "set", "relationship"
+        ),
         partial(plans.expansion, model),
     )

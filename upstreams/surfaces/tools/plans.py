@@ -9,16 +9,16 @@ from gateways.core.errors import ToolFailure
 from upstreams.surfaces.datamodel.entities import DataModel, Entity, Field
 from upstreams.surfaces.datamodel.records import INT64, id_text, is_number
 from upstreams.surfaces.index.selections import (
+    Aggregation,
     Combined,
     Match,
-    Measure,
     NumericCondition,
     Order,
     Related,
     Selection,
     TagCondition,
     TextQuery,
-    dependencies,
+    fields_used,
     fold,
 )
 from upstreams.surfaces.index.words import terms_of, words_of
@@ -48,15 +48,15 @@ class Page:
 
 
 @dataclass(frozen=True)
-class Ids:
+class KeySet:
     page: Page
     with_records: bool
 
 
 @dataclass(frozen=True)
-class Figure:
+class Aggregate:
     match: Match
-    measure: Measure
+    measure: Aggregation
     group_by: Field | None
     offset: int
     limit: int
@@ -68,7 +68,7 @@ class Figure:
 
 
 @dataclass(frozen=True)
-class Nearest:
+class VectorSearch:
     match: Match
     field: Field
     k: int
@@ -76,14 +76,14 @@ class Nearest:
     words: TextQuery | None  # for a hybrid search
 
 
-Plan = Lookup | Page | Ids | Figure | Nearest
+Plan = Lookup | Page | KeySet | Aggregate | VectorSearch
 
 
 def invalid(message: str) -> ToolFailure:
     return ToolFailure("invalid_arguments", message)
 
 
-def redacted(entity: Entity, name: str) -> ToolFailure:
+def redacted_field_error(entity: Entity, name: str) -> ToolFailure:
     return invalid(f"The field {name} of {entity.name} is redacted, so no query may use it.")
 
 
@@ -92,16 +92,16 @@ def refuse_redacted(plan: Plan) -> None:
     match plan:
         case Lookup():
             return
-        case (Page() as page) | Ids(page):
-            used = dependencies(page.selection, page.measured, with_links=False)  # see `related`
-        case Figure():
-            used = dependencies(plan.match, plan.measured)
-        case Nearest():
-            used = dependencies(plan.match, [plan.field.name, plan.field.source_field or ""])
+        case (Page() as page) | KeySet(page):
+            used = fields_used(page.selection, page.measured, with_links=False)  # see `related`
+        case Aggregate():
+            used = fields_used(plan.match, plan.measured)
+        case VectorSearch():
+            used = fields_used(plan.match, [plan.field.name, plan.field.source_field or ""])
     for selected, names in used:
         for field in selected.entity.fields.values():
             if field.redacted and field.name in names:
-                raise redacted(selected.entity, field.name)
+                raise redacted_field_error(selected.entity, field.name)
 
 
 def paging(arguments: Arguments) -> tuple[int, int]:
@@ -146,7 +146,7 @@ def text_query(entity: Entity, query: str, mode: str) -> TextQuery:
     if not (fields := entity.indexed("text")):
         raise invalid(f"{entity.name} has no text field to search.")
     if all(field.redacted for field in fields):
-        raise redacted(entity, fields[0].name)
+        raise redacted_field_error(entity, fields[0].name)
     terms = [tuple(words_of(query))] if mode == "phrase" else terms_of(query)
     if len(terms) > MAX_TERMS:
         raise invalid(f"A query may hold at most {MAX_TERMS} different words.")
@@ -182,22 +182,22 @@ def filtered_page(entity: Entity, arguments: Arguments) -> Page:
     return page(entity, arguments)
 
 
-def figure(entity: Entity, arguments: Arguments) -> Figure:
-    measure = Measure(arguments["function"], entity.fields.get(arguments.get("field", "")))
+def aggregate(entity: Entity, arguments: Arguments) -> Aggregate:
+    measure = Aggregation(arguments["function"], entity.fields.get(arguments.get("field", "")))
     if measure.function == "count_distinct" and measure.field is None:
         raise invalid("count_distinct needs a field.")
     group_by = entity.fields.get(arguments.get("group_by", ""))
     timeout_ms = arguments.get("timeout_ms")
-    return Figure(match(entity, arguments), measure, group_by, *paging(arguments), timeout_ms)
+    return Aggregate(match(entity, arguments), measure, group_by, *paging(arguments), timeout_ms)
 
 
-def nearest(entity: Entity, field: Field, hybrid: bool, arguments: Arguments) -> Nearest:
+def vector_search(entity: Entity, field: Field, hybrid: bool, arguments: Arguments) -> VectorSearch:
     query = arguments.get("query") or arguments["vector"]
     if isinstance(query, list) and not all(is_number(n) and abs(n) < 1e38 for n in query):
         raise invalid("The vector's numbers must fit 32-bit floats.")
     words = text_query(entity, query, "any") if hybrid else None
     k = int(arguments.get("k", DEFAULT_LIMIT))
-    return Nearest(match(entity, arguments), field, k, query, words)
+    return VectorSearch(match(entity, arguments), field, k, query, words)
 
 
 def related(model: DataModel, source: Match | Related, name: str) -> Related:
@@ -206,7 +206,7 @@ def related(model: DataModel, source: Match | Related, name: str) -> Related:
         choices = ", ".join(entity.relationships) or "none"
         raise invalid(f"{entity.name} has no relationship {name}. Its relationships: {choices}.")
     if relationship.redacted:
-        raise redacted(entity, relationship.link.source_field)
+        raise redacted_field_error(entity, relationship.link.source_field)
     return Related(model[relationship.target], source, relationship.link)
 
 
@@ -216,14 +216,14 @@ def record_set(model: DataModel, given: Arguments) -> Match | Related:
     return related(model, found, given["expand_to"]) if "expand_to" in given else found
 
 
-def combination(model: DataModel, operator: str, arguments: Arguments) -> Ids:
+def combination(model: DataModel, operator: str, arguments: Arguments) -> KeySet:
     sets = [record_set(model, each) for each in arguments["sets"]]
     if len(ends := sorted({each.entity.name for each in sets})) > 1:
         raise invalid(f"All sets must end on one entity, but these end on {' and '.join(ends)}.")
     selection = Combined(sets[0].entity, operator, sets)
-    return Ids(Page(selection, None, *paging(arguments)), with_records=False)
+    return KeySet(Page(selection, None, *paging(arguments)), with_records=False)
 
 
-def expansion(model: DataModel, arguments: Arguments) -> Ids:
+def expansion(model: DataModel, arguments: Arguments) -> KeySet:
     selection = related(model, record_set(model, arguments["set"]), arguments["relationship"])
-    return Ids(Page(selection, None, *paging(arguments)), with_records=True)
+    return KeySet(Page(selection, None, *paging(arguments)), with_records=True)

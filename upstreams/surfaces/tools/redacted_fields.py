@@ -14,7 +14,7 @@ from upstreams.models import Upstream
 from upstreams.redaction.paths import compile_paths
 from upstreams.redaction.results import selects
 from upstreams.redaction.values import DOCUMENT, REDACTED, Redactor
-from upstreams.surfaces.configuration import parsed
+from upstreams.surfaces.configuration import parse_stored_model
 from upstreams.surfaces.datamodel.entities import DataModel, Entity
 from upstreams.surfaces.tools.generate import GeneratedTool, entity_tools, generate_tools, set_tools
 
@@ -31,7 +31,7 @@ def tools_of(upstream: Upstream) -> dict[str, GeneratedTool]:
 def tools_for(
     model_text: str, redactions: frozenset[tuple[str, tuple[str, ...]]]
 ) -> dict[str, GeneratedTool]:
-    model, paths = parsed(model_text), dict(redactions)
+    model, paths = parse_stored_model(model_text), dict(redactions)
     if not (model and paths):
         return generate_tools(model)
 
@@ -40,7 +40,7 @@ def tools_for(
 
     shared = paths_of(set_tools(model))
     guarded = {
-        name: under_paths(entity, sorted(shared | paths_of(entity_tools(entity))))
+        name: with_redaction_paths(entity, sorted(shared | paths_of(entity_tools(entity))))
         for name, entity in model.items()
     }
     redact_references(guarded)
@@ -55,7 +55,7 @@ def tools_for(
     return tools
 
 
-def under_paths(entity: Entity, paths: Sequence[str]) -> Entity:
+def with_redaction_paths(entity: Entity, paths: Sequence[str]) -> Entity:
     if not paths:
         return entity
     names = set(selected_names(entity, paths))

@@ -14,8 +14,8 @@ from django.db import connection
 
 from gateways.core.errors import ToolFailure
 from upstreams.models import Upstream
-from upstreams.surfaces.configuration import url_of
-from upstreams.surfaces.redis.client import RedisSource, explain
+from upstreams.surfaces.configuration import redis_url_of
+from upstreams.surfaces.redis.client import RedisSource, safe_error_message
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ REASONS = {  # the first that fits
 
 
 @cache
-def shared(url: str) -> tuple[RedisSource, ThreadPoolExecutor]:
+def source_and_threads(url: str) -> tuple[RedisSource, ThreadPoolExecutor]:
     """Each database has its own threads, so one that hangs holds up no other."""
     return RedisSource(url), ThreadPoolExecutor(8, thread_name_prefix="surface")
 
@@ -40,15 +40,17 @@ def redis_failures() -> Iterator[None]:
         yield
     except redis.RedisError as error:
         reason = next(reason for kind, reason in REASONS.items() if isinstance(error, kind))
-        raise ToolFailure(reason, explain(error), stage="connect", cause=str(error)) from None
+        raise ToolFailure(
+            reason, safe_error_message(error), stage="connect", cause=str(error)
+        ) from None
 
 
-class Runner:
+class CallRunner:
     def __init__(self, upstream: Upstream) -> None:
-        if not (url := url_of(upstream)):
+        if not (url := redis_url_of(upstream)):
             raise ToolFailure("upstream_unavailable", UNREGISTERED, stage="connect")
         self.upstream_id = upstream.pk
-        self.source, self._threads = shared(url)
+        self.source, self._threads = source_and_threads(url)
         self.deadline = time.monotonic() + upstream.timeout_seconds
 
     async def run(self, step: Callable[..., T], *arguments: Any) -> T:
@@ -60,14 +62,14 @@ class Runner:
             with redis_failures():
                 return step(*arguments)
         except OverflowError:
-            raise failed("upstream_error", "The figure is too large for a number.") from None
+            raise call_failure("upstream_error", "The figure is too large for a number.") from None
         except DatabaseError as error:
             connection.close()
             if time.monotonic() >= self.deadline:
-                raise failed("timeout", "The query ran out of time. Narrow it.") from None
+                raise call_failure("timeout", "The query ran out of time. Narrow it.") from None
             message = "The index could not answer; it may be being replaced. Try again."
-            raise failed("upstream_error", message, type(error).__name__) from None
+            raise call_failure("upstream_error", message, type(error).__name__) from None
 
 
-def failed(reason: str, message: str, cause: str = "") -> ToolFailure:
+def call_failure(reason: str, message: str, cause: str = "") -> ToolFailure:
     return ToolFailure(reason, message, completion="unknown", stage="call", cause=cause)

@@ -37,12 +37,12 @@ TOP_K: Schema = {
 }
 
 
-def members(properties: Schema, *required: str) -> Schema:
+def object_schema(properties: Schema, *required: str) -> Schema:
     schema = {"type": "object", "additionalProperties": False, "properties": properties}
     return schema | ({"required": list(required)} if required else {})
 
 
-def one_of(names: list[str], description: str = "") -> Schema:
+def enum_schema(names: list[str], description: str = "") -> Schema:
     schema = {"type": "string", "enum": list(dict.fromkeys(names))}
     return schema | ({"description": description} if description else {})
 
@@ -54,7 +54,7 @@ def field_choice(fields: list[Field], *, explain: bool = True) -> Schema:
         if note := " ".join(filter(None, [field.description, allowed or ""])):
             notes.append(f"{field.name}: {note}")
     notes += [f"{field.name} is redacted, and cannot be used" for field in fields if field.redacted]
-    return one_of([field.name for field in fields], "; ".join(notes))
+    return enum_schema([field.name for field in fields], "; ".join(notes))
 
 
 def conditions(*entities: Entity) -> Schema:
@@ -69,7 +69,7 @@ def conditions(*entities: Entity) -> Schema:
                 "type": "array",
                 "maxItems": MAX_CONDITIONS,
                 "description": f"{description} Every condition must hold.",
-                "items": members({"field": choice, **others}, "field", *required),
+                "items": object_schema({"field": choice, **others}, "field", *required),
             }
         }
 
@@ -88,7 +88,7 @@ def sorting(entity: Entity) -> Schema:
         return {}
     return {
         "sort_by": field_choice(fields, explain=False),
-        "sort_order": one_of(["asc", "desc"]) | {"default": "asc"},
+        "sort_order": enum_schema(["asc", "desc"]) | {"default": "asc"},
     }
 
 
@@ -107,14 +107,14 @@ def relationship_choice(model: DataModel) -> Schema | None:
         f"{each.name}: from {entity.name} to {each.target}. {each.description}".strip()
         for entity, each in declared
     ]
-    return one_of([each.name for _, each in declared], " ".join(notes)) if declared else None
+    return enum_schema([each.name for _, each in declared], " ".join(notes)) if declared else None
 
 
 def record_set(model: DataModel) -> Schema:
-    properties = {"entity": one_of(list(model)), **conditions(*model.values())}
+    properties = {"entity": enum_schema(list(model)), **conditions(*model.values())}
     if any(entity.indexed("text") for entity in model.values()):
         properties |= {"text_query": QUERY, "text_match_mode": MATCH_MODE}
     if relationships := relationship_choice(model):
         properties["expand_to"] = relationships
     description = "All records of an entity that meet the conditions, or those they point to."
-    return members(properties, "entity") | {"description": description}
+    return object_schema(properties, "entity") | {"description": description}

@@ -36,7 +36,7 @@ def nearest(
     return {key: -cost for cost, key in best}
 
 
-def fused(*rankings: list[str]) -> dict[str, float]:
+def fuse_rankings(*rankings: list[str]) -> dict[str, float]:
     """Reciprocal rank fusion: it needs no common scale for meaning and words."""
     scores: dict[str, float] = {}
     for ranking in rankings:

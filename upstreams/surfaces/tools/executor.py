@@ -15,21 +15,21 @@ from upstreams.surfaces.datamodel.records import (
     InvalidRecord,
     NotARecord,
     Record,
-    Stored,
+    RedisValue,
     type_fault,
 )
 from upstreams.surfaces.datamodel.subkeys import SubKey, record_at
 from upstreams.surfaces.index import gaps
 from upstreams.surfaces.index.dialects import dialect
-from upstreams.surfaces.index.layout import Layout, NotIndexed
+from upstreams.surfaces.index.layout import NotIndexed, TableLayout
 from upstreams.surfaces.index.progress import progress_of
 from upstreams.surfaces.index.reader import IndexReader
-from upstreams.surfaces.index.selections import Match, Selection, dependencies
+from upstreams.surfaces.index.selections import Match, Selection, fields_used
 from upstreams.surfaces.models import EntityIndex
 from upstreams.surfaces.redis.client import RedisSource
-from upstreams.surfaces.tools.plans import Figure, Ids, Lookup, Nearest, Page, invalid
+from upstreams.surfaces.tools.plans import Aggregate, KeySet, Lookup, Page, VectorSearch, invalid
 from upstreams.surfaces.tools.redacted_fields import redact_record
-from upstreams.surfaces.tools.runner import failed
+from upstreams.surfaces.tools.runner import call_failure
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -39,16 +39,16 @@ MAX_ANSWER_BYTES = 32 << 20
 SMALL_INDEX = 5000
 HYBRID_DEPTH = 100
 SPARE_CANDIDATES = 20  # stand in for best matches that have just changed
-JUST_CHANGED = "Indexing is behind: records that have just changed or gone were left out."
+STALE_INDEX_WARNING = "Indexing is behind: records that have just changed or gone were left out."
 ID_IS_ALSO_A_KEY = "This id is also part of another record's key. For that one, give its whole key."
 
 
-class AlmostReady(Exception):
+class IndexAlmostBuilt(Exception):
     """An index is only just being built, and a moment's wait may give a whole answer."""
 
 
 @dataclass(frozen=True)
-class Found:
+class MatchedKeys:
     keys: list[str]
     total: int
 
@@ -58,7 +58,7 @@ def page_of(results: list[Any], total: int, has_more: bool, offset: int, limit: 
     return {"results": results, **counts, "limit": limit, "offset": offset}
 
 
-class Answerer:
+class PlanExecutor:
     """For one call. `warning` gathers why its answer may be short."""
 
     def __init__(
@@ -88,11 +88,11 @@ class Answerer:
                 found = owners
             elif not (found or self._is_indexed or entity.key_fields == ("id",)):
                 message = f"No key has this id, and indexing of {entity.name} has not finished."
-                raise failed("upstream_error", f"{message} Try again.")
+                raise call_failure("upstream_error", f"{message} Try again.")
         if not found:
             return None
         key = min(found, key=lambda key: (found[key].id or key) != plan.id)
-        return shown(entity, key, found[key], self._retrieval(), *warnings)
+        return present_record(entity, key, found[key], self._retrieval(), *warnings)
 
     def _look_up_stored_id(self, plan: Lookup) -> dict[str, Record]:
         entity, keys = plan.entity, list[str]()
@@ -116,7 +116,7 @@ class Answerer:
             except InvalidRecord as misfit:
                 doubt = f"The record exists, but cannot be read. {misfit}"
         if doubt and not records:
-            raise failed("upstream_error", doubt)
+            raise call_failure("upstream_error", doubt)
         return records
 
     def page(self, plan: Page) -> Json:
@@ -126,7 +126,7 @@ class Answerer:
         has_more = plan.offset + len(found.keys) < found.total
         return page_of(list(records.values()), total, has_more, plan.offset, plan.limit)
 
-    def ids(self, plan: Ids) -> Json:
+    def ids(self, plan: KeySet) -> Json:
         page, entity = plan.page, plan.page.selection.entity
         found = self.find(page)
         size = min(found.total, MAX_SET_SIZE)
@@ -144,7 +144,7 @@ class Answerer:
             "offset": page.offset,
         } | ({"results": list(records.values())} if plan.with_records else {})
 
-    def figure(self, plan: Figure) -> Json:
+    def figure(self, plan: Aggregate) -> Json:
         match, measure, by = plan.match, plan.measure, plan.group_by
         if by is None:
             nothing: float | None = None if measure.function in ("avg", "min", "max") else 0
@@ -164,7 +164,7 @@ class Answerer:
             "has_more": len(groups) > plan.limit,
         }
 
-    def nearest(self, plan: Nearest, vector: list[float]) -> Json:
+    def nearest(self, plan: VectorSearch, vector: list[float]) -> Json:
         from upstreams.surfaces.tools import vectors
 
         match, field = plan.match, plan.field
@@ -178,7 +178,7 @@ class Answerer:
             if not plan.words:
                 return scores
             worded = Match(match.entity, match.conditions, plan.words)
-            return vectors.fused(
+            return vectors.fuse_rankings(
                 list(scores), index.keys(worded, None, offset=0, limit=depth, total=0)
             )
 
@@ -190,21 +190,21 @@ class Answerer:
         results = [record | {"_score": scores[key]} for key, record in records.items()]
         return page_of(results, len(results), False, 0, plan.k)
 
-    def find(self, plan: Page) -> Found:
-        def search(index: IndexReader) -> Found:
+    def find(self, plan: Page) -> MatchedKeys:
+        def search(index: IndexReader) -> MatchedKeys:
             total = index.count(plan.selection)
             window = {"offset": plan.offset, "limit": plan.limit, "total": total}
             keys = index.keys(plan.selection, plan.order, **window) if total else []
-            return Found(keys, max(total, plan.offset + len(keys)) if keys else total)
+            return MatchedKeys(keys, max(total, plan.offset + len(keys)) if keys else total)
 
-        return self._ask(plan.selection, search, Found([], 0), plan.measured)
+        return self._ask(plan.selection, search, MatchedKeys([], 0), plan.measured)
 
     def records(
         self, selection: Selection, keys: list[str], *, whole: bool = True
     ) -> dict[str, Json]:
         records = self._read(selection, keys, whole=whole)
         if len(records) < len(keys):
-            self._warn(JUST_CHANGED)
+            self._warn(STALE_INDEX_WARNING)
         return records
 
     def _read(
@@ -218,8 +218,8 @@ class Answerer:
         size = 0
         for batch in batches:
             admitted = {
-                key: shown(entity, key, record, retrieval) if whole else {}
-                for key, record in admitted_of(batch, selection)
+                key: present_record(entity, key, record, retrieval) if whole else {}
+                for key, record in still_matching(batch, selection)
             }
             if (size := size + len(msgspec.json.encode(admitted))) > MAX_ANSWER_BYTES:
                 raise invalid(
@@ -242,7 +242,7 @@ class Answerer:
         nothing: T,
         measured: Iterable[str] = (),
     ) -> T:
-        used = list(dependencies(selection, measured))
+        used = list(fields_used(selection, measured))
         try:
             for indexes in self._candidates(match.entity for match, _ in used):
                 with suppress(NotIndexed), dialect().time_limit(self._deadline):
@@ -261,7 +261,7 @@ class Answerer:
         for each in progress:
             is_small = each.current is None or each.current.records < SMALL_INDEX
             if self._patient and is_small and not each.is_built:
-                raise AlmostReady
+                raise IndexAlmostBuilt
             self._warn(each.warning)
         finished = [each.current if each.is_built else each.earlier for each in progress]
         choices = (finished, [each.current for each in progress])
@@ -273,8 +273,8 @@ def has_other_id(plan: Lookup, key: str, record: Record) -> bool:
     return plan.id != key and record.id not in (None, plan.id, key)
 
 
-def admitted_of(
-    batch: dict[bytes, Stored | None], selection: Selection
+def still_matching(
+    batch: dict[bytes, RedisValue | None], selection: Selection
 ) -> Iterator[tuple[str, Record]]:
     shape = selection.entity.shape
     for key, stored in batch.items():
@@ -284,7 +284,7 @@ def admitted_of(
 
 
 def reader_of(indexes: list[EntityIndex]) -> IndexReader:
-    layouts = {index.entity: Layout(index.table, index.shape) for index in indexes}
+    layouts = {index.entity: TableLayout(index.table, index.shape) for index in indexes}
     return IndexReader(layouts, {index.entity: index.records for index in indexes})
 
 
@@ -299,7 +299,9 @@ def gaps_in(
                 yield from gaps.mistyped_fields(index.entity, reader.count_mistyped(match, odd))
 
 
-def shown(entity: Entity, key: str, record: Record, retrieval: Json, *warnings: str) -> Json:
+def present_record(
+    entity: Entity, key: str, record: Record, retrieval: Json, *warnings: str
+) -> Json:
     stored = record | record.mistyped
     fields = [each for each in entity.fields.values() if each.index != "vector"]
     public = {"id": None} | {each.name: stored[each.name] for each in fields if each.name in stored}
