@@ -2,9 +2,7 @@ import os
 
 from django.core.asgi import get_asgi_application
 
+from gateway_project.startup import wire_web_worker
+
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "gateway_project.settings")
-django_application = get_asgi_application()
-
-from gateway_project.front import Front  # noqa: E402 - it needs the models loaded
-
-application = Front(django_application)
+application = wire_web_worker(get_asgi_application())

@@ -12,7 +12,6 @@ from django.conf import settings
 from django.http.request import validate_host
 
 from gateway_project.body_budget import BodyMemoryBudget, is_small
-from gateways.core import lifecycle
 from gateways.core.asgi import (
     ClientGone,
     Headers,
@@ -26,11 +25,11 @@ from gateways.core.asgi import (
 from gateways.core.concurrency import release_connections
 from gateways.core.errors import Problem
 from gateways.core.fairness import FairSlots, Requester
+from gateways.core.lifecycle import lifecycle
 from gateways.core.outbound.guard import is_loopback, literal_address
 from gateways.core.paths import MCP_PATH
 from gateways.core.response_budget import budget, client_socket
 from gateways.freshness import lease
-from mcp_endpoint.relay.holder_server import Holder
 from mcp_endpoint.server.consumer import McpConsumer
 
 # Views that run at once. Writers get more, because they wait for Upstreams and for the lease.
@@ -49,12 +48,10 @@ class Front:
         # Apart, since Django's bodies are read before anyone is authenticated.
         self.django_room = BodyMemoryBudget(max(MAX_HELD_BYTES, *settings.BODY_LIMITS.values()))
         self.mcp_room = BodyMemoryBudget(MAX_HELD_BYTES)
-        self.is_started = False
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        if not self.is_started:  # here, since Daphne has no lifespan
-            self.is_started = True
-            Holder().start()
+        if not lifecycle.is_started:  # here, since Daphne has no lifespan
+            lifecycle.start()
         if scope["type"] != "http":
             return await refuse_or_live(scope, receive, send)
         headers = header_map(scope)

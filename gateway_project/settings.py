@@ -273,6 +273,8 @@ LOGGING = {
     "loggers": {
         "django": {"handlers": []},
         "django.request": {"level": "ERROR"},
+        # It logs a traceback every second while Redis is down. The bus logs each lost message.
+        "channels_redis.pubsub": {"level": "CRITICAL"},
         "django-q": {"handlers": ["stderr"], "propagate": False},
     },
 }

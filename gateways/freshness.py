@@ -123,6 +123,16 @@ class GenerationReader:
         return generations
 
 
+class _Cache(Generic[K, V]):
+    """All that was read, or is being read, under one generation."""
+
+    def __init__(self) -> None:
+        self.records: dict[K, V | None] = {}
+        self.loads: SharedWork[Any, Any] = SharedWork()
+        self.met_unknown_key = False
+        self.all_keys: frozenset[K] | None = None
+
+
 class Lease:
     def __init__(self, read: Callable[[], dict[str, str]]) -> None:
         self._read = read
@@ -132,6 +142,11 @@ class Lease:
         self._reading: asyncio.Task[bool] | None = None
         self._failing = False
         self._listeners: dict[str, list[Callable[[], None]]] = defaultdict(list)
+        # What each `Records` has read, by generation. Loads in flight during a change finish
+        # into the dropped cache, which nobody reads.
+        self.caches: dict[str, dict[object, _Cache[Any, Any]]] = defaultdict(
+            lambda: defaultdict(_Cache)
+        )
 
     def on_change(self, generation: str, listener: Callable[[], None]) -> None:
         self._listeners[generation].append(listener)
@@ -165,26 +180,17 @@ class Lease:
                 logger.warning("Answering 503 until the database can be read: %r", error)
             self._failing = True
             return False
-        for name, listeners in self._listeners.items():
+        for name in {*generations, *self._generations}:
             # Unequal, not newer: a restored database brings back an older value.
             if generations.get(name) != self._generations.get(name):
-                for listener in listeners:
+                self.caches.pop(name, None)
+                for listener in self._listeners[name]:
                     listener()
         self._generations, self._began, self._failing = generations, began, False
         return True
 
 
 lease = Lease(GenerationReader())
-
-
-class _Shelf(Generic[K, V]):
-    """All that was read, or is being read, under one generation."""
-
-    def __init__(self) -> None:
-        self.records: dict[K, V | None] = {}
-        self.loads: SharedWork[Any, Any] = SharedWork()
-        self.met_unknown_key = False
-        self.all_keys: frozenset[K] | None = None
 
 
 class Records(Generic[K, V]):
@@ -203,24 +209,20 @@ class Records(Generic[K, V]):
     ) -> None:
         self._read = load.get if isinstance(load, BatchedReads) else partial(from_database, load)
         self._list_keys = list_keys
-        self._shelf: _Shelf[K, V] = _Shelf()
-        lease.on_change(generation, self._drop)
-
-    def _drop(self) -> None:
-        self._shelf = _Shelf()  # loads in flight finish onto the old shelf, which nobody reads
+        self._generation, self._lease = generation, lease
 
     async def get(self, key: K) -> V | None:
-        shelf = self._shelf
-        if key in shelf.records:
-            return shelf.records[key]
-        if shelf.met_unknown_key and (list_keys := self._list_keys):
-            if shelf.all_keys is None:
-                shelf.all_keys = await shelf.loads.run(
-                    _Shelf, lambda: from_database(lambda: frozenset(list_keys()))
+        cache: _Cache[K, V] = self._lease.caches[self._generation][self]
+        if key in cache.records:
+            return cache.records[key]
+        if cache.met_unknown_key and (list_keys := self._list_keys):
+            if cache.all_keys is None:
+                cache.all_keys = await cache.loads.run(
+                    _Cache, lambda: from_database(lambda: frozenset(list_keys()))
                 )
-            if key not in (shelf.all_keys or ()):
+            if key not in (cache.all_keys or ()):
                 return None
-        record: V | None = await shelf.loads.run(key, lambda: self._read(key))
-        shelf.records[key] = record
-        shelf.met_unknown_key |= record is None
+        record: V | None = await cache.loads.run(key, lambda: self._read(key))
+        cache.records[key] = record
+        cache.met_unknown_key |= record is None
         return record

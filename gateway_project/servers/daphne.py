@@ -12,8 +12,8 @@ from twisted.internet import reactor as installed_reactor
 from twisted.internet import tcp
 
 from gateway_project.servers import shared
-from gateways.core import lifecycle
 from gateways.core.concurrency import spawn
+from gateways.core.lifecycle import lifecycle
 from gateways.core.response_budget import STATE_KEY, ClientSocket
 
 reactor: Any = installed_reactor

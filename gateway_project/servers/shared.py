@@ -18,8 +18,8 @@ from django.conf import settings
 from django.core.signals import request_started
 from django.urls import get_resolver
 
-from gateways.core import lifecycle
 from gateways.core.errors import Problem
+from gateways.core.lifecycle import lifecycle
 from gateways.core.stores import get_store
 
 logger = logging.getLogger(__name__)

@@ -1,45 +1,37 @@
-"""A web worker's id, and what it must finish before it exits."""
+"""A web worker's id, and the hooks that its server runs as it starts, drains and shuts down."""
 
-import logging
 import secrets
 from collections.abc import Awaitable, Callable
 
-logger = logging.getLogger(__name__)
+from gateways.core.concurrency import logging_errors
 
 WORKER_ID = secrets.token_hex(8)
 
-Hook = Callable[[], Awaitable[None]]
-_hooks: list[Hook] = []
+
+class Lifecycle:
+    """`gateway_project.startup` fills the lists. Each runs from first to last, on the loop."""
+
+    def __init__(self) -> None:
+        self.on_start: list[Callable[[], None]] = []
+        self.on_draining: list[Callable[[], None]] = []
+        self.on_shutdown: list[Callable[[], Awaitable[object]]] = []
+        self.is_started = self.is_draining = False
+
+    def start(self) -> None:
+        self.is_started = True
+        for hook in self.on_start:
+            hook()
+
+    def begin_draining(self) -> None:
+        """The server now waits for open requests, so those that never end by themselves must."""
+        self.is_draining = True
+        for hook in self.on_draining:
+            hook()
+
+    async def shut_down(self) -> None:
+        for hook in self.on_shutdown:
+            with logging_errors("A shutdown step"):
+                await hook()
 
 
-def on_shutdown(hook: Hook) -> Hook:
-    _hooks.append(hook)
-    return hook
-
-
-async def shut_down() -> None:
-    for hook in reversed(_hooks):
-        try:
-            await hook()
-        except Exception:
-            logger.exception("A shutdown step failed")
-
-
-_draining = False
-_drain_listeners: list[Callable[[], None]] = []
-
-
-def on_draining(listener: Callable[[], None]) -> None:
-    _drain_listeners.append(listener)
-
-
-def is_draining() -> bool:
-    return _draining
-
-
-def begin_draining() -> None:
-    """The server now waits for open requests, so those that never end by themselves must."""
-    global _draining
-    _draining = True
-    for listener in _drain_listeners:
-        listener()
+lifecycle = Lifecycle()

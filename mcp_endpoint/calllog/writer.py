@@ -1,6 +1,5 @@
 """The call log. Calls are queued in memory and written in batches by a thread."""
 
-import asyncio
 import atexit
 import logging
 import threading
@@ -15,7 +14,6 @@ from msgspec.structs import asdict, astuple
 
 from gateways.core.bulk_insert import insert_rows
 from gateways.core.concurrency import logging_errors
-from gateways.core.lifecycle import on_shutdown
 from gateways.models import random_hex
 from mcp_endpoint.calllog.metrics import count_calls
 from mcp_endpoint.calllog.totals import add_up
@@ -198,8 +196,3 @@ class CallLog:
 
 
 call_log = CallLog()
-
-
-@on_shutdown
-async def flush_call_log() -> None:
-    await asyncio.to_thread(call_log.flush)

@@ -1,6 +1,5 @@
 """W3C trace context for tool calls, and OpenTelemetry spans when an exporter is configured."""
 
-import asyncio
 import os
 import re
 from dataclasses import dataclass
@@ -12,11 +11,11 @@ from msgspec import Raw
 
 from gateways import VERSION
 from gateways.core.json_text import member, raw
-from gateways.core.lifecycle import on_shutdown
 from mcp_endpoint.calllog.writer import CallLogEntry
 from mcp_endpoint.request import Request
 
 if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.trace import Span, Tracer
 
 EXPORTS_SPANS: bool = settings.EXPORTS_SPANS
@@ -86,6 +85,11 @@ def start_span(carrier: dict[str, str]) -> Trace:
 
 @cache
 def tracer() -> "Tracer":
+    return tracer_provider().get_tracer("contextgw", VERSION)
+
+
+@cache
+def tracer_provider() -> "TracerProvider":
     """Set up by the standard OTEL_ variables."""
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.resources import Resource
@@ -96,9 +100,4 @@ def tracer() -> "Tracer":
     resource = Resource.create({"service.name": name, "service.version": VERSION})
     provider = TracerProvider(resource=resource)
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-    on_shutdown(lambda: asyncio.to_thread(provider.shutdown))
-    return provider.get_tracer("contextgw", VERSION)
-
-
-if EXPORTS_SPANS:
-    tracer()  # its imports are slow, so not on the first call
+    return provider

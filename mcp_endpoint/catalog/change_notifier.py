@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from gateways.core.concurrency import logging_errors, spawn
 from gateways.core.errors import RecordsUnavailable
-from gateways.freshness import CONFIGURATION, LEASE_SECONDS, lease
+from gateways.freshness import LEASE_SECONDS, lease
 
 BATCH = 50
 PAUSE_SECONDS = 0.005
@@ -19,7 +19,6 @@ class ChangeNotifier:
         self._ticker: asyncio.Task[None] | None = None
         self._untold: list[Callable[[], None]] = []
         self._teller: asyncio.Task[None] | None = None
-        lease.on_change(CONFIGURATION, self.announce)
 
     @contextlib.contextmanager
     def calling(self, listener: Callable[[], None]) -> Iterator[None]:

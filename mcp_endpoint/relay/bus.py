@@ -19,8 +19,6 @@ from mcp_endpoint.wire.responses import RpcFailure
 from upstreams.protocol.versions import INTERNAL_ERROR
 
 logger = logging.getLogger(__name__)
-# It logs a traceback every second while Redis is away. A message that is lost is logged here.
-logging.getLogger("channels_redis.pubsub").setLevel(logging.CRITICAL)
 
 Receiver = Callable[[bytes], object]
 

@@ -19,9 +19,6 @@ async def cancel(key: Key) -> None:
     await bus.send(bus.worker if key in in_flight else EVERYONE, TOPIC, encode(key))
 
 
-def _cancel_here(key: bytes) -> None:
+def cancel_local(key: bytes) -> None:
     if task := in_flight.pop(tuple(msgspec.json.decode(key)), None):
         task.cancel()
-
-
-bus.receive(TOPIC, _cancel_here)

@@ -6,10 +6,8 @@ import itertools
 import time
 
 import msgspec
-from django.conf import settings
 
 from gateways.access import Caller, key_callers
-from gateways.core import lifecycle
 from gateways.core.concurrency import spawn
 from gateways.core.errors import RecordsUnavailable, ToolFailure
 from gateways.freshness import lease
@@ -84,20 +82,17 @@ class Holder:
         self._is_stopping = False
         self._deadline = 0.0
 
-    def start(self) -> None:
-        """Call it once, before any request. Without Redis there are no other workers."""
-        if not settings.REDIS_URL:
-            return
-        bus.receive(messages.CONNECT, lambda body: spawn(self._serve(body)))
-        bus.receive(HANDOVER, lambda body: self._is_stopping or spawn(adopt(body)))
-        bus.start()
-        lifecycle.on_draining(self._note_deadline)
-        lifecycle.on_shutdown(self._stop)
+    def accept(self, invitation: bytes) -> None:
+        spawn(self._serve(invitation))
 
-    def _note_deadline(self) -> None:
+    def adopt_sessions(self, handed: bytes) -> None:
+        if not self._is_stopping:
+            spawn(adopt(handed))
+
+    def begin_draining(self) -> None:
         self._deadline = time.monotonic() + DRAIN_SECONDS
 
-    async def _stop(self) -> None:
+    async def stop(self) -> None:
         if self._calls:
             await asyncio.wait(self._calls, timeout=max(0, self._deadline - time.monotonic()))
         self._is_stopping = True

@@ -185,9 +185,6 @@ def take_retry(body: bytes) -> None:
         spawn(bus.send(retry.worker, retry.topic, encode({"gone": True})))
 
 
-bus.receive(RETRIES, take_retry)
-
-
 async def resume(address: str, responses: dict[str, Raw], notify: Notify) -> ToolResult:
     """The next round of a parked call. It is never started again, as it may have run."""
     await bus.ready()

@@ -13,7 +13,7 @@ from gateways.core.concurrency import SharedWork, from_database
 from gateways.core.json_text import member
 from mcp_endpoint.actions import change_preferences
 from mcp_endpoint.models import Preferences
-from mcp_endpoint.relay.bus import EVERYONE, JOINED, bus
+from mcp_endpoint.relay.bus import EVERYONE, bus
 from mcp_endpoint.request import Request
 from mcp_endpoint.wire.responses import Result, RpcFailure
 from upstreams.protocol import versions
@@ -30,8 +30,6 @@ class SessionSettings:
     def __init__(self) -> None:
         self._known: OrderedDict[str, tuple[float, Preferences | None]] = OrderedDict()
         self._loads: SharedWork[str, Preferences | None] = SharedWork()
-        bus.receive(CHANGED, self._forget)
-        bus.receive(JOINED, lambda _: self._known.clear())
 
     async def get(self, session: str) -> Preferences | None:
         if (known := self._known.get(session)) and known[0] > time.monotonic():
@@ -51,9 +49,12 @@ class SessionSettings:
         if len(self._known) > MAX_REMEMBERED:
             self._known.popitem(last=False)
 
-    def _forget(self, session: bytes) -> None:
+    def forget(self, session: bytes) -> None:
         self._known.pop(session.decode(), None)
         self._loads = SharedWork()  # those in flight may have read the old row
+
+    def forget_all(self, _: bytes) -> None:
+        self._known.clear()
 
 
 preferences = SessionSettings()

@@ -10,9 +10,9 @@ from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import Any
 
-from gateways.core import lifecycle
 from gateways.core.errors import Problem, RecordsUnavailable
 from gateways.core.json_text import member
+from gateways.core.lifecycle import lifecycle
 from mcp_endpoint.catalog.change_notifier import change_notifier
 from mcp_endpoint.catalog.resource_uris import ResourceUris
 from mcp_endpoint.models import Preferences
@@ -51,7 +51,6 @@ LISTS: dict[str, list[Callable[[Request], Awaitable[Result]]]] = {
 }
 
 _open: Counter[str] = Counter()
-lifecycle.on_draining(change_notifier.announce)
 
 
 class Stream:
@@ -105,7 +104,7 @@ class Stream:
                 async with asyncio.timeout(RETRY_SECONDS):
                     await self.wake.wait()
             self.wake.clear()
-            if lifecycle.is_draining():
+            if lifecycle.is_draining:
                 return
             try:
                 request.caller, request.snapshot = await request.reply.admit(time.monotonic())

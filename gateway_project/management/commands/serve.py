@@ -16,7 +16,7 @@ from gateway_project.servers import SERVERS, run_server
 from gateway_project.servers.shared import BACKLOG
 from gateway_project.supervisor import SupervisedProcess
 from gateways.actions.tenants import create_first_admin_token, create_operator
-from gateways.core import lifecycle
+from gateways.core.lifecycle import lifecycle
 from gateways.core.paths import CONTROL_PLANE
 from gateways.core.stores import recover_local_store
 from gateways.management.base import ProductCommand
@@ -67,7 +67,7 @@ class Command(ProductCommand):
             # Only now, so that a proxy's calls go to another replica while this one migrates.
             listener.listen(BACKLOG)
             for child in start_children(listener, options):
-                lifecycle.on_draining(child.ask_to_stop)
+                lifecycle.on_draining.append(child.ask_to_stop)
                 stack.callback(child.stop)
             connections.close_all()
             print("\n".join(["", *lines, ""]), flush=True)

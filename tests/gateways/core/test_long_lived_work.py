@@ -59,7 +59,6 @@ async def test_open_streams_hear_of_changes_after_a_failed_read_or_listener(monk
     told, read = asyncio.Event(), asyncio.Event()
     confirm = in_coroutine(failing_once(lambda arrived: read.set()))
     monkeypatch.setattr(changes_module.lease, "confirm", confirm)
-    monkeypatch.setattr(changes_module.lease, "on_change", lambda *arguments: None)
     changes, listener = changes_module.ChangeNotifier(), failing_once(told.set)
 
     with changes.calling(lambda: listener()), changes.calling(lambda: listener()):

@@ -12,8 +12,6 @@ from django.conf import settings
 
 from gateways.core.concurrency import from_database, logging_errors, spawn
 from gateways.core.errors import RecordsUnavailable, ToolFailure
-from gateways.core.lifecycle import on_shutdown
-from gateways.freshness import CONFIGURATION, lease
 from upstreams.catalog.list_changes import list_changed
 from upstreams.mcp.client import Client
 from upstreams.mcp.failures import too_busy
@@ -207,5 +205,3 @@ class Pool:
 
 
 pool = Pool()
-on_shutdown(pool.close)
-lease.on_change(CONFIGURATION, pool.review)
