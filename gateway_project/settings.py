@@ -200,8 +200,8 @@ INSTALLED_APPS = [
     *PRODUCT_APPS,
     "gateways.signin",
     "upstreams.auth.oauth",
-    "unfold",
-    "django.contrib.admin",
+    "unfold.apps.BasicAppConfig",
+    "django.contrib.admin.apps.SimpleAdminConfig",  # the pages load with the URLs
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",

@@ -1,16 +1,61 @@
 """Connects the long-lived objects of each process. No other module does so by being imported.
 
-Each function has its own imports, so that a process loads only what it runs.
+Every process runs `wire_apps` as Django starts. A web worker adds `wire_web_worker` and, with its
+URLs, `wire_console`. Each function has its own imports, so that a process loads only what it runs.
 """
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib import import_module
 
 from django.conf import settings
+from django.contrib import admin
 
 AsgiApplication = Callable[..., Awaitable[None]]
+
+# These use no kind of Upstream and no hook, and start in half the time without those imports.
+STANDALONE_COMMANDS = {"backup", "migrate", "password", "reencrypt", "tenant", "token"}
+
+
+def wire_apps() -> None:
+    """Give the lower apps what they need from the higher ones, which they cannot import."""
+    if STANDALONE_COMMANDS.intersection(sys.argv[1:2]):
+        return
+    from gateways.databases import record_sources
+    from repocontext.hotviews.lookup import pre_render
+    from repocontext.kind import RepoContextKind
+    from repocontext.signals import gather_finished
+    from upstreams.kinds import KINDS
+    from upstreams.mcp.kind import McpKind
+    from upstreams.surfaces.configuration import bound_database_ids
+    from upstreams.surfaces.kind import SurfaceKind
+
+    KINDS.update({kind.name: kind for kind in (McpKind(), SurfaceKind(), RepoContextKind())})
+    record_sources.append(bound_database_ids)
+    gather_finished.connect(pre_render)
+
+
+def wire_console() -> admin.AdminSite:
+    """Load each app's `admin` pages, and add what one app shows on another's page."""
+    admin.autodiscover()
+    from gateways.console.site import console
+    from gateways.models import AgentKey
+    from gateways.signin.browser import portal
+    from gateways.signin.models import SubjectGrant
+    from mcp_endpoint.admin.tool_rules import grant_notices, key_notices
+    from repocontext.admin.kind import RepoContextForm
+    from upstreams.admin.base import KIND_FORMS
+    from upstreams.auth.oauth.pages import my_accounts
+    from upstreams.mcp.admin import McpForm
+    from upstreams.surfaces.admin.surface import SurfaceForm
+
+    KIND_FORMS.update({form.kind: form for form in (McpForm, SurfaceForm, RepoContextForm)})
+    console.notices[AgentKey].append(key_notices)
+    console.notices[SubjectGrant].append(grant_notices)
+    portal.sections.append(my_accounts)
+    return console
 
 
 def wire_web_worker(django: AsgiApplication) -> AsgiApplication:

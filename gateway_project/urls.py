@@ -3,9 +3,9 @@ from django.views.generic import RedirectView
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerView
 
 from gateway_project.config_as_code import api as configuration_api
+from gateway_project.startup import wire_console
 from gateways.api import health, keys
 from gateways.api import urls as gateways_api
-from gateways.console.site import console
 from gateways.core.paths import CONTROL_PLANE
 from gateways.signin import api as people_api
 from gateways.signin import urls as signin
@@ -32,7 +32,7 @@ control_plane = [
 
 urlpatterns = [
     path("", RedirectView.as_view(url="/admin/")),
-    path("admin/", console.urls),
+    path("admin/", wire_console().urls),
     path(f"{CONTROL_PLANE[1:]}/", include(control_plane)),
     path("metrics", MetricsView.as_view()),
     *keys.urlpatterns,

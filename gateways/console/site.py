@@ -44,6 +44,7 @@ class Console(UnfoldAdminSite):
     def __init__(self) -> None:
         super().__init__()
         self.entries: list[NavigationItem] = []
+        # What these yield for a record is shown above each of its tabs.
         self.notices: dict[type[Model], list[Notices]] = defaultdict(list)
 
     def has_permission(self, request: HttpRequest) -> bool:
@@ -103,16 +104,6 @@ def page(route: str, name: str, **place: Any) -> Callable[[P], P]:
         console.entries.append(NavigationItem(route, name, view, **place))
         console.entries.sort(key=lambda entry: entry.order)
         return view
-
-    return register
-
-
-def notices_for(model: type[Model]) -> Callable[[Notices], Notices]:
-    """Show what the function yields for a record above each of that record's tabs."""
-
-    def register(notices: Notices) -> Notices:
-        console.notices[model].append(notices)
-        return notices
 
     return register
 

@@ -6,7 +6,6 @@ from asgiref.sync import async_to_sync
 
 from gateways.console import ui
 from gateways.console.pages import Page
-from gateways.console.site import notices_for
 from gateways.models import AgentKey, Grant
 from gateways.signin.models import SubjectGrant
 from gateways.tool_rules import Rule
@@ -17,13 +16,11 @@ MOST_GRANTS = 20
 MOST_COMPARISONS = 200_000
 
 
-@notices_for(AgentKey)
 def key_notices(page: Page, key: AgentKey) -> Iterator[str]:
     for grant in key.grants.filter(tools__isnull=False).select_related("gateway")[:MOST_GRANTS]:
         yield from grant_notices(page, grant)
 
 
-@notices_for(SubjectGrant)
 def grant_notices(page: Page, grant: Grant | SubjectGrant) -> Iterator[str]:
     rule = Rule.of(grant.tools)
     tools = async_to_sync(ConsoleCaller(page.request.user, grant.gateway).tools)().by_name

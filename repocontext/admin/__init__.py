@@ -1,1 +1,1 @@
-from repocontext.admin import context, credentials, kind, repos  # noqa: F401
+from repocontext.admin import context, credentials, repos  # noqa: F401

@@ -4,11 +4,10 @@ from typing import Any
 
 from gateways.console import fields, ui
 from gateways.console.site import url
-from upstreams.admin.base import UpstreamForm, kind_form
+from upstreams.admin.base import UpstreamForm
 from upstreams.models import Upstream
 
 
-@kind_form
 class RepoContextForm(UpstreamForm):
     kind = "REPO_CONTEXT"
     label = "Repo context"

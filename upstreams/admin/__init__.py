@@ -1,7 +1,1 @@
-from upstreams.admin import (
-    lists,  # noqa: F401
-    reviews,  # noqa: F401
-    settings,  # noqa: F401
-    tools,  # noqa: F401
-)
-from upstreams.mcp import admin  # noqa: F401
+from upstreams.admin import lists, reviews, settings, tools  # noqa: F401

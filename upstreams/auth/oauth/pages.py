@@ -16,7 +16,6 @@ from gateways.console import ui
 from gateways.console.site import url, url_of
 from gateways.core.errors import Problem, ToolFailure, printable
 from gateways.models import Gateway, Person
-from gateways.signin.browser import portal
 from gateways.signin.browser.pages import HOME, person_of, refuse, show, sign_in_url
 from gateways.signin.idp.http import FetchFailed
 from upstreams.actions import rediscover_upstream
@@ -175,8 +174,6 @@ def end_mine(request: HttpRequest, pk: str) -> HttpResponse:
         actions.disconnect(mine, actor=f"user {request.user.get_username()}")
     return HttpResponseRedirect(HOME)
 
-
-portal.sections.append(my_accounts)
 
 urlpatterns = [
     path("connect/callback/<str:site>", callback),

@@ -9,7 +9,7 @@ from gateways.console import fields, ui
 from gateways.console.site import url
 from gateways.console.tenant_view import missing
 from gateways.databases import database_ids, holds_gateway_data
-from upstreams.admin.base import Notice, UpstreamForm, UpstreamPage, kind_form
+from upstreams.admin.base import Notice, UpstreamForm, UpstreamPage
 from upstreams.models import Upstream
 from upstreams.stored_validation import is_readable
 from upstreams.surfaces.configuration import DATABASE_POINTER, KIND, MODEL_POINTER, model_of
@@ -31,7 +31,6 @@ def state_badge(state: str, *, has_gaps: bool) -> str:
     return ui.badge(*STATES[shown_state(state, has_gaps=has_gaps)])
 
 
-@kind_form
 class SurfaceForm(UpstreamForm):
     kind = KIND
     label = "Context Surface"
