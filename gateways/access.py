@@ -10,13 +10,13 @@ from gateways.core.asgi import Headers
 from gateways.core.concurrency import BatchedReads
 from gateways.core.errors import Problem
 from gateways.core.paths import GATEWAY_ID, RESOURCE_METADATA, mcp_path
-from gateways.freshness import Records
+from gateways.freshness import RecordCache
 from gateways.models import AgentKey, Gateway, Grant, Person
-from gateways.signin.bearer_tokens import holder_of
+from gateways.signin.bearer_tokens import token_holder
 from gateways.signin.idp.claims import BadToken, Identity
-from gateways.signin.idp.person_sync import note_token_holder
+from gateways.signin.idp.person_sync import sync_token_holder
 from gateways.signin.permissions import Permissions, groups_of, permissions_of
-from gateways.tool_rules import Rules, add_up
+from gateways.tool_rules import Rules, merge_grants
 
 KEY_TOKEN = re.compile(r"iris_([0-9a-f]{32})\.")
 
@@ -39,14 +39,16 @@ def load_key_callers(key_ids: list[str]) -> dict[str, Caller]:
         grants[key_id].append((gateway_id, tools))
     callers = {}
     for key in AgentKey.objects.select_related("owner").filter(pk__in=key_ids):
-        standing = Permissions(add_up(grants[key.id]), frozenset([key.tenant_id]), frozenset())
+        standing = Permissions(
+            merge_grants(grants[key.id]), frozenset([key.tenant_id]), frozenset()
+        )
         callers[key.id] = Caller(key.caller_id, key.id, key, key.owner, standing)
     return callers
 
 
 def load_person_caller(holder: Identity | str) -> Caller | None:
     if isinstance(holder, Identity):
-        person, groups = note_token_holder(holder), holder.groups
+        person, groups = sync_token_holder(holder), holder.groups
     elif found := Person.objects.filter(authorizations=holder, issuer=settings.OIDC_ISSUER).first():
         person, groups = found, groups_of(found)
     else:
@@ -54,20 +56,22 @@ def load_person_caller(holder: Identity | str) -> Caller | None:
     return Caller(person.id, person.id, None, person, permissions_of(person, groups))
 
 
-def load_keys_only(_: None) -> frozenset[str]:
+def load_key_only_gateway_ids(_: None) -> frozenset[str]:
     return frozenset(Gateway.objects.filter(sign_in=False).values_list("pk", flat=True))
 
 
-key_callers = Records(
+key_callers = RecordCache(
     BatchedReads(load_key_callers), lambda: AgentKey.objects.values_list("pk", flat=True)
 )
-person_callers = Records(load_person_caller)  # only a verified token leads here
-keys_only = Records(load_keys_only)
+person_callers = RecordCache(load_person_caller)  # only a verified token leads here
+key_only_gateway_ids = RecordCache(load_key_only_gateway_ids)
 
 
-async def takes_sign_in(gateway_id: str) -> bool:
+async def accepts_sign_in(gateway_id: str) -> bool:
     """True of a missing Gateway too, so that strangers cannot tell it from one that exists."""
-    return bool(settings.OIDC_ISSUER) and gateway_id not in (await keys_only.get(None) or ())
+    return bool(settings.OIDC_ISSUER) and gateway_id not in (
+        await key_only_gateway_ids.get(None) or ()
+    )
 
 
 async def authenticate(headers: Headers, gateway_id: str) -> Caller:
@@ -82,8 +86,8 @@ async def authenticate(headers: Headers, gateway_id: str) -> Caller:
                 return caller
         elif not token:
             raise BadToken("Send an agent key as `Authorization: Bearer <key>`.")
-        elif not headers.get(b"x-api-key") and await takes_sign_in(gateway_id):
-            if caller := await person_callers.get(await holder_of(token, gateway_id)):
+        elif not headers.get(b"x-api-key") and await accepts_sign_in(gateway_id):
+            if caller := await person_callers.get(await token_holder(token, gateway_id)):
                 return caller
             raise BadToken("This sign-in has ended. Sign in again.")
         raise BadToken("The key is unknown, expired or revoked.")
@@ -103,7 +107,7 @@ def presented_token(headers: Headers) -> str:
 async def challenge(detail: str, gateway_id: str, *, refused: bool) -> Problem:
     """A 401 that tells an MCP client where to sign in, if it can."""
     problem = Problem(401, "authentication-failed", detail)
-    if re.fullmatch(GATEWAY_ID, gateway_id) and await takes_sign_in(gateway_id):
+    if re.fullmatch(GATEWAY_ID, gateway_id) and await accepts_sign_in(gateway_id):
         url = settings.PUBLIC_URL + RESOURCE_METADATA + mcp_path(gateway_id)
         error = ', error="invalid_token"' if refused else ""
         problem.headers["WWW-Authenticate"] = f'Bearer resource_metadata="{url}"{error}'

@@ -24,7 +24,7 @@ def database_ids(tenant: Tenant) -> list[str]:
     return list(settings.GATEWAY_DATABASES) if tenant.is_operators else [DEFAULT_DATABASE]
 
 
-def place_of(database_id: str) -> tuple[str, int, str]:
+def server_and_number(database_id: str) -> tuple[str, int, str]:
     """Address and database number, which two registry entries may share."""
     if not (url := settings.GATEWAY_DATABASES.get(database_id)):
         return (database_id, 0, "")
@@ -36,12 +36,12 @@ def place_of(database_id: str) -> tuple[str, int, str]:
 
 def holds_gateway_data(database_id: str) -> bool:
     bound = Gateway.objects.values_list("database_id", flat=True).distinct()
-    return place_of(database_id) in map(place_of, [DEFAULT_DATABASE, *bound])
+    return server_and_number(database_id) in map(server_and_number, [DEFAULT_DATABASE, *bound])
 
 
 def holds_records(database_id: str) -> bool:
     sources = (each for list_ids in record_sources for each in list_ids())
-    return place_of(database_id) in map(place_of, sources)
+    return server_and_number(database_id) in map(server_and_number, sources)
 
 
 def redis_client(database_id: str) -> "Redis | None":

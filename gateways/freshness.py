@@ -1,10 +1,10 @@
 """How a change reaches the very next request on every replica, with no SQL per call.
 
-1. A write sets a generation to a new random value in its own transaction (`changing`).
+1. A write sets a generation to a new random value in its `invalidating_transaction`.
 2. A request may rely on a read of the generations that began less than one lease before the
    request arrived (`Lease.confirm`).
 3. A changed generation drops the records that the process keeps, and the loads in flight.
-4. The writer waits out one lease before it reports success (`settled`), so that any later
+4. The writer waits out one lease before it reports success (`wait_out_lease`), so that any later
    request needs a read that began after the commit.
 """
 
@@ -25,7 +25,7 @@ from django.db import connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.http import HttpRequest, HttpResponse
 
-from gateways.core.concurrency import BatchedReads, SharedWork, from_database
+from gateways.core.concurrency import BatchedReads, SingleFlight, from_database
 from gateways.core.errors import RecordsUnavailable
 from gateways.models import Generation, random_hex
 
@@ -38,35 +38,35 @@ LEASE_SECONDS = 0.1
 READ_TIMEOUT_SECONDS = 2
 CONFIGURATION = "configuration"
 
-_settling = ContextVar("settling", default=False)
+_will_wait = ContextVar("settling", default=False)
 
 
 @contextmanager
-def settled() -> Iterator[None]:
+def wait_out_lease() -> Iterator[None]:
     """Wait out one lease on the way out; nested uses share the outermost wait.
 
     It waits after a failure too: a second revoke finds no key, yet must not answer while the
     first is still taking effect.
     """
-    if _settling.get():
+    if _will_wait.get():
         yield
         return
-    token = _settling.set(True)
+    token = _will_wait.set(True)
     try:
         yield
     finally:
-        _settling.reset(token)
+        _will_wait.reset(token)
         time.sleep(LEASE_SECONDS)
 
 
 @contextmanager
-def changing(generation: str = CONFIGURATION) -> Iterator[None]:
+def invalidating_transaction(generation: str = CONFIGURATION) -> Iterator[None]:
     """A transaction whose writes agents can observe.
 
     The generation's row is written first, so its lock also puts such writers in line: what is
     read inside cannot change before the commit.
     """
-    with settled(), transaction.atomic():
+    with wait_out_lease(), transaction.atomic():
         Generation.objects.bulk_create(
             [Generation(name=generation, value=random_hex())],
             update_conflicts=True,
@@ -76,7 +76,7 @@ def changing(generation: str = CONFIGURATION) -> Iterator[None]:
         yield
 
 
-def settle_writes(
+def wait_out_lease_after_writes(
     get_response: Callable[[HttpRequest], HttpResponse],
 ) -> Callable[[HttpRequest], HttpResponse]:
     """Middleware: a request that may write waits once, however much or little it changed."""
@@ -84,7 +84,7 @@ def settle_writes(
     def middleware(request: HttpRequest) -> HttpResponse:
         if request.method in ("GET", "HEAD", "OPTIONS"):
             return get_response(request)
-        with settled():
+        with wait_out_lease():
             return get_response(request)
 
     return middleware
@@ -128,7 +128,7 @@ class _Cache(Generic[K, V]):
 
     def __init__(self) -> None:
         self.records: dict[K, V | None] = {}
-        self.loads: SharedWork[Any, Any] = SharedWork()
+        self.loads: SingleFlight[Any, Any] = SingleFlight()
         self.met_unknown_key = False
         self.all_keys: frozenset[K] | None = None
 
@@ -142,7 +142,7 @@ class Lease:
         self._reading: asyncio.Task[bool] | None = None
         self._failing = False
         self._listeners: dict[str, list[Callable[[], None]]] = defaultdict(list)
-        # What each `Records` has read, by generation. Loads in flight during a change finish
+        # What each `RecordCache` has read, by generation. Loads in flight during a change finish
         # into the dropped cache, which nobody reads.
         self.caches: dict[str, dict[object, _Cache[Any, Any]]] = defaultdict(
             lambda: defaultdict(_Cache)
@@ -193,7 +193,7 @@ class Lease:
 lease = Lease(GenerationReader())
 
 
-class Records(Generic[K, V]):
+class RecordCache(Generic[K, V]):
     """Small records that a process keeps until their generation changes.
 
     Call `lease.confirm` once per request before `get`. Give `list_keys` when strangers choose

@@ -10,14 +10,14 @@ from django.db.models import Model
 
 from gateways.core.encryption import (
     KEY_LOST,
+    can_decrypt,
     configured_keys,
     decrypt,
     encrypt,
-    is_expected_to_open,
     is_under_current_key,
-    opens,
+    should_be_decryptable,
 )
-from gateways.freshness import changing
+from gateways.freshness import invalidating_transaction
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class EncryptedValue:
 
     @property
     def readable(self) -> bool:
-        return opens(self.text, configured_keys())
+        return can_decrypt(self.text, configured_keys())
 
     def replace_with(self, text: str) -> int:
         """Only if unchanged: a token may have been refreshed since it was read."""
@@ -65,11 +65,11 @@ def under_other_keys() -> Iterator[EncryptedValue]:
 def declare_key_lost() -> None:
     """Mark the secrets that no configured key opens, so that they no longer prevent a start."""
     for sealed in stored_secrets():
-        if is_expected_to_open(sealed.text) and not sealed.readable:
+        if should_be_decryptable(sealed.text) and not sealed.readable:
             sealed.replace_with(KEY_LOST + sealed.text)
 
 
-@changing()
+@invalidating_transaction()
 def reencrypt() -> tuple[int, list[EncryptedValue]]:
     """Returns how many were moved, and those that no configured key opens."""
     moved, unreadable = 0, []

@@ -48,7 +48,7 @@ def migrate() -> None:
     if connection.vendor != "sqlite" and not has_pending_migrations():
         require_secret_key()
         return
-    with one_at_a_time():
+    with migration_lock():
         require_secret_key()
         if has_pending_migrations():
             unlocked = load_command_class("django.core", "migrate")
@@ -56,7 +56,7 @@ def migrate() -> None:
 
 
 @contextmanager
-def one_at_a_time() -> Iterator[None]:
+def migration_lock() -> Iterator[None]:
     if connection.vendor == "sqlite":
         with (settings.DATA_DIR / "migrate.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)

@@ -5,13 +5,13 @@ import logging
 from django.conf import settings
 from django.core.management import CommandError
 
-from gateways.core.encryption import configured_keys, is_expected_to_open, opens
+from gateways.core.encryption import can_decrypt, configured_keys, should_be_decryptable
 from gateways.core.key_file import create_key
 from gateways.reencryption import stored_secrets
 
 logger = logging.getLogger(__name__)
 
-WAY_ON = (
+KEY_LOST_ADVICE = (
     "If it is gone for good, run `contextgw reencrypt --key-is-lost` "
     "and enter each stored credential again."
 )
@@ -20,9 +20,9 @@ WAY_ON = (
 def require_secret_key() -> None:
     """Call before migrating, which may encrypt. One secret that opens proves the key."""
     keys = configured_keys()
-    texts = [sealed.text for sealed in stored_secrets() if is_expected_to_open(sealed.text)]
-    if texts and not any(opens(text, keys) for text in texts):
-        raise CommandError(f"{_what_is_wrong()} {WAY_ON}")
+    texts = [sealed.text for sealed in stored_secrets() if should_be_decryptable(sealed.text)]
+    if texts and not any(can_decrypt(text, keys) for text in texts):
+        raise CommandError(f"{_describe_wrong_key()} {KEY_LOST_ADVICE}")
     replace_missing_key()
 
 
@@ -37,7 +37,7 @@ def replace_missing_key() -> None:
 
 def warn_of_unreadable_secrets() -> None:
     keys = configured_keys()
-    if count := sum(not opens(sealed.text, keys) for sealed in stored_secrets()):
+    if count := sum(not can_decrypt(sealed.text, keys) for sealed in stored_secrets()):
         logger.warning(
             "No configured secret key opens %s of the stored secrets. Add their key to "
             "CONTEXTGW_SECRET_KEY_FALLBACKS, or enter them again; `contextgw doctor` names them.",
@@ -45,7 +45,7 @@ def warn_of_unreadable_secrets() -> None:
         )
 
 
-def _what_is_wrong() -> str:
+def _describe_wrong_key() -> str:
     file = settings.SECRET_KEY_FILE
     if not configured_keys(fallbacks=False):
         return (

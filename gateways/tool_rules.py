@@ -114,7 +114,7 @@ class Rules(frozenset[Rule]):
 Grants = dict[str, Rules | None]
 
 
-def add_up(grants: Iterable[tuple[str, Mapping[str, Any] | None]]) -> Grants:
+def merge_grants(grants: Iterable[tuple[str, Mapping[str, Any] | None]]) -> Grants:
     """From each grant's Gateway id and `tools`."""
     found: dict[str, set[Rule]] = {}
     for gateway_id, tools in grants:

@@ -15,7 +15,7 @@ from msgspec import Raw
 from gateways.core.errors import RecordsUnavailable
 from gateways.core.fairness import Requester
 from gateways.core.stores import Quota, Store, StoreError, StoreRefusal, get_store
-from gateways.freshness import Records
+from gateways.freshness import RecordCache
 from gateways.models import Gateway
 from handles import storage_format
 from handles.errors import HandleError
@@ -47,7 +47,7 @@ def has_several_tenants(database_id: str) -> bool:
     return len(gateways.values("tenant").distinct()[:2]) > 1
 
 
-is_shared_store = Records(has_several_tenants)
+is_shared_store = RecordCache(has_several_tenants)
 
 
 class Guard(NamedTuple):

@@ -10,10 +10,10 @@ import msgspec
 from django.db import transaction
 
 from gateways.audit import record_change
-from gateways.core.encryption import encrypt, holds
+from gateways.core.encryption import decrypts_to, encrypt
 from gateways.core.errors import InvalidData, Problem, RecordsUnavailable
 from gateways.core.outbound.guard import AddressRefused, check_host
-from gateways.freshness import changing
+from gateways.freshness import invalidating_transaction
 from gateways.models import Tenant
 from repocontext.artifacts.blobs import Blobs, remove_files
 from repocontext.errors import GatherError
@@ -54,7 +54,7 @@ def draft_repo(tenant: Tenant, webhook_secret: str = "", **values: Any) -> Repo:
 def create_repo(tenant: Tenant, *, actor: str, job: bool = True, **values: Any) -> Repo:
     """Watch a repo and queue its first gather."""
     repo = draft_repo(tenant, **values)
-    with changing(REPOS):
+    with invalidating_transaction(REPOS):
         _require_free_slug(repo)
         repo.save(force_insert=True)
         record_change(tenant, actor, "created", repo)
@@ -76,7 +76,7 @@ def revise_repo(
         values["resolved_ref"] = ""
     if "interval_seconds" in changed:
         values["next_gather_at"] = next_scheduled(draft)
-    if webhook_secret and not holds(draft.sealed_secrets, {"webhook": webhook_secret}):
+    if webhook_secret and not decrypts_to(draft.sealed_secrets, {"webhook": webhook_secret}):
         values["sealed_secrets"] = encrypt({"webhook": webhook_secret})
         changed.append("webhook_secret")
     return values, changed
@@ -86,7 +86,7 @@ def update_repo(repo: Repo, revision: str, *, actor: str, **values: Any) -> Repo
     draft = find_repo(repo.tenant, repo.pk)
     draft.require_revision(revision)
     values, changed = revise_repo(draft, **values)
-    with changing(REPOS):
+    with invalidating_transaction(REPOS):
         repo = locked(repo)
         repo.require_revision(revision)
         if changed:
@@ -101,7 +101,7 @@ def update_repo(repo: Repo, revision: str, *, actor: str, **values: Any) -> Repo
 
 def delete_repo(repo: Repo, revision: str, *, actor: str) -> None:
     repo_id = repo.pk
-    with changing(REPOS):
+    with invalidating_transaction(REPOS):
         repo = locked(repo)
         repo.require_revision(revision)
         record_change(repo.tenant, actor, "deleted", repo)

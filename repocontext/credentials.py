@@ -6,7 +6,7 @@ from django.db import transaction
 from django.db.models import ProtectedError
 
 from gateways.audit import record_change
-from gateways.core.encryption import encrypt, holds
+from gateways.core.encryption import decrypts_to, encrypt
 from gateways.core.errors import InvalidData, Problem
 from gateways.models import Tenant
 from repocontext.gather_queue import queue_gather
@@ -70,7 +70,7 @@ def revise_credential(
     if token or ssh_key:
         credential.kind = Credential.Kind.TOKEN if token else Credential.Kind.SSH_KEY
         secrets = {"token": token.strip()} if token else {"ssh_key": ssh_key}
-        if not holds(credential.sealed_secrets, secrets):
+        if not decrypts_to(credential.sealed_secrets, secrets):
             credential.sealed_secrets = encrypt(secrets)
             changed.append("secrets")
     elif "host" in changed:

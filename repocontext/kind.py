@@ -12,9 +12,9 @@ from rest_framework import serializers
 
 from gateways import VERSION
 from gateways.api.fields import Document, Text
-from gateways.core.concurrency import SharedWork, from_database
+from gateways.core.concurrency import SingleFlight, from_database
 from gateways.core.errors import InvalidData, Problem, ToolFailure, pointer
-from gateways.freshness import Records
+from gateways.freshness import RecordCache
 from repocontext import tools
 from repocontext.artifacts.current import NotGathered
 from repocontext.artifacts.details import read_detail, read_skill
@@ -52,9 +52,9 @@ def _load_stamp(key: tuple[int, str]) -> RepoStamp | None:
     return next((RepoStamp(repo_id, stamp or "") for repo_id, stamp in found), None)
 
 
-_stamps = Records(_load_stamp, lambda: Repo.objects.values_list("tenant_id", "slug"), REPOS)
+_stamps = RecordCache(_load_stamp, lambda: Repo.objects.values_list("tenant_id", "slug"), REPOS)
 # Without Redis every read is a miss. Readers who know the same stamp can share one rendering.
-_renders: SharedWork[RepoStamp, tuple[RenderedViews, ViewSource]] = SharedWork()
+_renders: SingleFlight[RepoStamp, tuple[RenderedViews, ViewSource]] = SingleFlight()
 
 
 class RepoContextSettings(Document):

@@ -9,9 +9,9 @@ from django.db.models import QuerySet
 
 from gateways.actions.gateways import find_gateway
 from gateways.audit import record_change
-from gateways.core.encryption import encrypt, holds
+from gateways.core.encryption import decrypts_to, encrypt
 from gateways.core.errors import Faults, Problem
-from gateways.freshness import changing, settled
+from gateways.freshness import invalidating_transaction, wait_out_lease
 from gateways.models import Gateway
 from upstreams import policies
 from upstreams.catalog.diff import catalog_changes, described
@@ -104,7 +104,7 @@ def create_upstream(
         policies.check_fit(upstream, upstream.tool_policies, catalog, {})
     except DiscoveryFailed as error:
         catalog, failure = None, error
-    with changing():
+    with invalidating_transaction():
         find_gateway(gateway.tenant, gateway.pk)
         require_free_namespace(upstream)
         upstream.save(force_insert=True)
@@ -144,7 +144,7 @@ def draft_change(
     return changed, reconfigured
 
 
-@settled()
+@wait_out_lease()
 def update_upstream(
     upstream: Upstream,
     revision: str,
@@ -186,7 +186,7 @@ def update_upstream(
     if tool_policies is not None:
         changed += upstream.assign({"tool_policies": tool_policies})
 
-    with changing():
+    with invalidating_transaction():
         stored = find_upstream(upstream.gateway, upstream.pk)
         stored.require_revision(revision)
         if changed or reconfigured:
@@ -220,7 +220,7 @@ def rediscover_upstream(upstream: Upstream, *, actor: str) -> Upstream:
     if not needs_review(upstream, address_of(upstream)):
         return refresh_upstream(upstream, actor=actor)
     catalog = discover_catalog(upstream)
-    with changing():
+    with invalidating_transaction():
         require_unchanged(upstream)
         record_change(upstream.tenant, actor, "refreshed", upstream)
         republish_approved(upstream, catalog, actor=actor)
@@ -244,7 +244,7 @@ def offer_catalog(upstream: Upstream, catalog: Catalog) -> None:
     if approved is None or catalog.contents() != approved.contents():
         publish_discovered(upstream, catalog, actor=AUTOMATIC)
     elif PendingCatalog.objects.filter(upstream=upstream).exists():
-        with changing():
+        with invalidating_transaction():
             require_unchanged(upstream)
             drop_pending(upstream)
 
@@ -253,7 +253,7 @@ def hold_for_review(upstream: Upstream, approved: Catalog, catalog: Catalog) -> 
     held = read_pending(upstream)
     if held and not catalog_changes(held, catalog):
         return
-    with changing():
+    with invalidating_transaction():
         require_unchanged(upstream)
         hold(upstream, approved, catalog, actor=AUTOMATIC)
 
@@ -278,14 +278,14 @@ def reviewed(upstream: Upstream, revision: str) -> PendingCatalog:
     return held
 
 
-@changing()
+@invalidating_transaction()
 def accept_pending(upstream: Upstream, revision: str, *, actor: str) -> None:
     accepted = Catalog(upstream_id=upstream.pk, **reviewed(upstream, revision).contents())
     published = publish_found(upstream, accepted)
     record_change(upstream.tenant, actor, "accepted changes", upstream, published)
 
 
-@changing()
+@invalidating_transaction()
 def dismiss_pending(upstream: Upstream, revision: str, *, actor: str) -> None:
     held = reviewed(upstream, revision)
     if not held.dismissed:
@@ -296,7 +296,7 @@ def dismiss_pending(upstream: Upstream, revision: str, *, actor: str) -> None:
         )
 
 
-@changing()
+@invalidating_transaction()
 def publish_discovered(upstream: Upstream, catalog: Catalog, *, actor: str) -> None:
     require_unchanged(upstream)
     record_change(upstream.tenant, actor, "refreshed", upstream, publish_found(upstream, catalog))
@@ -309,7 +309,7 @@ def require_unchanged(upstream: Upstream) -> None:
         )
 
 
-@changing()
+@invalidating_transaction()
 def delete_upstream(upstream: Upstream, revision: str, *, actor: str) -> None:
     """One that cannot be read shows no revision, so it needs none."""
     if is_readable(current := find_even_if_unreadable(upstream.gateway, upstream.pk)):
@@ -327,7 +327,7 @@ def configure(upstream: Upstream, config: dict[str, Any] | None) -> list[str]:
     """Apply the kind's configuration, and return the names of the parts that changed."""
     configuration = KINDS[upstream.kind].configure(upstream, config)
     changed = upstream.assign({"settings": configuration.settings})
-    if not holds(upstream.sealed_secrets, configuration.secrets):
+    if not decrypts_to(upstream.sealed_secrets, configuration.secrets):
         upstream.sealed_secrets = encrypt(configuration.secrets)
         changed.append("secrets")
     return changed

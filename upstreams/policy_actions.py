@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from gateways.core.errors import InvalidData, Problem, pointer
-from gateways.freshness import changing
+from gateways.freshness import invalidating_transaction
 from gateways.models import token_digest
 from upstreams.actions import Outcome, find_upstream, read_pending, update_upstream
 from upstreams.models import Upstream
@@ -28,7 +28,7 @@ def policy_revision(upstream: Upstream, tool: str) -> str:
     return token_digest(json.dumps(upstream.tool_policies.get(tool, {}), sort_keys=True))[:32]
 
 
-@changing()
+@invalidating_transaction()
 def update_tool_policy(
     upstream: Upstream, tool: str, *, actor: str, revision: str | None = None, **members: Any
 ) -> Outcome:

@@ -14,7 +14,7 @@ from gateways.actions.gateways import create_gateway
 from gateways.actions.keys import create_key
 from gateways.api.problems import flatten
 from gateways.core.errors import Problem, printable
-from gateways.freshness import settled
+from gateways.freshness import wait_out_lease
 from gateways.models import Gateway, Tenant
 from upstreams.actions import Outcome, create_upstream, update_upstream
 from upstreams.auth.url_methods import (
@@ -86,7 +86,7 @@ class ImportReport:
         return json.dumps({"servers" if vs_code else "mcpServers": {"contextgw": entry}}, indent=2)
 
 
-@settled()
+@wait_out_lease()
 def import_servers(
     tenant: Tenant,
     file: ClientFile,

@@ -56,12 +56,12 @@ def read_file(content: bytes, project: Path | None = None) -> ClientFile:
     return ClientFile(entries, bool(vs_code_entries), input_defaults(vs_code))
 
 
-def object_member(holder: Any, name: str) -> jsonc.Members:
+def object_member(holder: Any, name: str) -> jsonc.JsonObject:
     value = holder.get(name) if isinstance(holder, dict) else None
-    return value if isinstance(value, jsonc.Members) else jsonc.Members([])
+    return value if isinstance(value, jsonc.JsonObject) else jsonc.JsonObject([])
 
 
-def entries_in(servers: jsonc.Members, project: Path | None) -> Iterator[ServerEntry]:
+def entries_in(servers: jsonc.JsonObject, project: Path | None) -> Iterator[ServerEntry]:
     for name in servers.repeated:
         yield ServerEntry(name, None, overridden=True)
     for name, written in servers.items():

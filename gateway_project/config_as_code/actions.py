@@ -13,7 +13,7 @@ from gateway_project.config_as_code.repos import RepoPlanner
 from gateway_project.config_as_code.upstreams import UpstreamPlanner
 from gateway_project.config_as_code.yaml_io import BadFile, bad_line
 from gateways.core.errors import Problem, pointer
-from gateways.freshness import settled
+from gateways.freshness import wait_out_lease
 from gateways.models import Tenant
 
 SECTIONS = ("gateways", "repoCredentials", "repos")
@@ -91,7 +91,7 @@ def raise_if_faults(file: FileEntry) -> None:
         raise BadFile(*file.source.faults)
 
 
-@settled()
+@wait_out_lease()
 def execute_plan(plan: Plan) -> None:
     """One lease for all, but a transaction each, so that a long file holds up no revocation."""
     for done, step in enumerate(plan.steps):

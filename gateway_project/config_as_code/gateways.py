@@ -13,7 +13,7 @@ from gateway_project.config_as_code.plans import Matcher, Plan
 from gateway_project.config_as_code.upstreams import UpstreamPlanner
 from gateways.actions import gateways as actions
 from gateways.core.errors import InvalidData
-from gateways.databases import place_of
+from gateways.databases import server_and_number
 from gateways.models import Gateway, Person
 from gateways.signin.actions import apply_grants
 from gateways.signin.emails import resolve_subject
@@ -108,9 +108,12 @@ class GatewayPlanner:
 
     def check_databases(self) -> None:
         """The actions' own check sees only the Gateways that are saved."""
-        places = set(map(place_of, self.database_ids))
+        places = set(map(server_and_number, self.database_ids))
         for entry, draft, *_ in self.upstreams.to_discover:
-            if draft.kind == surfaces.KIND and place_of(draft.settings["databaseId"]) in places:
+            if (
+                draft.kind == surfaces.KIND
+                and server_and_number(draft.settings["databaseId"]) in places
+            ):
                 entry.refuse(surfaces.DATABASE_POINTER, "A Gateway in this file uses it too.")
 
 

@@ -13,7 +13,7 @@ from gateways.console.forms import DocumentForm
 from gateways.console.pages import Page
 from gateways.console.roles import Role
 from gateways.console.site import page, url
-from gateways.console.text_diff import compared
+from gateways.console.text_diff import side_by_side
 
 if TYPE_CHECKING:
     from gateway_project.config_as_code.plans import Plan, Step
@@ -115,7 +115,8 @@ def report(plan: "Plan") -> list[str]:
 def step_block(step: "Step") -> str:
     label = ui.badge(step.action.capitalize(), TONES[step.action])
     rows = (
-        [ui.code(each.pointer[1:]), *compared(each.before, each.after)] for each in step.differences
+        [ui.code(each.pointer[1:]), *side_by_side(each.before, each.after)]
+        for each in step.differences
     )
     table = ui.table(["Member", "From", "To"], rows)
     variables = (ui.text(str(variable)) for variable in step.variables)

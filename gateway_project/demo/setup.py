@@ -12,7 +12,7 @@ from gateway_project.demo.repo import SLUG, watch_sample_repo
 from gateway_project.supervisor import SupervisedProcess
 from gateways.actions.gateways import create_gateway
 from gateways.actions.keys import create_key, key_token
-from gateways.freshness import settled
+from gateways.freshness import wait_out_lease
 from gateways.models import AgentKey, Gateway, Tenant
 from upstreams.actions import create_upstream, update_upstream
 from upstreams.models import Upstream
@@ -30,7 +30,7 @@ def demo_password() -> str:
     return derived_secret("password")[:20]
 
 
-@settled()
+@wait_out_lease()
 def start_demo(stack: ExitStack) -> tuple[list[str], list[str]]:
     """Start and register the sample server. Returns lines to print: examples, and the access."""
     listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))

@@ -12,7 +12,7 @@ from gateways.databases import (
     evicts_keys,
     holds_records,
 )
-from gateways.freshness import changing
+from gateways.freshness import invalidating_transaction
 from gateways.models import Gateway, Tenant, random_hex
 
 
@@ -40,7 +40,7 @@ def draft_gateway(tenant: Tenant, **values: Any) -> Gateway:
 
 def create_gateway(tenant: Tenant, *, actor: str, **values: Any) -> Gateway:
     gateway = draft_gateway(tenant, **values)
-    with changing():
+    with invalidating_transaction():
         gateway.save(force_insert=True)
         record_change(tenant, actor, "created", gateway)
     return gateway
@@ -59,7 +59,7 @@ def update_gateway(gateway: Gateway, revision: str, *, actor: str, **values: Any
     gateway = find_gateway(gateway.tenant, gateway.pk)
     gateway.require_revision(revision)
     changed = revise_gateway(gateway, values)
-    with changing():
+    with invalidating_transaction():
         current = find_gateway(gateway.tenant, gateway.pk)
         current.require_revision(revision)
         if changed:
@@ -69,13 +69,13 @@ def update_gateway(gateway: Gateway, revision: str, *, actor: str, **values: Any
     return gateway
 
 
-@changing()
+@invalidating_transaction()
 def purge_cache(gateway: Gateway, *, actor: str) -> None:
     Gateway.objects.filter(pk=gateway.pk).update(cache_epoch=random_hex())
     record_change(gateway.tenant, actor, "purged cache", gateway)
 
 
-@changing()
+@invalidating_transaction()
 def delete_gateway(gateway: Gateway, revision: str, *, actor: str) -> None:
     find_gateway(gateway.tenant, gateway.pk).require_revision(revision)
     record_change(gateway.tenant, actor, "deleted", gateway)

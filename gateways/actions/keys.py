@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from gateways.audit import record_change
 from gateways.core.errors import InvalidData, Problem, pointer
-from gateways.freshness import changing
+from gateways.freshness import invalidating_transaction
 from gateways.key_rotation import secrets_of
 from gateways.models import AgentKey, Grant, Tenant, token_digest
 from gateways.signin.permissions import people_of
@@ -34,7 +34,7 @@ def random_secret(key_id: str) -> str:
     return secrets.token_hex(24)
 
 
-@changing()
+@invalidating_transaction()
 def create_key(
     tenant: Tenant,
     *,
@@ -55,7 +55,7 @@ def create_key(
     return key, token
 
 
-@changing()
+@invalidating_transaction()
 def update_key(
     key: AgentKey, *, actor: str, grants: Iterable[GrantValues] | None = None, **values: Any
 ) -> AgentKey:
@@ -68,13 +68,13 @@ def update_key(
     for row in rows:
         is_noted = row == named or not row.has_expired
         own_end = expires_at if row == named else row.expires_at
-        changed = revise_secret(row, values | {"expires_at": earliest(own_end, key_ends)}, grants)
+        changed = update_secret(row, values | {"expires_at": earliest(own_end, key_ends)}, grants)
         if changed and is_noted:
             record_change(row.tenant, actor, "changed", row, changed)
     return find_key(key.tenant, key.pk)
 
 
-def revise_secret(
+def update_secret(
     row: AgentKey, values: dict[str, Any], grants: list[GrantValues] | None
 ) -> list[str]:
     """Save one row of a key, and return the names of what changed."""
@@ -82,13 +82,13 @@ def revise_secret(
         check_owner(row)
         row.save()
     if grants is not None:
-        before = meaning_of(row.grants.all())
-        if meaning_of(replace_grants(row, grants)) != before:
+        before = normalized_grants(row.grants.all())
+        if normalized_grants(replace_grants(row, grants)) != before:
             changed.append("grants")
     return changed
 
 
-def meaning_of(grants: Iterable[Grant]) -> Counter[tuple[str, frozenset[str], Rule]]:
+def normalized_grants(grants: Iterable[Grant]) -> Counter[tuple[str, frozenset[str], Rule]]:
     """What stays the same when grants are only reordered or spelt another way."""
     return Counter((one.gateway_id, frozenset(one.actions), Rule.of(one.tools)) for one in grants)
 
@@ -98,7 +98,7 @@ def earliest(*ends: datetime | None) -> datetime | None:
     return min(filter(None, ends), default=None)
 
 
-@changing()
+@invalidating_transaction()
 def rotate_key(key: AgentKey, grace: timedelta, *, actor: str) -> tuple[AgentKey, AgentKey, str]:
     """Give the key a new secret, and end all its others within the grace period.
 
@@ -115,7 +115,7 @@ def rotate_key(key: AgentKey, grace: timedelta, *, actor: str) -> tuple[AgentKey
     replace_grants(new, current.grants.values("gateway_id", "actions", "tools"))
     grace_ends = (now + grace).replace(microsecond=0)
     for row in rows:
-        changed = revise_secret(row, {"expires_at": earliest(row.expires_at, grace_ends)}, None)
+        changed = update_secret(row, {"expires_at": earliest(row.expires_at, grace_ends)}, None)
         if row in (named, current):
             record_change(row.tenant, actor, "rotated", row)
         elif changed:
@@ -124,13 +124,13 @@ def rotate_key(key: AgentKey, grace: timedelta, *, actor: str) -> tuple[AgentKey
     return find_key(key.tenant, key.pk), new, token
 
 
-@changing()
+@invalidating_transaction()
 def revoke_key(key: AgentKey, *, actor: str) -> None:
     """With every secret that it has or had."""
     delete_secrets(secrets_of(key), actor)
 
 
-@changing()
+@invalidating_transaction()
 def revoke_secret(key: AgentKey, *, actor: str) -> None:
     """An earlier secret ends alone. The current one takes the whole key with it."""
     named = find_key(key.tenant, key.pk)

@@ -6,7 +6,7 @@ from django.contrib.auth.models import User
 
 from gateways.audit import record_change
 from gateways.core.errors import InvalidData
-from gateways.freshness import changing
+from gateways.freshness import invalidating_transaction
 from gateways.models import AdminToken, AuditEntry, Person, Tenant, token_digest
 
 OPERATOR = "admin"
@@ -19,7 +19,7 @@ def check_name(name: str, pattern: str, rule: str, *, taken: bool) -> None:
         raise InvalidData({"/name": "This name is already in use."})
 
 
-@changing()
+@invalidating_transaction()
 def create_tenant(name: str, *, actor: str) -> tuple[Tenant, str]:
     """Returns the tenant and its first admin token."""
     rule = "Use 1-64 letters, digits, hyphens and underscores."
@@ -30,14 +30,14 @@ def create_tenant(name: str, *, actor: str) -> tuple[Tenant, str]:
     return tenant, create_admin_token(tenant, "first", actor=actor)
 
 
-@changing()
+@invalidating_transaction()
 def set_tenant_suspended(tenant: Tenant, suspended: bool, *, actor: str) -> None:
     tenant.suspended = suspended
     if Tenant.objects.filter(pk=tenant.pk, suspended=not suspended).update(suspended=suspended):
         record_change(tenant, actor, "suspended" if suspended else "resumed", tenant)
 
 
-@changing()
+@invalidating_transaction()
 def create_admin_token(
     tenant: Tenant, name: str, *, actor: str, owner: Person | None = None
 ) -> str:
@@ -50,7 +50,7 @@ def create_admin_token(
     return token
 
 
-@changing()
+@invalidating_transaction()
 def revoke_admin_token(token: AdminToken, *, actor: str) -> None:
     record_change(token.tenant, actor, "revoked", token)
     token.delete()
@@ -62,7 +62,7 @@ def create_first_admin_token() -> str | None:
     issued = AuditEntry.objects.filter(tenant=tenant, target_type=AdminToken._meta.verbose_name)
     if settings.ADMIN_TOKEN or issued.exists():
         return None
-    with changing():
+    with invalidating_transaction():
         return None if issued.exists() else create_admin_token(tenant, "first", actor="first start")
 
 
@@ -70,7 +70,7 @@ def create_operator(password: str | None = None) -> tuple[User, str | None]:
     """The operator's console account, created at the first start, and its password if known."""
     operators = User.objects.filter(is_superuser=True).order_by("pk")
     if not operators.exists():
-        with changing():
+        with invalidating_transaction():
             if not operators.exists():
                 password = password or secrets.token_urlsafe(15)
                 return User.objects.create_superuser(OPERATOR, password=password), password

@@ -10,7 +10,7 @@ from django.db import transaction
 from gateways.actions.tenants import check_name
 from gateways.audit import record_change
 from gateways.core.errors import InvalidData
-from gateways.freshness import changing
+from gateways.freshness import invalidating_transaction
 from gateways.models import ConsoleUser, Tenant
 
 
@@ -22,7 +22,7 @@ def create_user(tenant: Tenant, name: str, role: str, *, actor: str) -> tuple[Co
     """Returns the user and their first password."""
     password = new_password()
     hashed = make_password(password)  # slow, so not while holding the write lock
-    with changing():
+    with invalidating_transaction():
         rule = "Use 1-150 letters, digits and the signs @ . + - _"
         taken = User.objects.filter(username__iexact=name).exists()
         check_name(name, r"[A-Za-z0-9@.+_-]{1,150}", rule, taken=taken)

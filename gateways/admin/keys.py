@@ -7,7 +7,7 @@ from django.http.response import HttpResponseBase
 
 from gateways.actions.keys import (
     create_key,
-    meaning_of,
+    normalized_grants,
     revoke_key,
     revoke_secret,
     rotate_key,
@@ -20,7 +20,7 @@ from gateways.console.forms import DocumentForm
 from gateways.console.list_pages import ListPage
 from gateways.console.pages import Page
 from gateways.console.site import page, url, url_of
-from gateways.console.tenant_view import missing
+from gateways.console.tenant_view import not_found
 from gateways.console.tool_rules import ToolRulesForm
 from gateways.key_rotation import current_keys, secrets_of
 from gateways.models import AgentKey, Grant
@@ -172,7 +172,9 @@ class KeySettings(KeyPage, FormPage):
     def earlier_secrets(self) -> str:
         def other_grants(secret: AgentKey) -> str:
             """Only a key that was narrowed under the first release can have any."""
-            is_same = meaning_of(secret.grants.all()) == meaning_of(self.object.grants.all())
+            is_same = normalized_grants(secret.grants.all()) == normalized_grants(
+                self.object.grants.all()
+            )
             return "" if is_same else ui.badge("Has other grants until you save", "warning")
 
         rows = (
@@ -240,7 +242,7 @@ class EndEarlierSecret(KeyPage, RemovalPage):
     def find_object(self, model: type[Model]) -> None:
         super().find_object(model)
         if self.named not in self.earlier:
-            raise missing()
+            raise not_found()
 
     def heading(self) -> str:
         return f"End an earlier secret of {self.object}?"

@@ -11,7 +11,7 @@ from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
 from django.utils import timezone
 
-ROWS_AT_ONCE = 2000
+BATCH_ROWS = 2000
 FORMULA_SIGNS = ("=", "+", "-", "@")
 
 
@@ -20,8 +20,8 @@ def csv_file(name: str, rows: QuerySet[Any], columns: Sequence[str]) -> Streamin
     newest = rows.order_by("-pk").values_list("pk", *columns)
 
     def batch(before: int | None) -> tuple[str, int | None]:
-        found = list((newest.filter(pk__lt=before) if before else newest)[:ROWS_AT_ONCE])
-        more = len(found) == ROWS_AT_ONCE
+        found = list((newest.filter(pk__lt=before) if before else newest)[:BATCH_ROWS])
+        more = len(found) == BATCH_ROWS
         return lines([row[1:] for row in found]), found[-1][0] if more else None
 
     async def stream() -> AsyncIterator[str]:

@@ -10,10 +10,10 @@ from django.utils.html import format_html
 
 from gateways.core.encryption import UnreadableSecrets, decrypt, encrypt
 
-KEEPS = "Blank keeps the stored one"
+BLANK_KEEPS_STORED = "Blank keeps the stored one"
 
 
-class Member(forms.Field):
+class DocumentField(forms.Field):
     """
     pointer  "" for a field that the form's own `document()` reads from `cleaned_data`
     section  the title of the group that it is shown in
@@ -49,7 +49,7 @@ class Member(forms.Field):
         return None if value in self.empty_values else value
 
 
-class Line(Member, forms.CharField):
+class Line(DocumentField, forms.CharField):
     widget = forms.TextInput({"autocomplete": "off", "spellcheck": "false"})
 
     def from_json(self, value: Any) -> str:
@@ -57,7 +57,7 @@ class Line(Member, forms.CharField):
         return " ".join(str(value).splitlines())
 
 
-class Paragraph(Member, forms.CharField):
+class Paragraph(DocumentField, forms.CharField):
     widget = forms.Textarea({"rows": 3})
 
     def to_python(self, value: Any) -> str:
@@ -95,11 +95,11 @@ class Json(Paragraph):
         return value
 
 
-class Number(Member, forms.IntegerField):
+class Number(DocumentField, forms.IntegerField):
     pass
 
 
-class Moment(Member, forms.DateTimeField):
+class Moment(DocumentField, forms.DateTimeField):
     """A time in UTC, sent as Unix seconds."""
 
     widget = forms.DateTimeInput({"type": "datetime-local", "step": 1}, "%Y-%m-%dT%H:%M:%S")
@@ -111,7 +111,7 @@ class Moment(Member, forms.DateTimeField):
         return int(value.timestamp()) if value else None
 
 
-class Toggle(Member, forms.BooleanField):
+class Toggle(DocumentField, forms.BooleanField):
     layout = "toggle"
 
     def __init__(self, *arguments: Any, on: Any = True, off: Any = False, **options: Any) -> None:
@@ -126,7 +126,7 @@ class Toggle(Member, forms.BooleanField):
         return self.on if value else self.off
 
 
-class Select(Member, forms.ChoiceField):
+class Select(DocumentField, forms.ChoiceField):
     pass
 
 
@@ -136,7 +136,7 @@ class Options(Select):
     widget = forms.RadioSelect({"class": "options"})
 
 
-class Checkboxes(Member, forms.MultipleChoiceField):
+class Checkboxes(DocumentField, forms.MultipleChoiceField):
     widget = forms.CheckboxSelectMultiple({"class": "options"})
 
 
@@ -174,14 +174,14 @@ class Secret(Paragraph):
         return None
 
 
-class Password(Member, forms.CharField):
+class Password(DocumentField, forms.CharField):
     widget = forms.PasswordInput
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, strip=False, **options)
 
 
-class Rows(Member):
+class Rows(DocumentField):
     """A list of objects, each edited with `form`, a DocumentForm. Rows may hold Rows."""
 
     layout = "rows"

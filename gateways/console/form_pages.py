@@ -14,7 +14,7 @@ from gateways.console.forms import DocumentForm
 from gateways.console.pages import Page
 from gateways.console.site import url, url_of
 from gateways.core.errors import InvalidData, Problem
-from gateways.freshness import changing
+from gateways.freshness import invalidating_transaction
 from gateways.models import token_digest
 
 CONFLICT = 412
@@ -68,7 +68,7 @@ class FormPage(Page):
             values = self.validate(form.document())
             if not stored or "revision" in stored:
                 return self.save(values)
-            with changing():
+            with invalidating_transaction():
                 if self.model:
                     self.find_object(self.model)
                 self.require_unchanged(self.stored())

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from django import forms
 
-from gateways.console.fields import Member, Rows
+from gateways.console.fields import DocumentField, Rows
 from gateways.console.pages import Page
 from gateways.console.widgets import Renderer
 from gateways.core.errors import Problem
@@ -43,7 +43,9 @@ class DocumentForm(forms.Form):
         self.fields[name].choices = choices  # type: ignore[attr-defined]
 
     def members(self) -> Iterator[tuple[str, Any]]:
-        return ((name, field) for name, field in self.fields.items() if isinstance(field, Member))
+        return (
+            (name, field) for name, field in self.fields.items() if isinstance(field, DocumentField)
+        )
 
     def make_rows(self, name: str, field: Rows, items: list[Any]) -> dict[str, "DocumentForm"]:
         """A stored item's key is its position; the browser makes up the keys of new ones."""
@@ -57,7 +59,7 @@ class DocumentForm(forms.Form):
         prefix = f"{self.add_prefix(name)}-{key}"
         return row_form(data, page=self.page, stored=stored, prefix=prefix)
 
-    def applies(self, field: Member) -> bool:
+    def applies(self, field: DocumentField) -> bool:
         if not field.when:
             return True
         other, *values = field.when
@@ -92,7 +94,7 @@ class DocumentForm(forms.Form):
                 write(document, field.clears, None)
         return document
 
-    def value_of(self, name: str, field: Member) -> Any:
+    def value_of(self, name: str, field: DocumentField) -> Any:
         """An untouched value stays as it is stored, though the field may spell it another way."""
         value, stored = field.to_json(self.cleaned_data[name]), read(self.stored, field.pointer)
         if stored in (None, ""):
@@ -142,7 +144,7 @@ class DocumentForm(forms.Form):
             return True
         return bool(self.stored) and (name in self.initial or bool(self.rows.get(name)))
 
-    def part(self, name: str, field: Member) -> dict[str, Any]:
+    def part(self, name: str, field: DocumentField) -> dict[str, Any]:
         # All are set, since a template is slow to find out that a name is missing.
         part: dict[str, Any] = {"field": self[name], "layout": field.layout}
         part["when"] = part["blank"] = None

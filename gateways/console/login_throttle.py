@@ -43,9 +43,9 @@ def fingerprint(text: str) -> str:
 def client_address(request: HttpRequest) -> str | None:
     """The nearest address that is not a trusted proxy's. Anything further off may be forged."""
     hops = request.headers.get("X-Forwarded-For", "").split(",")
-    client = address_in(request.META.get("REMOTE_ADDR", ""))
+    client = parse_address(request.META.get("REMOTE_ADDR", ""))
     while client and hops and any(client in proxy for proxy in settings.TRUSTED_PROXIES):
-        if not (forwarded := address_in(hops.pop().strip())):
+        if not (forwarded := parse_address(hops.pop().strip())):
             break
         client = forwarded
     if client and client.version == 6:  # one subscriber has a whole /64
@@ -53,7 +53,7 @@ def client_address(request: HttpRequest) -> str | None:
     return str(client) if client else None
 
 
-def address_in(text: str) -> Address | None:
+def parse_address(text: str) -> Address | None:
     """Some proxies add the port, and a dual-stack socket reports IPv4 inside IPv6."""
     address = literal_address(text) or literal_address(text.rpartition(":")[0].strip("[]"))
     return getattr(address, "ipv4_mapped", None) or address

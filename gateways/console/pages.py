@@ -15,7 +15,7 @@ from gateways.console.roles import (
     Role,
 )
 from gateways.console.site import NavigationItem, console, url
-from gateways.console.tenant_view import TenantView, missing, shown_tenant
+from gateways.console.tenant_view import TenantView, not_found, shown_tenant
 from gateways.core.errors import Problem
 
 # Alpine, which Unfold is built on, needs `unsafe-eval`.
@@ -38,7 +38,7 @@ class Page(TenantView):
             self.check_access()
             response = super().dispatch(request, *arguments, **path)
         except Http404:
-            response = self.refusal(missing())
+            response = self.refusal(not_found())
         except Problem as problem:
             response = self.refusal(problem)
         finally:

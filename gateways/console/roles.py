@@ -45,7 +45,7 @@ def tenant_of(request: HttpRequest) -> Tenant:
     return Tenant.objects.filter(name=name).first() or Tenant.operators()
 
 
-def named_tenant(request: HttpRequest) -> str:
+def requested_tenant_name(request: HttpRequest) -> str:
     """The tenant of the page that a form or link was on. Another tab may have chosen another."""
     return request.POST.get("_tenant") or request.GET.get(TENANT_PARAMETER, "")
 

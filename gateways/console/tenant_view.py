@@ -11,7 +11,7 @@ from gateways.console.roles import (
     TENANT_PARAMETER,
     Role,
     choose_tenant,
-    named_tenant,
+    requested_tenant_name,
     role_of,
     tenant_of,
 )
@@ -42,9 +42,9 @@ class TenantView(View):
         self.user_role = role_of(request)
         self.actor = f"user {request.user.get_username()}"
         self.tenant = tenant_of(request)
-        named = named_tenant(request)
+        named = requested_tenant_name(request)
         if any("\0" in str(text) for text in [request.path, named, *request.GET.values()]):
-            raise missing()  # PostgreSQL cannot look it up
+            raise not_found()  # PostgreSQL cannot look it up
         if named and named != self.tenant.name:
             self.tenant = self.find_tenant(named)
         self.keep_tenant_in_links()
@@ -59,7 +59,7 @@ class TenantView(View):
     def find_tenant(self, name: str) -> Tenant:
         if self.user_role == Role.OPERATOR and (found := Tenant.objects.filter(name=name).first()):
             return found
-        raise missing()
+        raise not_found()
 
     def keep_tenant_in_links(self) -> None:
         """Name the tenant in the operator's links, those made from this page's query included."""
@@ -86,7 +86,7 @@ class TenantView(View):
             records = records.filter(**{self.tenant_path or "pk": self.tenant.pk})
         self.object = records.filter(pk=self.kwargs["pk"]).first()
         if self.object is None:
-            raise missing()
+            raise not_found()
         if self.user_role == Role.OPERATOR and self.tenant_path:
             self.tenant = reduce(getattr, self.tenant_path.split("__"), self.object)
             choose_tenant(self.request, self.tenant)
@@ -108,5 +108,5 @@ class TenantView(View):
             raise Problem(409, "not-allowed", "Ask another administrator to change your account.")
 
 
-def missing() -> Problem:
+def not_found() -> Problem:
     return Problem(404, "resource-not-found", "There is no such page, or it was deleted.")

@@ -6,15 +6,15 @@ from operator import eq
 from gateways.console import ui
 
 
-def shared(old: list[str], new: list[str]) -> int:
+def common_prefix_length(old: list[str], new: list[str]) -> int:
     return sum(takewhile(bool, map(eq, old, new)))
 
 
-def compared(before: str | None, after: str | None) -> list[str]:
+def side_by_side(before: str | None, after: str | None) -> list[str]:
     """Two table cells. What lies between the words that both start and end with is marked."""
     old, new = (before or "").split(" "), (after or "").split(" ")
-    start = shared(old, new)
-    end = shared(old[start:][::-1], new[start:][::-1])
+    start = common_prefix_length(old, new)
+    end = common_prefix_length(old[start:][::-1], new[start:][::-1])
 
     def cell(words: list[str], mark: str) -> str:
         stop = len(words) - end

@@ -12,7 +12,7 @@ from django.utils.html import format_html, format_html_join
 
 class Renderer(DjangoTemplates):
     def render(self, template_name: str, context: dict[str, Any], request: Any = None) -> str:
-        if draw := DRAWERS.get(template_name):
+        if draw := FAST_RENDERERS.get(template_name):
             widget = context["widget"]
             return draw(widget, flatatt({"name": widget["name"], **widget["attrs"]}))
         return super().render(template_name, context, request)
@@ -38,7 +38,7 @@ def plain_input(widget: dict[str, Any], attributes: str) -> str:
     return format_html("<input{}{}>", own, attributes)
 
 
-DRAWERS = {
+FAST_RENDERERS = {
     f"django/forms/widgets/{name}.html": draw
     for name, draw in [
         ("select", select),

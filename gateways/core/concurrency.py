@@ -32,7 +32,7 @@ def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
 
 
 @contextmanager
-def logging_errors(work: str) -> Iterator[None]:
+def log_errors(work: str) -> Iterator[None]:
     """Around one round of a long-lived thread or task, so that no error ends it for good."""
     try:
         yield
@@ -68,7 +68,7 @@ async def from_database(
         raise RecordsUnavailable from error
 
 
-class SharedWork(Generic[K, T]):
+class SingleFlight(Generic[K, T]):
     """Callers that want the same key at the same time share one run, which outlives each."""
 
     def __init__(self) -> None:

@@ -53,7 +53,7 @@ def decrypt(sealed: str) -> dict[str, str]:
     return secrets
 
 
-def holds(sealed: str, secrets: dict[str, str]) -> bool:
+def decrypts_to(sealed: str, secrets: dict[str, str]) -> bool:
     """Whether sealing these secrets anew would change nothing."""
     try:
         return decrypt(sealed) == secrets
@@ -61,17 +61,17 @@ def holds(sealed: str, secrets: dict[str, str]) -> bool:
         return False
 
 
-def opens(sealed: str, keys: list[str]) -> bool:
+def can_decrypt(sealed: str, keys: list[str]) -> bool:
     try:
         return bool(keys and _cipher(*keys).decrypt(sealed.removeprefix(KEY_LOST)))
     except (InvalidToken, ValueError):
         return False
 
 
-def is_expected_to_open(sealed: str) -> bool:
+def should_be_decryptable(sealed: str) -> bool:
     """False for one whose key was declared lost, and for text that no key could have made."""
     return sealed.startswith(_FERNET_PREFIX)
 
 
 def is_under_current_key(sealed: str) -> bool:
-    return is_expected_to_open(sealed) and opens(sealed, [settings.SECRET_KEY])
+    return should_be_decryptable(sealed) and can_decrypt(sealed, [settings.SECRET_KEY])

@@ -12,7 +12,7 @@ COMMENTS = re.compile(rf"{STRING}|(//[^\r\n]*|/\*(?s:.*?)(?:\*/|\Z))")
 TRAILING_COMMAS = re.compile(rf"{STRING}|(,)(?=\s*+[}}\]])")
 
 
-class Members(dict[str, Any]):
+class JsonObject(dict[str, Any]):
     """An object. As in the editors, the last of two members of one name counts."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
@@ -41,7 +41,7 @@ def parse(text: str) -> Any:
     if not text.strip():
         raise BadJson("It is empty.")
     try:
-        return json.loads(plain_json(text), object_pairs_hook=Members)
+        return json.loads(plain_json(text), object_pairs_hook=JsonObject)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         found = ascii(error.doc[error.pos]) if error.pos < len(error.doc) else "the end"

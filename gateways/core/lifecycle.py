@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Awaitable, Callable
 
-from gateways.core.concurrency import logging_errors
+from gateways.core.concurrency import log_errors
 
 WORKER_ID = secrets.token_hex(8)
 
@@ -30,7 +30,7 @@ class Lifecycle:
 
     async def shut_down(self) -> None:
         for hook in self.on_shutdown:
-            with logging_errors("A shutdown step"):
+            with log_errors("A shutdown step"):
                 await hook()
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from django.db import connections
 
-from gateways.core.concurrency import logging_errors
+from gateways.core.concurrency import log_errors
 
 # Rarer chores wait this long at a start, so that the work a dead worker left is taken over first.
 SETTLING_SECONDS = 30
@@ -36,7 +36,7 @@ def _repeat(chore: Chore, seconds: float, stopping: threading.Event) -> None:
     if seconds > SETTLING_SECONDS:
         stopping.wait(SETTLING_SECONDS)
     while not stopping.is_set():
-        with logging_errors(f"The chore {chore.__name__}"):
+        with log_errors(f"The chore {chore.__name__}"):
             try:
                 chore()
             finally:

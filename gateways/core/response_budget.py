@@ -100,7 +100,7 @@ class PendingResponse:
     size: int
 
 
-class UnsentBudget:
+class ResponseBudget:
     """Over a limit, whoever holds the most loses the connection that has stalled longest."""
 
     def __init__(self) -> None:
@@ -191,7 +191,7 @@ class UnsentBudget:
             self.congested.pop(owner, None)
 
 
-budget = UnsentBudget()
+budget = ResponseBudget()
 
 
 def body_messages(client: ClientSocket | None, body: bytes, *, more: bool) -> Iterator[Message]:

@@ -104,7 +104,7 @@ _REFERENCE = re.compile(
 )
 
 
-class Naming(Enum):
+class NameStrength(Enum):
     """How strongly a name says that its value is a secret."""
 
     NONE = auto()
@@ -120,16 +120,18 @@ def words_of(name: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def naming_of(name: str) -> Naming:
+def name_strength(name: str) -> NameStrength:
     words = _PUBLIC.sub("", words_of(name))
     if strong := list(_STRONG.finditer(words)):
         rest = words[strong[-1].end() :]
         if _DESCRIPTOR.search(rest) and not _WHOSE_PASSWORD.search(words):
-            return Naming.SETTING
-        return Naming.CONTAINS if rest else Naming.ENDS
+            return NameStrength.SETTING
+        return NameStrength.CONTAINS if rest else NameStrength.ENDS
     if not (weak := list(_WEAK.finditer(words))) or _DESCRIPTOR.search(words):
-        return Naming.NONE
-    return Naming.WEAK if weak[-1].end() == len(words) and words != "key" else Naming.HINT
+        return NameStrength.NONE
+    return (
+        NameStrength.WEAK if weak[-1].end() == len(words) and words != "key" else NameStrength.HINT
+    )
 
 
 def mentions_secret(name: str) -> bool:
@@ -140,23 +142,23 @@ def mentions_secret(name: str) -> bool:
 
 def is_secret(name: str, value: str) -> bool:
     """Whether a literal value must be hidden. In doubt it must."""
-    naming = naming_of(name)
-    if naming is Naming.NONE or not value.strip() or _SWITCH.fullmatch(value):
+    naming = name_strength(name)
+    if naming is NameStrength.NONE or not value.strip() or _SWITCH.fullmatch(value):
         return False
     if len(value) > _LONGEST_HARMLESS:
         return True
     if _is_public_value(words_of(name), value):
         return False
     match naming:
-        case Naming.ENDS:
+        case NameStrength.ENDS:
             return not (
                 words_of(name).endswith(("credentials", "secrets", "key")) and is_path(value)
             )
-        case Naming.CONTAINS:
+        case NameStrength.CONTAINS:
             return not (
                 value in ("0", "1") or is_path(value) or re.match(r"[~^]?\d+\.\d+\.", value)
             )
-        case Naming.WEAK:
+        case NameStrength.WEAK:
             return not (is_path(value) or _MODE.fullmatch(value))
         case _:
             # A URL's parameters have names of their own.

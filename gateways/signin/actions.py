@@ -10,16 +10,16 @@ from gateways.actions.tenants import revoke_admin_token
 from gateways.actions.users import delete_user, set_role
 from gateways.audit import record_change, record_changes
 from gateways.core.errors import InvalidData, Problem, pointer
-from gateways.freshness import changing
+from gateways.freshness import invalidating_transaction
 from gateways.models import ConsoleUser, Person, Tenant
-from gateways.signin.emails import claimants_of, resolve_subject
+from gateways.signin.emails import people_matching_placeholder, resolve_subject
 from gateways.signin.models import Authorization, Block, SubjectGrant
 from gateways.signin.signals import person_blocked
 from gateways.tool_rules import Rule
 
 
 @transaction.atomic
-def account_of(person: Person) -> User:
+def get_or_create_account(person: Person) -> User:
     """The account that carries the person's browser sessions. It has no password."""
     person = Person.objects.select_for_update().get(pk=person.pk)
     if person.user is None:
@@ -44,11 +44,13 @@ def set_console_role(tenant: Tenant, person: Person, role: str | None, *, actor:
     elif member:
         delete_user(member, actor=actor)
     elif role:
-        member = ConsoleUser.objects.create(user=account_of(person), tenant=tenant, role=role)
+        member = ConsoleUser.objects.create(
+            user=get_or_create_account(person), tenant=tenant, role=role
+        )
         record_change(tenant, actor, "created", member)
 
 
-@changing()
+@invalidating_transaction()
 def apply_grants(
     tenant: Tenant,
     *,
@@ -114,7 +116,7 @@ def changed_terms(before: SubjectGrant, after: SubjectGrant) -> list[str]:
     return [name for name in differs if differs[name]]
 
 
-@changing()
+@invalidating_transaction()
 def block_person(tenant: Tenant, person: Person, *, actor: str) -> None:
     """Grants stay, so that unblocking restores access. Keys and sign-ins do not come back.
 
@@ -129,17 +131,17 @@ def block_person(tenant: Tenant, person: Person, *, actor: str) -> None:
         revoke_admin_token(token, actor=actor)
     person.authorizations.filter(gateway__tenant=tenant).delete()
     set_console_role(tenant, person, None, actor=actor)
-    for claimant in claimants_of(person):
+    for claimant in people_matching_placeholder(person):
         block_person(tenant, claimant, actor=actor)
 
 
-@changing()
+@invalidating_transaction()
 def unblock_person(tenant: Tenant, person: Person, *, actor: str) -> None:
     if tenant.blocks.filter(person=person).delete()[0]:
         record_change(tenant, actor, "unblocked", person)
 
 
-@changing()
+@invalidating_transaction()
 def end_authorization(authorization: Authorization, *, actor: str) -> None:
     for row in Authorization.objects.filter(pk=authorization.pk):
         record_change(row.gateway.tenant, actor, "revoked", row)

@@ -110,7 +110,7 @@ def refuse_mistyped_issuer(issuer: str) -> None:
         raise InvalidData({"/issuer": f"Write it exactly as {ours}"})
 
 
-def as_seen_by(tenant: Tenant, people: QuerySet[Person]) -> QuerySet[Any]:
+def annotate_for_tenant(tenant: Tenant, people: QuerySet[Person]) -> QuerySet[Any]:
     """With `blocked` and `shown_groups`. Other tenants see only the groups that they grant to."""
     groups = Affiliation.objects.all()
     if not tenant.is_operators:
@@ -123,7 +123,7 @@ def as_seen_by(tenant: Tenant, people: QuerySet[Person]) -> QuerySet[Any]:
 
 def person_record(tenant: Tenant, person: Person) -> Any:
     """The person with all that they hold in the tenant."""
-    record = as_seen_by(tenant, Person.objects.filter(pk=person.pk)).get()
+    record = annotate_for_tenant(tenant, Person.objects.filter(pk=person.pk)).get()
     groups = groups_of(person)
     record.roles = sorted(roles_of(groups)) if tenant.is_operators else []
     grants = grants_of(person, groups).filter(gateway__tenant=tenant)
@@ -173,7 +173,7 @@ class PersonList(AdminView):
             people = people.filter(
                 Q(name__icontains=text) | Q(email__icontains=text) | Q(subject__icontains=text)
             )
-        return paged(self, as_seen_by(self.tenant, people), PersonSerializer)
+        return paged(self, annotate_for_tenant(self.tenant, people), PersonSerializer)
 
 
 class PersonView(AdminView):

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from django.conf import settings
 
 from gateways.core.paths import mcp_path
-from gateways.signin.idp.claims import BadToken, Identity, identity_in
-from gateways.signin.issued_tokens import ACCESS_PREFIX, unseal
+from gateways.signin.idp.claims import BadToken, Identity, identity_from_claims
+from gateways.signin.issued_tokens import ACCESS_PREFIX, read_token
 
-MAX_REMEMBERED = 4096
+MAX_CACHED_TOKENS = 4096
 MAX_TOKEN_LENGTH = 32_768
 # So that a token stops working soon after the identity provider withdraws its signing key.
 RECHECK_SECONDS = 300
@@ -24,7 +24,7 @@ class VerifiedToken(NamedTuple):
 _verified: OrderedDict[tuple[str, str], VerifiedToken] = OrderedDict()
 
 
-async def holder_of(token: str, gateway_id: str) -> Identity | str:
+async def token_holder(token: str, gateway_id: str) -> Identity | str:
     """Raises BadToken, or RecordsUnavailable while the signing keys cannot be had."""
     key = token, gateway_id[:64]  # no longer id exists, and none may fill the memory
     verified = _verified.get(key)
@@ -33,7 +33,7 @@ async def holder_of(token: str, gateway_id: str) -> Identity | str:
         if verified.until <= time.time():
             raise BadToken("The token has expired.")
         _verified[key] = verified
-        if len(_verified) > MAX_REMEMBERED:
+        if len(_verified) > MAX_CACHED_TOKENS:
             _verified.popitem(last=False)
     return verified.holder
 
@@ -41,7 +41,7 @@ async def holder_of(token: str, gateway_id: str) -> Identity | str:
 async def verify(token: str, gateway_id: str) -> VerifiedToken:
     if len(token) > MAX_TOKEN_LENGTH:
         raise BadToken(f"The token is over {MAX_TOKEN_LENGTH:,} characters long.")
-    if settings.OIDC_CLIENT_ID and (ours := unseal(ACCESS_PREFIX, token)):
+    if settings.OIDC_CLIENT_ID and (ours := read_token(ACCESS_PREFIX, token)):
         authorization_id, issued_for, expires, _ = ours
         if issued_for != gateway_id:
             raise BadToken("The token was issued for another Gateway.")
@@ -52,5 +52,5 @@ async def verify(token: str, gateway_id: str) -> VerifiedToken:
     audiences = [settings.PUBLIC_URL + mcp_path(gateway_id), *settings.OIDC_AUDIENCE]
     claims = await provider.verified_claims(token, audiences)
     return VerifiedToken(
-        identity_in(claims), min(float(claims["exp"]), time.time() + RECHECK_SECONDS)
+        identity_from_claims(claims), min(float(claims["exp"]), time.time() + RECHECK_SECONDS)
     )

@@ -11,10 +11,10 @@ from gateways.core.errors import InvalidData
 from gateways.models import Person
 
 ENTER_USER_ID = "Enter the person's user id, which they find at /me/."
-PASTED_WITH_MORE = re.compile(r"^mailto:|[<>]|@.*@|[.,;]$")
+NOT_A_BARE_ADDRESS = re.compile(r"^mailto:|[<>]|@.*@|[.,;]$")
 
 
-def matching(people: QuerySet[Person], column: str, address: str) -> list[Person]:
+def filter_by_address(people: QuerySet[Person], column: str, address: str) -> list[Person]:
     if "@" not in address:
         return []
     # PostgreSQL alone would also take look-alikes, such as a dotless i for an i.
@@ -22,18 +22,20 @@ def matching(people: QuerySet[Person], column: str, address: str) -> list[Person
     return [one for one in found if getattr(one, column).lower() == address.lower()]
 
 
-def people_with(issuer: str, address: str) -> list[Person]:
+def people_with_email(issuer: str, address: str) -> list[Person]:
     """Those who have signed in with this address, verified or not."""
-    return matching(Person.objects.filter(issuer=issuer).exclude(seen_at=None), "email", address)
+    return filter_by_address(
+        Person.objects.filter(issuer=issuer).exclude(seen_at=None), "email", address
+    )
 
 
 def placeholders_for(issuer: str, address: str) -> list[Person]:
-    return matching(Person.objects.filter(issuer=issuer, seen_at=None), "subject", address)
+    return filter_by_address(Person.objects.filter(issuer=issuer, seen_at=None), "subject", address)
 
 
-def claimants_of(person: Person) -> list[Person]:
+def people_matching_placeholder(person: Person) -> list[Person]:
     """If this is a placeholder, those who have signed in with its address."""
-    return [] if person.seen_at else people_with(person.issuer, person.subject)
+    return [] if person.seen_at else people_with_email(person.issuer, person.subject)
 
 
 def resolve_subject(issuer: str, name: str, *, removing: bool = False) -> str:
@@ -49,9 +51,9 @@ def resolve_subject(issuer: str, name: str, *, removing: bool = False) -> str:
     waiting = exact or next(iter(placeholders_for(issuer, name)), None)
     if waiting and removing:
         return waiting.subject
-    if not waiting and PASTED_WITH_MORE.search(name):
+    if not waiting and NOT_A_BARE_ADDRESS.search(name):
         raise InvalidData({"/subject": "Enter one email address, with nothing around it."})
-    claimants = people_with(issuer, name)
+    claimants = people_with_email(issuer, name)
     verified = [one.subject for one in claimants if one.email_verified]
     if len(verified) > 1:
         raise InvalidData({"/subject": f"Several people have this address. {ENTER_USER_ID}"})

@@ -16,12 +16,12 @@ ACCESS_LIFETIME = timedelta(hours=1)
 IDLE_LIFETIME = timedelta(days=30)
 
 
-def seal(prefix: str, *values: Any) -> str:
+def sign_token(prefix: str, *values: Any) -> str:
     signer = signing.Signer(salt=prefix, sep="~")  # a bearer token may not hold a colon
     return prefix + signer.sign_object(values)
 
 
-def unseal(prefix: str, token: str) -> list[Any] | None:
+def read_token(prefix: str, token: str) -> list[Any] | None:
     if not token.startswith(prefix):
         return None
     try:
@@ -33,8 +33,8 @@ def unseal(prefix: str, token: str) -> list[Any] | None:
 def access_token(authorization: Authorization, seconds: int) -> str:
     expires = int(time.time()) + seconds
     nonce = secrets.token_hex(4)
-    return seal(ACCESS_PREFIX, authorization.pk, authorization.gateway_id, expires, nonce)
+    return sign_token(ACCESS_PREFIX, authorization.pk, authorization.gateway_id, expires, nonce)
 
 
 def refresh_token(authorization: Authorization) -> str:
-    return seal(REFRESH_PREFIX, authorization.pk, authorization.turn)
+    return sign_token(REFRESH_PREFIX, authorization.pk, authorization.turn)

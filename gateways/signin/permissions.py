@@ -13,7 +13,7 @@ from gateways.core.errors import Problem
 from gateways.models import ConsoleUser, Gateway, Person, Tenant
 from gateways.signin.issued_tokens import IDLE_LIFETIME
 from gateways.signin.models import Affiliation, Authorization, SubjectGrant, TokenGroup
-from gateways.tool_rules import Grants, add_up
+from gateways.tool_rules import Grants, merge_grants
 
 USER_ROLE = "gateway_user"
 CONSOLE_ROLES = {  # the stronger first
@@ -49,7 +49,9 @@ def permissions_of(person: Person, groups: Collection[str]) -> Permissions:
         rows += [(operators.pk, pk, None) for pk in operators.gateways.values_list("pk", flat=True)]
     blocked_in = frozenset(person.blocks.values_list("tenant", flat=True))
     return Permissions(
-        add_up((gateway, tools) for tenant, gateway, tools in rows if tenant not in blocked_in),
+        merge_grants(
+            (gateway, tools) for tenant, gateway, tools in rows if tenant not in blocked_in
+        ),
         frozenset({operators.pk, *(tenant for tenant, _, _ in rows)}),
         blocked_in,
     )

@@ -15,7 +15,7 @@ from gateways.console import ui
 from gateways.console.form_pages import FormPage
 from gateways.console.forms import DocumentForm
 from gateways.console.site import page, url
-from gateways.tool_rules import add_up
+from gateways.tool_rules import merge_grants
 from mcp_endpoint.admin.console_caller import ConsoleCaller
 from mcp_endpoint.admin.results import result_card
 from mcp_endpoint.admin.schema_form import ArgumentsForm
@@ -41,7 +41,9 @@ class Playground(GatewayPage, FormPage):
 
     @cached_property
     def visitor(self) -> ConsoleCaller:
-        grants = add_up(self.key.grants.values_list("gateway_id", "tools")) if self.key else {}
+        grants = (
+            merge_grants(self.key.grants.values_list("gateway_id", "tools")) if self.key else {}
+        )
         return ConsoleCaller(self.request.user, self.object, grants.get(self.object.pk))
 
     @cached_property

@@ -73,7 +73,7 @@ def simplified(part: Any, root: dict[str, Any]) -> dict[str, Any]:
     return dict(part)
 
 
-def field_for(name: str, part: dict[str, Any], *, required: bool) -> fields.Member:
+def field_for(name: str, part: dict[str, Any], *, required: bool) -> fields.DocumentField:
     kind, description = part.get("type"), str(part.get("description", ""))[:600]
     label = name if required else f"{name} (optional)"
     place = pointer(name), label, description

@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, astuple
 
 from gateways.core.bulk_insert import insert_rows
-from gateways.core.concurrency import logging_errors
+from gateways.core.concurrency import log_errors
 from gateways.models import random_hex
 from mcp_endpoint.calllog.metrics import count_calls
 from mcp_endpoint.calllog.totals import add_up
@@ -123,7 +123,7 @@ class CallLog:
     def add(self, entry: CallLogEntry) -> None:
         self._arrived.append(entry)
         if not self._is_writing:
-            with logging_errors("Starting the call log"):
+            with log_errors("Starting the call log"):
                 threading.Thread(target=self._keep_writing, name="calls", daemon=True).start()
                 self._is_writing = True
                 atexit.register(self.flush)
@@ -131,7 +131,7 @@ class CallLog:
     def _keep_writing(self) -> None:
         while True:
             time.sleep(FLUSH_SECONDS)
-            with logging_errors("Writing the call log"):
+            with log_errors("Writing the call log"):
                 self.flush(counting=time.monotonic() >= self._count_at)
 
     def flush(self, *, counting: bool = True) -> None:
@@ -145,7 +145,7 @@ class CallLog:
                         "%s: %s", entry.tool, entry.outcome, extra={"fields": asdict(entry)}
                     )
             if counting:
-                with logging_errors("Counting calls for the metrics"):
+                with log_errors("Counting calls for the metrics"):
                     self._count()
             try:
                 self._write()

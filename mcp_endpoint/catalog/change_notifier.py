@@ -5,7 +5,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
-from gateways.core.concurrency import logging_errors, spawn
+from gateways.core.concurrency import log_errors, spawn
 from gateways.core.errors import RecordsUnavailable
 from gateways.freshness import LEASE_SECONDS, lease
 
@@ -41,14 +41,14 @@ class ChangeNotifier:
         while self._untold:
             batch, self._untold = self._untold[:BATCH], self._untold[BATCH:]
             for listener in self._listeners.intersection(batch):
-                with logging_errors("Telling a stream of a change"):
+                with log_errors("Telling a stream of a change"):
                     listener()
             await asyncio.sleep(PAUSE_SECONDS)
 
     async def _keep_reading(self) -> None:
         while self._listeners:
             await asyncio.sleep(LEASE_SECONDS)
-            with logging_errors("Looking for changes"), contextlib.suppress(RecordsUnavailable):
+            with log_errors("Looking for changes"), contextlib.suppress(RecordsUnavailable):
                 await lease.confirm(time.monotonic())
 
 

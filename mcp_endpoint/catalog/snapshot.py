@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Generic, TypeVar
 
-from gateways.core.concurrency import BatchedReads, SharedWork, from_database
-from gateways.freshness import Records
+from gateways.core.concurrency import BatchedReads, SingleFlight, from_database
+from gateways.freshness import RecordCache
 from gateways.models import Gateway
 from gateways.tool_rules import Rules
 from mcp_endpoint.catalog.prompts_and_resources import Offerings, compile_offerings
@@ -77,7 +77,7 @@ def keep_view(views: dict[Rules, T], rules: Rules, view: T) -> T:
     return views.setdefault(rules, view)
 
 
-narrowing: SharedWork[tuple[int, Rules], GatewaySnapshot] = SharedWork()
+narrowing: SingleFlight[tuple[int, Rules], GatewaySnapshot] = SingleFlight()
 
 
 def load_snapshots(gateway_ids: list[str]) -> dict[str, GatewaySnapshot]:
@@ -103,7 +103,7 @@ def snapshot_of(gateway: Gateway, stored: list[Upstream]) -> GatewaySnapshot:
     )
 
 
-snapshots = Records(
+snapshots = RecordCache(
     BatchedReads(load_snapshots), lambda: Gateway.objects.values_list("pk", flat=True)
 )
 
@@ -114,7 +114,7 @@ class CompiledCache(Generic[T]):
     def __init__(self, build: Callable[[Gateway, list[Upstream]], T]) -> None:
         self._build = build
         self._latest: OrderedDict[str, tuple[Hashable, T]] = OrderedDict()
-        self._compiling: SharedWork[Hashable, T] = SharedWork()
+        self._compiling: SingleFlight[Hashable, T] = SingleFlight()
 
     async def get(self, snapshot: GatewaySnapshot) -> T:
         gateway = snapshot.gateway

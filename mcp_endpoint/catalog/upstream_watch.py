@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 
-from gateways.core.concurrency import logging_errors, spawn
+from gateways.core.concurrency import log_errors, spawn
 from gateways.core.errors import RecordsUnavailable
 from mcp_endpoint.catalog.change_notifier import change_notifier
 from upstreams.kinds import Subscription
@@ -33,7 +33,7 @@ async def _follow(gateway_id: str, current: Callable[[], Awaitable[list[Upstream
     with change_notifier.calling(changed.set), contextlib.closing(Subscriptions()) as subscriptions:
         while True:
             changed.clear()
-            with logging_errors("Following Upstreams"), contextlib.suppress(RecordsUnavailable):
+            with log_errors("Following Upstreams"), contextlib.suppress(RecordsUnavailable):
                 upstreams = listened_to(await current())
                 if not (upstreams or changed.is_set()):
                     _followed.discard(gateway_id)

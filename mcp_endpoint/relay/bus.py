@@ -14,7 +14,7 @@ from typing import Any
 from channels.layers import get_channel_layer
 
 from gateways.core import lifecycle
-from gateways.core.concurrency import logging_errors, spawn
+from gateways.core.concurrency import log_errors, spawn
 from mcp_endpoint.wire.responses import RpcFailure
 from upstreams.protocol.versions import INTERNAL_ERROR
 
@@ -88,7 +88,7 @@ class Bus:
 
     def _deliver(self, topic: str, body: bytes) -> None:
         for receiver in tuple(self._receivers.get(topic, ())):
-            with logging_errors("Handling a message from a worker"):
+            with log_errors("Handling a message from a worker"):
                 receiver(body)
 
     async def _keep_listening(self) -> None:

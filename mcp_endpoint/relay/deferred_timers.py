@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextvars import Context
 
-from gateways.core.concurrency import logging_errors
+from gateways.core.concurrency import log_errors
 
 SLOW_SECONDS = 0.05
 GATHER_SECONDS = 0.01
@@ -32,7 +32,7 @@ class SlowRequests:
 
 def _call(waiting: Waiting) -> None:
     while waiting:
-        with logging_errors("Watching a slow request"):
+        with log_errors("Watching a slow request"):
             waiting.pop()()
 
 

@@ -9,7 +9,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 
-from gateways.core.concurrency import SharedWork, from_database
+from gateways.core.concurrency import SingleFlight, from_database
 from gateways.core.json_text import member
 from mcp_endpoint.actions import change_preferences
 from mcp_endpoint.models import Preferences
@@ -29,7 +29,7 @@ SPREAD_SECONDS = 0.05
 class SessionSettings:
     def __init__(self) -> None:
         self._known: OrderedDict[str, tuple[float, Preferences | None]] = OrderedDict()
-        self._loads: SharedWork[str, Preferences | None] = SharedWork()
+        self._loads: SingleFlight[str, Preferences | None] = SingleFlight()
 
     async def get(self, session: str) -> Preferences | None:
         if (known := self._known.get(session)) and known[0] > time.monotonic():
@@ -51,7 +51,7 @@ class SessionSettings:
 
     def forget(self, session: bytes) -> None:
         self._known.pop(session.decode(), None)
-        self._loads = SharedWork()  # those in flight may have read the old row
+        self._loads = SingleFlight()  # those in flight may have read the old row
 
     def forget_all(self, _: bytes) -> None:
         self._known.clear()

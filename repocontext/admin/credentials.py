@@ -33,7 +33,9 @@ class CredentialForm(DocumentForm):
         keeps = self.stored and self["kind"].value() == stored
         for name in ("token", "ssh_key"):
             self.fields[name].required = not keeps
-            self.fields[name].widget.attrs["placeholder"] = fields.KEEPS if keeps else ""
+            self.fields[name].widget.attrs["placeholder"] = (
+                fields.BLANK_KEEPS_STORED if keeps else ""
+            )
 
 
 class CredentialPage(Page):

@@ -6,7 +6,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from gateways.core.claims import Claim
-from gateways.freshness import changing, settled
+from gateways.freshness import invalidating_transaction, wait_out_lease
 from gateways.models import random_hex
 from repocontext.gather.collect import GatherResult
 from repocontext.models import REPOS, Gather, Repo
@@ -17,8 +17,8 @@ KEPT_GATHERS = 20
 
 def publish(gather: Gather, result: GatherResult, claim: Claim) -> None:
     """The status changes last: whoever sees it can no longer be given older views."""
-    with settled():
-        with changing(REPOS):
+    with wait_out_lease():
+        with invalidating_transaction(REPOS):
             claim.renew()
             current = move_pointer(gather, result)
         if current:

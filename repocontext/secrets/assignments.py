@@ -4,7 +4,13 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from gateways.core.secret_names import SUBSTITUTION, Naming, is_reference, is_secret, naming_of
+from gateways.core.secret_names import (
+    SUBSTITUTION,
+    NameStrength,
+    is_reference,
+    is_secret,
+    name_strength,
+)
 
 Form = Literal["quoted", "joined", "header", "line", "spaced"]
 
@@ -67,7 +73,7 @@ def assignments(text: str, names_at: Iterable[int]) -> Iterator[Assignment]:
 
 def _assignment(text: str, at: int) -> Assignment | None:
     name = match[0] if (match := _NAME.match(text, at)) else ""
-    if naming_of(name) is Naming.NONE:
+    if name_strength(name) is NameStrength.NONE:
         return None
     before = text[max(0, at - _LOOK_BEHIND) : at]
     for form, pattern in _forms_after(before, name):

@@ -9,11 +9,11 @@ from gateways.core.secret_names import (
     NAME_HINT,
     STRONG_NAME_HINT,
     SUBSTITUTION,
-    Naming,
+    NameStrength,
     is_plain,
     is_reference,
     is_secret,
-    naming_of,
+    name_strength,
     words_of,
 )
 
@@ -150,7 +150,7 @@ def _written_to_secret_file(words: Sequence[str]) -> Iterator[Argument]:
         return
     if file == ".pgpass":
         yield Argument(words.index(value), value.rfind(":") + 1)
-    elif naming_of(file) is Naming.ENDS and not re.search(r":|=[^=]", value):
+    elif name_strength(file) is NameStrength.ENDS and not re.search(r":|=[^=]", value):
         yield Argument(words.index(value), 0, certain=False)
 
 

@@ -14,11 +14,11 @@ from gateways.core.secret_names import (
     NAME_HINT,
     PRIVATE_KEY_START,
     STRONG_NAME_HINT,
-    Naming,
+    NameStrength,
     is_plain,
     is_reference,
     is_secret,
-    naming_of,
+    name_strength,
 )
 from repocontext.secrets.assignments import AFTER_NAME, Assignment, assignments
 from repocontext.secrets.commands import COMMAND_HINT, Span, in_arguments, in_script
@@ -242,14 +242,14 @@ def _looks_secret(assignment: Assignment, value: str, *, bare_values: bool) -> b
     is_variable = name.isupper() and form != "quoted"
     if not (is_variable or _PLAINLY_SECRET.search(name) or _looks_generated(value)):
         return False  # passwordLabel = "Password", credentials: "include"
-    if form == "spaced" and naming_of(name) is Naming.HINT:
+    if form == "spaced" and name_strength(name) is NameStrength.HINT:
         return False  # prose, such as "Release key: ..."
     name_letters, letters = (re.sub(r"[\W_]", "", text).lower() for text in (name, value))
     if letters in name_letters:
         return False  # ACCESS_TOKEN = "access_token" is a field's name
     is_token = name_letters.endswith(("token", "tokens"))
     if re.fullmatch(r"[A-Za-z_]+(?:[.:-][A-Za-z_]+)+|[a-z]+(?:_[a-z]+)+", value):
-        return not ("." in value or naming_of(value) is Naming.ENDS or is_token)
+        return not ("." in value or name_strength(value) is NameStrength.ENDS or is_token)
     # Parsers have tokens too, but theirs are words or punctuation.
     return not is_token or len(letters) >= 16 or not letters.isalpha()
 

@@ -140,7 +140,7 @@ class Client(response_budget.ClientSocket):
 
 @pytest.fixture
 def leave_unread():
-    budget = response_budget.UnsentBudget()
+    budget = response_budget.ResponseBudget()
     with ExitStack() as stack:
 
         def leave(tenant, caller, mib):

@@ -10,7 +10,14 @@ from django.db import OperationalError
 from gateways import freshness
 from gateways.core.concurrency import BatchedReads
 from gateways.core.errors import RecordsUnavailable
-from gateways.freshness import CONFIGURATION, LEASE_SECONDS, Lease, Records, changing, settled
+from gateways.freshness import (
+    CONFIGURATION,
+    LEASE_SECONDS,
+    Lease,
+    RecordCache,
+    invalidating_transaction,
+    wait_out_lease,
+)
 from gateways.models import Generation
 
 
@@ -42,7 +49,7 @@ class Database:
         self.generation_gate, self.row_gate = Gate(), Gate()
         self.lease = Lease(self.read_generations)
         load = BatchedReads(self.read_rows) if batched else self.read_row
-        self.records = Records(load, self.read_keys, lease=self.lease)
+        self.records = RecordCache(load, self.read_keys, lease=self.lease)
 
     def read_generations(self):
         self.generation_reads += 1
@@ -187,9 +194,9 @@ def waits(monkeypatch):
 
 def test_a_writer_waits_once_for_any_number_of_changes(db, waits):
     values = set()
-    with settled():
+    with wait_out_lease():
         for _ in range(3):
-            with changing():
+            with invalidating_transaction():
                 values.add(Generation.objects.get(name=CONFIGURATION).value)
         assert waits == []
 

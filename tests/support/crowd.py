@@ -49,7 +49,7 @@ def numbered(names, position):
 
 
 def fill(upstream_count, key_count, call_count):
-    from gateways.freshness import changing
+    from gateways.freshness import invalidating_transaction
     from gateways.models import AgentKey, AuditEntry, Gateway, Grant, Tenant
     from upstreams.models import Catalog, Upstream
 
@@ -74,7 +74,7 @@ def fill(upstream_count, key_count, call_count):
         [{"name": name, "description": f"{name} " * 20, "inputSchema": schema} for name in TOOLS]
     )
     keys = [AgentKey(tenant=tenant, name=f"agent-{n}") for n in range(key_count)]
-    with changing():
+    with invalidating_transaction():
         for rows in (
             gateways,
             upstreams,

@@ -13,7 +13,7 @@ from gateways.console import ui
 from gateways.console.form_pages import ConfirmPage
 from gateways.console.list_pages import ListPage
 from gateways.console.site import page, url
-from gateways.console.text_diff import compared
+from gateways.console.text_diff import side_by_side
 from upstreams import actions
 from upstreams.admin.base import UpstreamPage
 from upstreams.admin.tools import policy_badges
@@ -84,7 +84,7 @@ class Review(UpstreamPage, ListPage):
 def change_block(change: Change, policy: str) -> str:
     label = f"{change.change.capitalize()} {NOUNS[change.listing]}"
     rows = (
-        [ui.code(each.pointer[1:]), *compared(each.before, each.after)]
+        [ui.code(each.pointer[1:]), *side_by_side(each.before, each.after)]
         for each in change.differences
     )
     return ui.join(

@@ -70,7 +70,7 @@ def discover_catalog(upstream: Upstream) -> Catalog:
 
 
 def publish(upstream: Upstream, catalog: Catalog) -> None:
-    """Call inside `changing()`."""
+    """Call inside `invalidating_transaction`."""
     drop_pending(upstream)
     save_catalog(upstream, catalog)
 

@@ -1,4 +1,4 @@
-"""What becomes of a discovered catalog: published, or held for review. Call inside `changing()`."""
+"""Publish a discovered catalog or hold it for review, inside an `invalidating_transaction`."""
 
 from contextlib import suppress
 

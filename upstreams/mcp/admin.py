@@ -60,7 +60,7 @@ class CredentialForm(DocumentForm):
     def adjust(self) -> None:
         for field in self.fields.values():
             if self.stored and isinstance(field, fields.Secret):
-                field.widget.attrs["placeholder"] = fields.KEEPS
+                field.widget.attrs["placeholder"] = fields.BLANK_KEEPS_STORED
 
     def document(self) -> dict[str, Any]:
         method = super().document()

@@ -12,7 +12,7 @@ from typing import Any
 from django.conf import settings
 from msgspec import Raw
 
-from gateways.core.concurrency import SharedWork
+from gateways.core.concurrency import SingleFlight
 from gateways.core.errors import ToolFailure
 from gateways.core.json_text import member, raw
 from upstreams.kinds import Call, Progress
@@ -80,7 +80,7 @@ class Client:
         self.entry: DirectoryEntry | None = None
         if self._keeps_state and settings.REDIS_URL:
             self.entry = DirectoryEntry(upstream, owner, resumable=self._transport.resumable)
-        self._handshakes: SharedWork[None, Session] = SharedWork()
+        self._handshakes: SingleFlight[None, Session] = SingleFlight()
         self._outage = CircuitBreaker(self._transport.cheap_failure_seconds)
         self.start_seconds = self._transport.start_seconds
         self._link: Link | None = None

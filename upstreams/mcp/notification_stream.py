@@ -5,7 +5,7 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from gateways.core.concurrency import logging_errors, spawn
+from gateways.core.concurrency import log_errors, spawn
 from gateways.core.errors import ToolFailure
 from upstreams.kinds import Subscription
 from upstreams.mcp.client import Client
@@ -40,7 +40,7 @@ async def follow_session(subscription: Subscription) -> None:
     upstream, caller, peer = subscription.upstream, subscription.caller, subscription.peer
     while True:
         pause: float = RETRY_SECONDS
-        with logging_errors("Following a session"), contextlib.suppress(ToolFailure):
+        with log_errors("Following a session"), contextlib.suppress(ToolFailure):
             pooled = pool.client_for(
                 upstream, owner_for(upstream, caller, peer, subscription.account)
             )
@@ -93,7 +93,7 @@ class Watch:
             began, self._caught_up = time.monotonic(), False
             # RuntimeError: the client was closed, as the worker is stopping.
             with (
-                logging_errors("Listening to an Upstream"),
+                log_errors("Listening to an Upstream"),
                 contextlib.suppress(ToolFailure, HeldElsewhere, RuntimeError, *FAULTS),
             ):
                 session = await client.connect()

@@ -3,7 +3,7 @@ from typing import Any
 from django.core.management.commands import migrate
 
 from gateways.management.base import ProductCommand
-from gateways.schema_upgrade import one_at_a_time
+from gateways.schema_upgrade import migration_lock
 from gateways.secret_key import require_secret_key
 
 
@@ -12,6 +12,6 @@ class Command(ProductCommand, migrate.Command):
     prepares_database = False
 
     def handle(self, *arguments: Any, **options: Any) -> None:
-        with one_at_a_time():
+        with migration_lock():
             require_secret_key()
             super().handle(*arguments, **options)

@@ -15,7 +15,7 @@ from gateways.console.pages import Page
 from gateways.console.site import page, url, url_of
 from gateways.console.tool_rules import ToolRulesForm, describe_rule
 from gateways.core.errors import InvalidData, Problem
-from gateways.freshness import changing
+from gateways.freshness import invalidating_transaction
 from gateways.signin.actions import apply_grants
 from gateways.signin.admin.people import sign_in_off
 from gateways.signin.emails import resolve_subject
@@ -103,7 +103,7 @@ class NewGrant(GatewayPage, FormPage):
     request_document = NewGrantDocument
     submit = "Grant"
 
-    @changing()
+    @invalidating_transaction()
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
         issuer, group = settings.OIDC_ISSUER, values.pop("group", "")
         if not issuer:

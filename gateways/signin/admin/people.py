@@ -17,8 +17,8 @@ from gateways.console.tool_rules import describe_rule
 from gateways.key_rotation import current_keys
 from gateways.models import ConsoleUser, Person
 from gateways.signin.actions import block_person, set_console_role, unblock_person
-from gateways.signin.api import as_seen_by, person_record
-from gateways.signin.emails import claimants_of
+from gateways.signin.api import annotate_for_tenant, person_record
+from gateways.signin.emails import people_matching_placeholder
 from gateways.signin.permissions import CONSOLE_ROLES, USER_ROLE, find_person, people_of
 from gateways.tool_rules import Rule
 
@@ -47,7 +47,7 @@ class PersonList(ListPage):
     search_fields = ["name", "email", "subject"]
 
     def rows(self) -> QuerySet[Any]:
-        people = as_seen_by(self.tenant, people_of(self.tenant))
+        people = annotate_for_tenant(self.tenant, people_of(self.tenant))
         return people.order_by(F("seen_at").desc(nulls_last=True), "pk")
 
     def cells(self, row: Any) -> Sequence[Any]:
@@ -95,7 +95,7 @@ class PersonPage(Page):
 class PersonOverview(PersonPage):
     def content(self) -> Iterable[str]:
         person = self.record
-        if claimants_of(person):
+        if people_matching_placeholder(person):
             detail = (
                 "The identity provider has not verified it, so what is granted here does not "
                 "reach them. Grant to their user id."

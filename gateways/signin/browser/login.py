@@ -17,10 +17,10 @@ from django.views.decorators.http import require_GET, require_POST
 
 from gateways.console import ui
 from gateways.console.roles import role_of
-from gateways.signin.actions import account_of
+from gateways.signin.actions import get_or_create_account
 from gateways.signin.browser.pages import HOME, refuse, show, sign_in_url
 from gateways.signin.idp.claims import BadToken
-from gateways.signin.idp.confirmation import identity_from, record_sign_in
+from gateways.signin.idp.confirmation import identity_from_tokens, record_sign_in
 from gateways.signin.idp.http import FetchFailed
 from gateways.signin.idp.provider import provider
 
@@ -115,13 +115,13 @@ def finish(
             code_verifier=verifier,
             scope=async_to_sync(provider.scope)(),
         )
-        identity = identity_from(answer, nonce)
+        identity = identity_from_tokens(answer, nonce)
     except FetchFailed as error:
         return provider_failed(request, error, onward)
     except BadToken as error:
         return refuse(request, 403, FAILED, str(error), try_again(onward))
     person = record_sign_in(identity, answer.get("refresh_token"))
-    auth.login(request, account_of(person), "django.contrib.auth.backends.ModelBackend")
+    auth.login(request, get_or_create_account(person), "django.contrib.auth.backends.ModelBackend")
     request.session.set_expiry(SESSION_LIFETIME)
     shut_out = onward.startswith("/admin/") and not role_of(request)
     return HttpResponseRedirect(HOME if shut_out else onward)

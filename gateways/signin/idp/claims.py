@@ -23,42 +23,44 @@ class Identity(NamedTuple):
     groups: frozenset[str]
 
 
-def identity_in(claims: Mapping[str, Any]) -> Identity:
+def identity_from_claims(claims: Mapping[str, Any]) -> Identity:
     id_claim = settings.OIDC_USER_ID_CLAIM
-    subject = first_text(claims, id_claim)
+    subject = claim_value(claims, id_claim)
     if not subject:
         raise BadToken(f"The token has no `{id_claim}` claim to name its user.")
     if id_claim == "email" and claims.get("email_verified") in (False, "false"):
         raise BadToken("The identity provider has not verified this email address.")
     if "_claim_names" in claims:
         logger.warning("%s is in too many groups for the identity provider to list", subject)
-    name, email = first_text(claims, "name"), first_text(claims, "email")
-    email = email or first_text(claims, "preferred_username")
-    return Identity(subject, name, email, has_verified_email(claims), groups_in(claims))
+    name, email = claim_value(claims, "name"), claim_value(claims, "email")
+    email = email or claim_value(claims, "preferred_username")
+    return Identity(subject, name, email, has_verified_email(claims), groups_from_claims(claims))
 
 
-def groups_in(claims: Mapping[str, Any]) -> frozenset[str]:
-    return frozenset(group for name in settings.OIDC_GROUP_CLAIMS for group in texts(claims, name))
+def groups_from_claims(claims: Mapping[str, Any]) -> frozenset[str]:
+    return frozenset(
+        group for name in settings.OIDC_GROUP_CLAIMS for group in claim_values(claims, name)
+    )
 
 
 def has_verified_email(claims: Mapping[str, Any]) -> bool:
     """Whether the provider vouches for `email`, or for the user name that stands in for it."""
-    email = first_text(claims, "email")
+    email = claim_value(claims, "email")
     verdict = claims.get("email_verified", claims.get("xms_edov"))  # the second is Entra ID's
     if email and verdict is not None:
         return verdict in (True, "true", "1")
     if settings.OIDC_USER_ID_CLAIM == "email":
         return True
     # Elsewhere users may choose their own name. At Entra ID it lies in a verified domain.
-    sign_in_name = first_text(claims, "preferred_username") if {"tid", "oid"} <= {*claims} else ""
+    sign_in_name = claim_value(claims, "preferred_username") if {"tid", "oid"} <= {*claims} else ""
     return "@" in sign_in_name and email.lower() in ("", sign_in_name.lower())
 
 
-def first_text(claims: Mapping[str, Any], name: str) -> str:
-    return next(texts(claims, name), "")
+def claim_value(claims: Mapping[str, Any], name: str) -> str:
+    return next(claim_values(claims, name), "")
 
 
-def texts(claims: Mapping[str, Any], name: str) -> Iterator[str]:
+def claim_values(claims: Mapping[str, Any], name: str) -> Iterator[str]:
     """A claim's values. Dots lead into objects, unless a claim has that very name."""
     value: Any = claims
     for step in [name] if name in claims else name.split("."):

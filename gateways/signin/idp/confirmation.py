@@ -17,18 +17,23 @@ from django.utils import timezone
 from gateways.core.claims import Claim, ClaimLost
 from gateways.core.encryption import UnreadableSecrets, decrypt, encrypt
 from gateways.core.errors import RecordsUnavailable
-from gateways.freshness import changing
+from gateways.freshness import invalidating_transaction
 from gateways.models import Person
 from gateways.signin.actions import end_authorization
 from gateways.signin.idp.claims import (
     BadToken,
     Identity,
-    groups_in,
+    groups_from_claims,
     has_verified_email,
-    identity_in,
+    identity_from_claims,
 )
 from gateways.signin.idp.http import FetchFailed, HostUnavailable
-from gateways.signin.idp.person_sync import PROVIDER, note_profile, person_for, replace_groups
+from gateways.signin.idp.person_sync import (
+    PROVIDER_ACTOR,
+    get_or_create_person,
+    replace_groups,
+    sync_profile,
+)
 from gateways.signin.idp.provider import provider
 from gateways.signin.idp.refresh_errors import RefreshRefused
 from gateways.signin.models import Confirmation
@@ -36,16 +41,16 @@ from gateways.signin.permissions import groups_of
 
 logger = logging.getLogger(__name__)
 
-ASK_AFTER = timedelta(minutes=30)
+REFRESH_AFTER = timedelta(minutes=30)
 RETRY_AFTER = timedelta(seconds=30)
-CLAIM = timedelta(minutes=1)  # outlasts the requests that asking takes
+CLAIM_LIFETIME = timedelta(minutes=1)  # outlasts the requests that asking takes
 POLL_SECONDS = 0.1
 CONFIRMATION_LIFETIME = timedelta(minutes=90)
 OUTAGE_LIFETIME = timedelta(hours=24)
 EMAIL_CLAIMS = ("email", "email_verified")
 
 
-def identity_from(
+def identity_from_tokens(
     answer: dict[str, Any], nonce: str | None = None, *, expect_groups: bool = False
 ) -> Identity:
     """From the ID token in an answer of the token endpoint, and userinfo for what it lacks.
@@ -53,9 +58,9 @@ def identity_from(
     With `expect_groups`, failing to read the groups is an error and not a lack of groups.
     """
     claims = id_token_claims(answer, nonce)
-    has_groups = bool(groups_in(claims))
+    has_groups = bool(groups_from_claims(claims))
     if has_groups and ("email_verified" in claims or has_verified_email(claims)):
-        return identity_in(claims)
+        return identity_from_claims(claims)
     more = user_info(answer, required=expect_groups and not has_groups)
     if more.get("sub") != claims.get("sub"):
         more = {}
@@ -63,7 +68,9 @@ def identity_from(
         more = {name: more[name] for name in EMAIL_CLAIMS if name in more}
     if claims.get("email", more.get("email")) != more.get("email"):
         more.pop("email_verified", None)  # it speaks of another address
-    return identity_in(more | {name: value for name, value in claims.items() if value != []})
+    return identity_from_claims(
+        more | {name: value for name, value in claims.items() if value != []}
+    )
 
 
 def id_token_claims(answer: dict[str, Any], nonce: str | None) -> dict[str, Any]:
@@ -91,22 +98,22 @@ def user_info(answer: dict[str, Any], *, required: bool) -> dict[str, Any]:
 
 
 def record_sign_in(identity: Identity, refresh_token: str | None = None) -> Person:
-    person = person_for(identity)
+    person = get_or_create_person(identity)
     if identity.groups != groups_of(person):
         # Workers drop their records only if a token of this person depends on the old groups.
-        with changing() if person.authorizations.exists() else nullcontext():
+        with invalidating_transaction() if person.authorizations.exists() else nullcontext():
             replace_groups(person, identity.groups)
-    note_profile(person, identity)
+    sync_profile(person, identity)
     now = timezone.now()
-    values = {"at": now, "asked_at": now, "outage": False, **sealed(refresh_token)}
+    values = {"at": now, "asked_at": now, "outage": False, **refresh_token_column(refresh_token)}
     Confirmation.objects.update_or_create(values, person=person)
     if person.refused:
-        with changing():
+        with invalidating_transaction():
             Person.objects.filter(pk=person.pk).update(refused=False)
     return person
 
 
-def sealed(refresh_token: str | None) -> dict[str, str]:
+def refresh_token_column(refresh_token: str | None) -> dict[str, str]:
     """The column that keeps a new refresh token. With none, the last one stays."""
     if not refresh_token:
         return {}
@@ -126,7 +133,7 @@ def confirmed_until(person: Person) -> datetime | None:
     return deadline if deadline > timezone.now() else None
 
 
-def can_be_asked_about(person: Person) -> bool:
+def has_refresh_token(person: Person) -> bool:
     """Whether the identity provider, which has not refused the person, may yet vouch for them."""
     return confirmations().filter(person=person).exclude(sealed_secrets="").exists()
 
@@ -137,7 +144,7 @@ def confirmations() -> QuerySet[Confirmation]:
 
 def due_confirmations() -> QuerySet[Confirmation]:
     now = timezone.now()
-    due = confirmations().filter(at__lt=now - ASK_AFTER, asked_at__lt=now - RETRY_AFTER)
+    due = confirmations().filter(at__lt=now - REFRESH_AFTER, asked_at__lt=now - RETRY_AFTER)
     return due.exclude(sealed_secrets="") if settings.OIDC_CLIENT_ID else due.none()
 
 
@@ -147,28 +154,30 @@ def reconfirm(person: Person) -> None:
     while due_confirmations().filter(person=person).exists():
         now = timezone.now()
         free = row.filter(asked_at__lt=now - RETRY_AFTER).exclude(claimed_until__gt=now)
-        if not free.update(claimed_until=now + CLAIM):
+        if not free.update(claimed_until=now + CLAIM_LIFETIME):
             time.sleep(POLL_SECONDS)
             continue
-        claim = Claim(row.filter(claimed_until=now + CLAIM), claimed_until=now + CLAIM)
+        claim = Claim(
+            row.filter(claimed_until=now + CLAIM_LIFETIME), claimed_until=now + CLAIM_LIFETIME
+        )
         try:
             with suppress(ClaimLost):
-                ask_again(person, row.get(), claim)
+                refresh_person(person, row.get(), claim)
         finally:
             claim.row.update(claimed_until=None, asked_at=timezone.now())
 
 
-def ask_again(person: Person, known: Confirmation, claim: Claim) -> None:
+def refresh_person(person: Person, known: Confirmation, claim: Claim) -> None:
     """Raises ClaimLost for a failure that may only mean another worker spent the token."""
     # A sign-in in the meantime is newer than whatever becomes of this refresh token.
-    unchanged = Confirmation.objects.filter(person=person, at__lt=timezone.now() - ASK_AFTER)
+    unchanged = Confirmation.objects.filter(person=person, at__lt=timezone.now() - REFRESH_AFTER)
     try:
         try:
             answer = async_to_sync(provider.refresh)(decrypt(known.sealed_secrets)["refresh_token"])
         except (FetchFailed, RefreshRefused):
             claim.renew()
             raise
-        unchanged.update(outage=False, **sealed(answer.get("refresh_token")))
+        unchanged.update(outage=False, **refresh_token_column(answer.get("refresh_token")))
         record_sign_in(refreshed_identity(person, answer))
     except FetchFailed as error:
         logger.warning("Cannot ask the identity provider about %s: %s", person.subject, error)
@@ -179,7 +188,7 @@ def ask_again(person: Person, known: Confirmation, claim: Claim) -> None:
     except RefreshRefused as error:
         logger.warning("The identity provider refused %s: %s", person.subject, error)
         run_out = timezone.now() - CONFIRMATION_LIFETIME
-        with changing():
+        with invalidating_transaction():
             if unchanged.update(at=run_out, outage=False, sealed_secrets=""):
                 sign_out_everywhere(person)
                 if not error.is_expiry(unused_for=timezone.now() - known.at):
@@ -189,11 +198,11 @@ def ask_again(person: Person, known: Confirmation, claim: Claim) -> None:
 def refreshed_identity(person: Person, answer: dict[str, Any]) -> Identity:
     had_groups = person.affiliations.exists()
     if answer.get("id_token"):
-        identity = identity_from(answer, expect_groups=had_groups)
+        identity = identity_from_tokens(answer, expect_groups=had_groups)
         if identity.subject != person.subject:
             raise BadToken("The new ID token names someone else.")
         return identity
-    groups = groups_in(user_info(answer, required=had_groups))
+    groups = groups_from_claims(user_info(answer, required=had_groups))
     if had_groups and not groups:  # only ID tokens may carry them, so this settles nothing
         raise BadToken("The refresh gave no ID token, and userinfo names no groups.")
     return Identity(person.subject, person.name, person.email, person.email_verified, groups)
@@ -210,4 +219,4 @@ def sign_out_everywhere(person: Person) -> None:
     # Django ends every session of a user whose password changes, even to another unusable one.
     User.objects.filter(person=person).update(password=make_password(None))
     for authorization in person.authorizations.all():
-        end_authorization(authorization, actor=PROVIDER)
+        end_authorization(authorization, actor=PROVIDER_ACTOR)

@@ -10,52 +10,52 @@ from django.db.models import Q
 from django.utils import timezone
 
 from gateways.audit import record_change
-from gateways.freshness import changing
+from gateways.freshness import invalidating_transaction
 from gateways.models import ConsoleUser, Person, Tenant
-from gateways.signin.actions import account_of, block_person
+from gateways.signin.actions import block_person, get_or_create_account
 from gateways.signin.emails import placeholders_for
 from gateways.signin.idp.claims import Identity
 from gateways.signin.models import Affiliation, Confirmation, TokenGroup
 from gateways.signin.permissions import groups_of, people_of
 
-PROVIDER = "the identity provider"  # as an actor in the audit trail
+PROVIDER_ACTOR = "the identity provider"  # as an actor in the audit trail
 SEEN_PRECISION = timedelta(minutes=10)
 
 
-def person_for(identity: Identity) -> Person:
+def get_or_create_person(identity: Identity) -> Person:
     """A newcomer takes over the placeholder for their verified email address, with its id."""
     issuer = settings.OIDC_ISSUER
     known = Person.objects.filter(issuer=issuer, subject=identity.subject)
     if person := known.first():
         return person
     if identity.email_verified and placeholders_for(issuer, identity.email):
-        with changing():
+        with invalidating_transaction():
             if not known.exists() and (placeholders := placeholders_for(issuer, identity.email)):
-                record_link(placeholders[0])
-                note_seen(placeholders[0], subject=identity.subject)
+                audit_placeholder_match(placeholders[0])
+                mark_seen(placeholders[0], subject=identity.subject)
     return Person.objects.get_or_create(issuer=issuer, subject=identity.subject)[0]
 
 
-def note_token_holder(identity: Identity) -> Person:
+def sync_token_holder(identity: Identity) -> Person:
     """Keep the People page current. The token itself says what its holder may use."""
-    person = person_for(identity)
+    person = get_or_create_person(identity)
     # What a browser sign-in said stands: access tokens often carry fewer claims.
     if Confirmation.objects.filter(person=person).exists():
-        note_seen(person)
+        mark_seen(person)
         if identity.email_verified and identity.email == person.email:
-            note_profile(person, identity._replace(name=person.name))
+            sync_profile(person, identity._replace(name=person.name))
     else:
         if identity.groups != groups_of(person):
             replace_groups(person, identity.groups)
-        note_profile(person, identity)
-    note_token_groups(person, identity.groups)
+        sync_profile(person, identity)
+    record_token_groups(person, identity.groups)
     return person
 
 
-def note_profile(person: Person, identity: Identity) -> None:
+def sync_profile(person: Person, identity: Identity) -> None:
     """Also gives the person what was meant for their email address."""
     is_new_address, verified = identity.email != person.email, identity.email_verified
-    note_seen(person, name=identity.name, email=identity.email, email_verified=verified)
+    mark_seen(person, name=identity.name, email=identity.email, email_verified=verified)
     if not (verified or is_new_address):
         return
     for placeholder in placeholders_for(person.issuer, identity.email):
@@ -63,10 +63,10 @@ def note_profile(person: Person, identity: Identity) -> None:
             merge_placeholder(placeholder, person)
         else:
             for block in placeholder.blocks.all():
-                block_person(block.tenant, person, actor=PROVIDER)
+                block_person(block.tenant, person, actor=PROVIDER_ACTOR)
 
 
-def note_seen(person: Person, **values: Any) -> None:
+def mark_seen(person: Person, **values: Any) -> None:
     values = {name: value for name, value in values.items() if value != getattr(person, name)}
     now = timezone.now()
     if values or person.seen_at is None or now - person.seen_at > SEEN_PRECISION:
@@ -74,7 +74,7 @@ def note_seen(person: Person, **values: Any) -> None:
         person.refresh_from_db()
 
 
-def note_token_groups(person: Person, groups: frozenset[str]) -> None:
+def record_token_groups(person: Person, groups: frozenset[str]) -> None:
     recent = person.token_groups.filter(seen_at__gt=timezone.now() - timedelta(days=1))
     stale = groups.difference(recent.values_list("group", flat=True))
     TokenGroup.objects.bulk_create(
@@ -92,26 +92,26 @@ def replace_groups(person: Person, groups: frozenset[str]) -> None:
     Affiliation.objects.bulk_create(rows, ignore_conflicts=True)
 
 
-@changing()
+@invalidating_transaction()
 def merge_placeholder(placeholder: Person, person: Person) -> None:
     """Where both have a grant on a Gateway, or a console role, the person's own stays."""
     if not Person.objects.filter(pk=placeholder.pk, seen_at=None).exists():
         return  # another worker was first
-    record_link(placeholder)
+    audit_placeholder_match(placeholder)
     placeholder.grants.exclude(gateway__in=person.grants.values("gateway")).update(person=person)
     placeholder.keys.update(owner=person)
     member = ConsoleUser.objects.filter(user__person=placeholder).first()
     User.objects.filter(person=placeholder).delete()
     if member:
         role = {"tenant": member.tenant, "role": member.role}
-        ConsoleUser.objects.get_or_create(role, user=account_of(person))
+        ConsoleUser.objects.get_or_create(role, user=get_or_create_account(person))
     blocked = Q(blocks__person=placeholder) | Q(blocks__person=person)
     for tenant in Tenant.objects.filter(blocked).distinct():
-        block_person(tenant, person, actor=PROVIDER)
+        block_person(tenant, person, actor=PROVIDER_ACTOR)
     placeholder.delete()
 
 
-def record_link(placeholder: Person) -> None:
+def audit_placeholder_match(placeholder: Person) -> None:
     for tenant in Tenant.objects.all():
         if people_of(tenant).filter(pk=placeholder.pk).exists():
-            record_change(tenant, PROVIDER, "changed", placeholder, ["subject"])
+            record_change(tenant, PROVIDER_ACTOR, "changed", placeholder, ["subject"])

@@ -13,7 +13,7 @@ import jwt
 from authlib.common.security import is_secure_transport
 from django.conf import settings
 
-from gateways.core.concurrency import SharedWork
+from gateways.core.concurrency import SingleFlight
 from gateways.core.errors import RecordsUnavailable
 from gateways.models import DEFAULT_TENANT, Tenant
 from gateways.signin.idp.claims import BadToken
@@ -25,10 +25,10 @@ logger = logging.getLogger(__name__)
 OPERATOR = Tenant(name=DEFAULT_TENANT)
 ASYMMETRIC = [f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)]
 ASYMMETRIC.append("EdDSA")
-KEEP_SECONDS = 300
+CACHE_SECONDS = 300
 CLOCK_SKEW_SECONDS = 60
 # Strangers choose a token's key id, so unknown ones may cause only this many fetches.
-FETCHES, FETCH_WINDOW_SECONDS = 3, 30
+MAX_FETCHES, FETCH_WINDOW_SECONDS = 3, 30
 GOOGLE = "https://accounts.google.com"
 MICROSOFT_METADATA = {"cloud_instance_name", "microsoft_multi_refresh_token"}
 
@@ -47,8 +47,8 @@ class IdentityProvider:
         self._metadata: dict[str, Any] = {}
         self._metadata_due = self._keys_due = -math.inf
         self._keys: dict[str | None, jwt.PyJWK] = {}
-        self._fetches = deque([-math.inf] * FETCHES, maxlen=FETCHES)
-        self._fetching: SharedWork[None, None] = SharedWork()
+        self._fetches = deque([-math.inf] * MAX_FETCHES, maxlen=MAX_FETCHES)
+        self._fetching: SingleFlight[None, None] = SingleFlight()
         self._is_fetching = False
 
     async def metadata(self) -> dict[str, Any]:
@@ -58,7 +58,7 @@ class IdentityProvider:
             document = await fetch_json(url, OPERATOR)
             if document.get("issuer") != issuer:
                 raise FetchFailed(f"CONTEXTGW_OIDC_ISSUER must be {document.get('issuer')!r}")
-            self._metadata, self._metadata_due = document, time.monotonic() + KEEP_SECONDS
+            self._metadata, self._metadata_due = document, time.monotonic() + CACHE_SECONDS
         return self._metadata
 
     async def endpoint(self, name: str) -> str:
@@ -159,7 +159,7 @@ class IdentityProvider:
         try:
             url = settings.OIDC_JWKS_URI or await self.endpoint("jwks_uri")
             self._keys = signing_keys(await fetch_json(url, OPERATOR))
-            self._keys_due = time.monotonic() + KEEP_SECONDS
+            self._keys_due = time.monotonic() + CACHE_SECONDS
         except FetchFailed as error:  # the keys that we have stay in use
             logger.warning("Cannot read the identity provider's signing keys: %s", error)
             self._keys_due = time.monotonic() + FETCH_WINDOW_SECONDS

@@ -19,7 +19,7 @@ from msgspec import Meta, Struct
 from gateways.core.outbound.guard import is_loopback
 from gateways.models import Tenant, token_digest
 from gateways.signin.idp.http import fetch_json
-from gateways.signin.issued_tokens import seal, unseal
+from gateways.signin.issued_tokens import read_token, sign_token
 from gateways.signin.resource_metadata import SCOPE
 
 ID_PREFIX, SECRET_PREFIX = "cgwclient_", "cgwsecret_"
@@ -30,9 +30,9 @@ MAX_DOCUMENT_BYTES = 2**16
 MAX_NAME = 80
 DOCUMENT_URL = re.compile(r"https://[A-Za-z0-9.:\[\]-]{1,260}/[!$-\[\]-~]{1,700}")
 URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:/[!$-\[\]-~]+")  # no fragment, space or backslash
-NOT_AN_APP = {"about", "blob", "data", "file", "ftp", "javascript", "vbscript", "ws", "wss"}
+FORBIDDEN_SCHEMES = {"about", "blob", "data", "file", "ftp", "javascript", "vbscript", "ws", "wss"}
 # A stranger chooses the document's URL, so it gets none of the operator's reach.
-STRANGER = Tenant(name="")
+UNTRUSTED = Tenant(name="")
 
 
 class BadClient(Exception):
@@ -76,7 +76,7 @@ def is_safe_redirect(uri: str) -> bool:
     if not URI.fullmatch(uri) or "@" in parts.netloc:
         return False
     is_web = parts.scheme in ("http", "https")
-    return is_secure_transport(uri) if is_web else parts.scheme not in NOT_AN_APP
+    return is_secure_transport(uri) if is_web else parts.scheme not in FORBIDDEN_SCHEMES
 
 
 def without_loopback_port(uri: str) -> str:
@@ -113,7 +113,7 @@ class Client(ClientMixin):
         return is_safe_redirect(redirect_uri) and without_loopback_port(redirect_uri) in known
 
     def check_client_secret(self, client_secret: str) -> bool:
-        return unseal(SECRET_PREFIX, client_secret) == [token_digest(self.id)]
+        return read_token(SECRET_PREFIX, client_secret) == [token_digest(self.id)]
 
     def check_endpoint_auth_method(self, method: str, endpoint: str) -> bool:
         return self.has_secret == (method != "none")
@@ -132,9 +132,9 @@ def register(document: Any) -> dict[str, Any]:
     if method not in AUTH_METHODS:
         raise BadClient(f"token_endpoint_auth_method must be one of {', '.join(AUTH_METHODS)}.")
     has_secret, nonce = method != "none", secrets.token_hex(8)
-    client_id = seal(ID_PREFIX, metadata.name, metadata.redirect_uris, has_secret, nonce)
+    client_id = sign_token(ID_PREFIX, metadata.name, metadata.redirect_uris, has_secret, nonce)
     secret = {
-        "client_secret": seal(SECRET_PREFIX, token_digest(client_id)),
+        "client_secret": sign_token(SECRET_PREFIX, token_digest(client_id)),
         "client_secret_expires_at": 0,
     }
     return {
@@ -149,19 +149,19 @@ def register(document: Any) -> dict[str, Any]:
     }
 
 
-def known_client(client_id: str) -> Client | None:
+def client_from_id(client_id: str) -> Client | None:
     """All that the id itself tells, which is enough once a code is bound to it."""
     if DOCUMENT_URL.fullmatch(client_id):
         return Client(client_id)
-    if registered := unseal(ID_PREFIX, client_id):
+    if registered := read_token(ID_PREFIX, client_id):
         name, redirect_uris, has_secret, _ = registered
         return Client(client_id, name, tuple(redirect_uris), has_secret)
     return None
 
 
-def published_client(url: str) -> Client:
+def fetch_client(url: str) -> Client:
     """Read a client ID metadata document. Raises FetchFailed or BadClient."""
-    document = async_to_sync(fetch_json)(url, STRANGER, limit=MAX_DOCUMENT_BYTES)
+    document = async_to_sync(fetch_json)(url, UNTRUSTED, limit=MAX_DOCUMENT_BYTES)
     if document.get("client_id") != url:
         raise BadClient("Its client_id is not the document's own URL.")
     metadata = Metadata.of(document)

@@ -17,7 +17,7 @@ from gateways.core.outbound.guard import is_loopback
 from gateways.models import Person
 from gateways.signin.browser.pages import person_of, refuse, show, sign_in_url
 from gateways.signin.idp.http import FetchFailed
-from gateways.signin.oauth.clients import DOCUMENT_URL, BadClient, published_client
+from gateways.signin.oauth.clients import DOCUMENT_URL, BadClient, fetch_client
 from gateways.signin.oauth.grants import CodeGrant, InvalidTargetError, requested_gateway_id
 from gateways.signin.oauth.server import Server
 from gateways.signin.permissions import groups_of, permissions_of, usable_gateways
@@ -40,7 +40,7 @@ def authorize(request: HttpRequest) -> HttpResponse:
         if person is None:  # so that strangers cannot make the gateway fetch anything
             return sign_in
         try:
-            server.published = published_client(client_id)
+            server.published = fetch_client(client_id)
         except BadClient as error:
             return refuse(request, 400, REFUSED, f"Its metadata document is not valid. {error}")
         except FetchFailed as error:
@@ -49,19 +49,21 @@ def authorize(request: HttpRequest) -> HttpResponse:
     try:
         grant = server.get_consent_grant(request, person)
     except OAuth2Error as error:
-        return turn_down(request, error, server.handle_error_response(request, error))
+        return error_response(request, error, server.handle_error_response(request, error))
     if person is None:
         return sign_in
     assert isinstance(grant, CodeGrant)
-    return decide(request, server, grant, person)
+    return ask_for_consent(request, server, grant, person)
 
 
-def decide(request: HttpRequest, server: Server, grant: CodeGrant, person: Person) -> HttpResponse:
+def ask_for_consent(
+    request: HttpRequest, server: Server, grant: CodeGrant, person: Person
+) -> HttpResponse:
     try:
         wanted = requested_gateway_id(grant.request)
     except InvalidTargetError as error:
         answer = server.create_authorization_response(request, grant=grant, error=error)
-        return turn_down(request, error, answer)
+        return error_response(request, error, answer)
     usable = usable_gateways(permissions_of(person, groups_of(person)).grants)
     offered = {gateway.pk: gateway for gateway in usable if wanted in (None, gateway.pk)}
     if request.method == "POST":
@@ -80,7 +82,7 @@ def decide(request: HttpRequest, server: Server, grant: CodeGrant, person: Perso
     )
 
 
-def turn_down(request: HttpRequest, error: OAuth2Error, answer: HttpResponse) -> HttpResponse:
+def error_response(request: HttpRequest, error: OAuth2Error, answer: HttpResponse) -> HttpResponse:
     """Anyone may register a website, so a link to the gateway must not lead there by itself."""
     back = answer.get("Location", "")
     parts = urlsplit(back)

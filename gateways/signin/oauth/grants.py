@@ -15,7 +15,7 @@ from gateways.core.paths import MCP_PATH
 from gateways.models import Person, token_digest
 from gateways.signin import issued_tokens
 from gateways.signin.actions import end_authorization
-from gateways.signin.idp.confirmation import can_be_asked_about, confirmed_until
+from gateways.signin.idp.confirmation import confirmed_until, has_refresh_token
 from gateways.signin.models import Authorization
 from gateways.signin.oauth.clients import AUTH_METHODS, Client
 
@@ -23,7 +23,7 @@ Request = OAuth2Request[Client, Person]
 
 # Two processes of one client may refresh together. The slower is refused, but is no thief.
 RACE_WINDOW = timedelta(seconds=30)
-REUSE = "the gateway, as a code or token was used twice"
+REUSE_ACTOR = "the gateway, as a code or token was used twice"
 
 
 class InvalidTargetError(OAuth2Error):
@@ -31,7 +31,7 @@ class InvalidTargetError(OAuth2Error):
     description = "The resource must be the MCP endpoint of the Gateway that is signed in to."
 
 
-class ProviderAwayError(OAuth2Error):
+class ProviderUnavailableError(OAuth2Error):
     error = "temporarily_unavailable"
     description = "The identity provider cannot confirm this person just now."
     status_code = 503
@@ -70,8 +70,8 @@ class PresentedGrant(AuthorizationCodeMixin, TokenMixin):
         if requested_gateway_id(request) not in (None, row.gateway_id):
             raise InvalidTargetError
         if (deadline := confirmed_until(row.person)) is None:
-            if can_be_asked_about(row.person):
-                raise ProviderAwayError
+            if has_refresh_token(row.person):
+                raise ProviderUnavailableError
             raise InvalidGrantError("Sign in again.")
         unused = Authorization.objects.filter(pk=row.pk, turn=row.turn)
         if not unused.update(turn=row.turn + 1, renewed_at=timezone.now()):
@@ -81,7 +81,7 @@ class PresentedGrant(AuthorizationCodeMixin, TokenMixin):
         return row.person
 
 
-class ProofKey(CodeChallenge):
+class RequiredPkce(CodeChallenge):
     SUPPORTED_CODE_CHALLENGE_METHOD = ["S256"]
 
     def is_code_challenge_required(self, request: Request) -> bool:
@@ -114,7 +114,7 @@ class CodeGrant(grants.AuthorizationCodeGrant[Client, Person, PresentedGrant]):
         if row is None or row.client_id != client.id:
             return None
         if row.turn:
-            end_authorization(row, actor=REUSE)
+            end_authorization(row, actor=REUSE_ACTOR)
             return None
         return (
             PresentedGrant(row)
@@ -133,7 +133,7 @@ class RefreshGrant(grants.RefreshTokenGrant[Client, Person, PresentedGrant]):
     TOKEN_ENDPOINT_AUTH_METHODS = AUTH_METHODS
 
     def authenticate_refresh_token(self, refresh_token: str) -> PresentedGrant | None:
-        authorization_id, turn = issued_tokens.unseal(
+        authorization_id, turn = issued_tokens.read_token(
             issued_tokens.REFRESH_PREFIX, refresh_token
         ) or ("", 0)
         row = Authorization.objects.filter(pk=authorization_id).first()
@@ -147,7 +147,7 @@ class RefreshGrant(grants.RefreshTokenGrant[Client, Person, PresentedGrant]):
                 else None
             )
         if turn != row.turn - 1 or idle > RACE_WINDOW:
-            end_authorization(row, actor=REUSE)
+            end_authorization(row, actor=REUSE_ACTOR)
         return None
 
     def authenticate_user(self, refresh_token: PresentedGrant) -> Person:
@@ -164,7 +164,7 @@ class Revocation(RevocationEndpoint[Client, Person, PresentedGrant]):
             if token_type_hint == "access_token"
             else issued_tokens.REFRESH_PREFIX
         )
-        authorization_id, *_ = issued_tokens.unseal(prefix, token_string) or [""]
+        authorization_id, *_ = issued_tokens.read_token(prefix, token_string) or [""]
         row = Authorization.objects.filter(pk=authorization_id).first()
         return PresentedGrant(row) if row else None
 

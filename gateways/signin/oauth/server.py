@@ -42,7 +42,7 @@ class Server(AuthorizationServer[Client, Person]):
         super().__init__(Client, grants.PresentedGrant)
         self.published = published
         self.register_token_generator("default", grants.issue_tokens)
-        self.register_grant(grants.CodeGrant, [grants.ProofKey()])
+        self.register_grant(grants.CodeGrant, [grants.RequiredPkce()])
         self.register_grant(grants.RefreshGrant)
         self.register_endpoint(grants.Revocation)
         self.register_extension(Issuer())
@@ -53,7 +53,7 @@ class Server(AuthorizationServer[Client, Person]):
     def query_client(self, client_id: str) -> Client | None:
         if self.published and self.published.id == client_id:
             return self.published
-        return clients.known_client(client_id)
+        return clients.client_from_id(client_id)
 
     def save_token(self, token: dict[str, Any], request: grants.Request) -> None:
         """Tokens are signed, not stored."""

@@ -16,9 +16,9 @@ def test_its_refusal_ends_neither_the_sign_in_nor_the_other_workers_claim(
     settings.OIDC_ISSUER, settings.OIDC_CLIENT_ID = "https://id.test", "gateway"
     person = Person.objects.create(issuer=settings.OIDC_ISSUER, subject="ann")
     now = timezone.now()
-    then, theirs = now - 2 * confirmation.ASK_AFTER, now + 2 * confirmation.CLAIM
+    then, theirs = now - 2 * confirmation.REFRESH_AFTER, now + 2 * confirmation.CLAIM_LIFETIME
     Confirmation.objects.create(
-        person=person, at=then, asked_at=then, **confirmation.sealed("once")
+        person=person, at=then, asked_at=then, **confirmation.refresh_token_column("once")
     )
 
     async def spent_by_the_other(token):

@@ -9,7 +9,7 @@ from django.utils import timezone
 from gateways.actions.tenants import create_admin_token
 from gateways.models import Person, Tenant
 from gateways.signin.idp.claims import Identity
-from gateways.signin.idp.person_sync import note_token_holder
+from gateways.signin.idp.person_sync import sync_token_holder
 from gateways.signin.models import Confirmation
 
 ISSUER, EMAIL = "https://idp.test", "someone@example.com"
@@ -67,7 +67,7 @@ def test_a_grant_to_an_email_joins_its_person_once_the_address_is_verified(tenan
         placeholder.grants.create(gateway=gateway, issuer=ISSUER)
     upgrade()
 
-    note_token_holder(Identity("1", "", EMAIL, True, frozenset()))
+    sync_token_holder(Identity("1", "", EMAIL, True, frozenset()))
 
     held = dict(person.grants.values_list("gateway__name", "tools"))
     assert held == {"a": {"readOnly": True}, "b": None}

@@ -14,7 +14,7 @@ from gateways.core.claims import Claim, ClaimLost
 from gateways.core.concurrency import from_database
 from gateways.core.encryption import UnreadableSecrets
 from gateways.core.errors import RecordsUnavailable, ToolFailure
-from gateways.freshness import Records, changing
+from gateways.freshness import RecordCache, invalidating_transaction
 from gateways.signin.idp.http import FetchFailed
 from upstreams.auth.oauth.methods import connect_url, has_accounts, terms_of
 from upstreams.auth.oauth.models import Connection, Registration
@@ -50,7 +50,7 @@ def load_connection_id(key: tuple[str, str]) -> str | None:
     return found.exclude(person__refused=True).values_list("pk", flat=True).first()
 
 
-connection_ids = Records(load_connection_id)
+connection_ids = RecordCache(load_connection_id)
 
 
 def discovering_account(upstream: Upstream) -> str:
@@ -147,7 +147,7 @@ class Account(TokenSource):
 
 
 def end(connections: QuerySet[Connection]) -> None:
-    with changing():
+    with invalidating_transaction():
         connections.delete()
 
 

@@ -15,7 +15,7 @@ from django.utils import timezone
 from gateways.audit import record_change
 from gateways.core.encryption import UnreadableSecrets, decrypt, encrypt
 from gateways.core.errors import Problem, printable
-from gateways.freshness import changing
+from gateways.freshness import invalidating_transaction
 from gateways.models import token_digest
 from gateways.signin.idp.http import FetchFailed
 from upstreams.auth.oauth.connect_permissions import Visit, admit
@@ -140,7 +140,7 @@ def not_connected(detail: str) -> Problem:
     return Problem(400, "not-connected", detail)
 
 
-@changing()
+@invalidating_transaction()
 def save_connection(attempt: Attempt, tokens: Tokens) -> Visit:
     visit = still_admitted(attempt)  # again, now that no block or revocation can come between
     replaced = visit.upstream.connections.filter(caller_id=visit.caller_id)
@@ -160,7 +160,7 @@ def save_connection(attempt: Attempt, tokens: Tokens) -> Visit:
     return visit
 
 
-@changing()
+@invalidating_transaction()
 def disconnect(connections: QuerySet[Connection], *, actor: str) -> int:
     ended = list(connections.select_related("upstream__gateway__tenant", "person", "user"))
     for connection in ended:

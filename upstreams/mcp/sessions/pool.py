@@ -10,7 +10,7 @@ from functools import partial
 
 from django.conf import settings
 
-from gateways.core.concurrency import from_database, logging_errors, spawn
+from gateways.core.concurrency import from_database, log_errors, spawn
 from gateways.core.errors import RecordsUnavailable, ToolFailure
 from upstreams.catalog.list_changes import list_changed
 from upstreams.mcp.client import Client
@@ -158,7 +158,7 @@ class Pool:
             await asyncio.sleep(min(SWEEP_SECONDS, settings.STDIO_IDLE_SECONDS))
             for upstream_id, share in list(self._shares.items()):
                 for pooled in filter(PooledClient.has_expired, share.unused()):
-                    with logging_errors("Closing an idle session"):
+                    with log_errors("Closing an idle session"):
                         pooled.retire()
                 if not share.clients and not share.calls:
                     del self._shares[upstream_id]
@@ -170,7 +170,7 @@ class Pool:
             for pooled in self._everything():
                 # RuntimeError: it was closed meanwhile.
                 with (
-                    logging_errors("Renewing a session"),
+                    log_errors("Renewing a session"),
                     contextlib.suppress(ToolFailure, RuntimeError),
                 ):
                     await pooled.renew()

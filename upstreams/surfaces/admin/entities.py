@@ -11,7 +11,7 @@ from gateways.console.form_pages import FormPage, RemovalPage
 from gateways.console.forms import DocumentForm
 from gateways.console.roles import Role
 from gateways.console.site import page, url
-from gateways.console.tenant_view import missing
+from gateways.console.tenant_view import not_found
 from gateways.core.errors import InvalidData, ToolFailure
 from upstreams.actions import update_upstream
 from upstreams.admin.settings import tool_count, warn_of_dropped_policies
@@ -60,7 +60,7 @@ class ModelChange(SurfacePage, FormPage):
     def position(self) -> int:
         names = [entity["name"] for entity in self.document["entities"]]
         if self.kwargs["entity"] not in names:
-            raise missing()
+            raise not_found()
         return names.index(self.kwargs["entity"])
 
     def stored(self) -> dict[str, Any]:

@@ -28,7 +28,7 @@ SEPARATOR_RULES = {
 TAG, TEXT, VECTOR = (("index", kind) for kind in ("tag", "text", "vector"))
 
 
-class Real(fields.Member, forms.FloatField):
+class Real(fields.DocumentField, forms.FloatField):
     pass
 
 

@@ -7,7 +7,7 @@ from django.db.models import Model, QuerySet
 
 from gateways.console import fields, ui
 from gateways.console.site import url
-from gateways.console.tenant_view import missing
+from gateways.console.tenant_view import not_found
 from gateways.databases import database_ids, holds_gateway_data
 from upstreams.admin.base import Notice, UpstreamForm, UpstreamPage
 from upstreams.models import Upstream
@@ -104,4 +104,4 @@ class SurfacePage(UpstreamPage):
     def find_object(self, model: type[Model]) -> None:
         super().find_object(model)
         if not self.applies_to(self.object):
-            raise missing()
+            raise not_found()

@@ -10,10 +10,10 @@ import msgspec
 from gateways.core.secret_names import (
     KNOWN_TOKEN,
     PRIVATE_KEY_START,
-    Naming,
+    NameStrength,
     is_plain,
     mentions_secret,
-    naming_of,
+    name_strength,
     words_of,
 )
 
@@ -72,7 +72,9 @@ def is_secret(name: str, value: Any) -> bool:
         return False
     if mentions_secret(name) or USER_SECRET_NAME.search(words):
         return True
-    return naming_of(name) is Naming.WEAK and isinstance(value, str) and not is_plain(value)
+    return (
+        name_strength(name) is NameStrength.WEAK and isinstance(value, str) and not is_plain(value)
+    )
 
 
 def has_secret_form(text: str) -> bool:
