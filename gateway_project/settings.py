@@ -198,7 +198,7 @@ INSTALLED_APPS = [
     # Daphne's app imports all of Twisted, which only `runserver` needs.
     *(["daphne"] if "runserver" in sys.argv else []),
     *PRODUCT_APPS,
-    "gateways.signin",
+    "gateways.people",
     "upstreams.auth.oauth",
     "unfold.apps.BasicAppConfig",
     "django.contrib.admin.apps.SimpleAdminConfig",  # the pages load with the URLs

@@ -42,8 +42,8 @@ def wire_console() -> admin.AdminSite:
     admin.autodiscover()
     from gateways.console.site import console
     from gateways.models import AgentKey
+    from gateways.people.models import SubjectGrant
     from gateways.signin.browser import portal
-    from gateways.signin.models import SubjectGrant
     from mcp_endpoint.admin.tool_rules import grant_notices, key_notices
     from repocontext.admin.kind import RepoContextForm
     from upstreams.admin.base import KIND_FORMS

@@ -4,10 +4,9 @@ from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerView
 
 from gateway_project.config_as_code import api as configuration_api
 from gateway_project.startup import wire_console
-from gateways.api import health, keys
+from gateways.api import health, keys, people
 from gateways.api import urls as gateways_api
 from gateways.core.paths import CONTROL_PLANE
-from gateways.signin import api as people_api
 from gateways.signin import urls as signin
 from mcp_endpoint import api as calls_api
 from mcp_endpoint import effective_tools
@@ -19,7 +18,7 @@ from upstreams.auth.oauth import pages as connecting
 
 control_plane = [
     *gateways_api.urlpatterns,
-    *people_api.control_plane,
+    *people.control_plane,
     *effective_tools.urlpatterns,
     *upstreams_api.urlpatterns,
     *connections_api.urlpatterns,
@@ -36,6 +35,7 @@ urlpatterns = [
     path(f"{CONTROL_PLANE[1:]}/", include(control_plane)),
     path("metrics", MetricsView.as_view()),
     *keys.urlpatterns,
+    *people.urlpatterns,
     *signin.urlpatterns,
     *connecting.urlpatterns,
     *health.urlpatterns,

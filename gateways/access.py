@@ -6,16 +6,17 @@ from dataclasses import dataclass
 
 from django.conf import settings
 
+from gateways.actions.gateways import no_such_gateway
 from gateways.core.asgi import Headers
 from gateways.core.concurrency import BatchedReads
 from gateways.core.errors import Problem
 from gateways.core.paths import GATEWAY_ID, RESOURCE_METADATA, mcp_path
 from gateways.freshness import RecordCache
 from gateways.models import AgentKey, Gateway, Grant, Person
+from gateways.people.permissions import Permissions, groups_of, permissions_of
 from gateways.signin.bearer_tokens import token_holder
 from gateways.signin.idp.claims import BadToken, Identity
 from gateways.signin.idp.person_sync import sync_token_holder
-from gateways.signin.permissions import Permissions, groups_of, permissions_of
 from gateways.tool_rules import Rules, merge_grants
 
 KEY_TOKEN = re.compile(r"iris_([0-9a-f]{32})\.")
@@ -112,10 +113,6 @@ async def challenge(detail: str, gateway_id: str, *, refused: bool) -> Problem:
         error = ', error="invalid_token"' if refused else ""
         problem.headers["WWW-Authenticate"] = f'Bearer resource_metadata="{url}"{error}'
     return problem
-
-
-def no_such_gateway() -> Problem:
-    return Problem(404, "gateway-not-found", "There is no such Gateway.")
 
 
 def authorize(caller: Caller, gateway: Gateway) -> Rules | None:

@@ -16,7 +16,7 @@ from gateways.api.fields import Document, Text
 from gateways.api.pagination import PageQuery, page_of, paged
 from gateways.freshness import lease
 from gateways.models import Gateway, Person, Tenant
-from gateways.signin.permissions import find_person, groups_of, permissions_of, usable_gateways
+from gateways.people.permissions import find_person, groups_of, permissions_of, usable_gateways
 from gateways.tool_rules import Rules
 from mcp_endpoint.catalog.snapshot import snapshots
 

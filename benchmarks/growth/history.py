@@ -18,7 +18,7 @@ def fill(key_count: int, call_count: int) -> dict[str, object]:
 
     from gateways.actions.keys import key_token, random_secret
     from gateways.models import AgentKey, AuditEntry, Gateway, Grant, Person, Tenant, token_digest
-    from gateways.signin.models import Affiliation, SubjectGrant
+    from gateways.people.models import Affiliation, SubjectGrant
     from repocontext.models import Gather, Repo
     from upstreams.models import Upstream
 

@@ -12,10 +12,10 @@ from gateway_project.client_import.entries import EntryParser, HostAccess
 from gateway_project.client_import.files import ClientFile, ServerEntry
 from gateways.actions.gateways import create_gateway
 from gateways.actions.keys import create_key
-from gateways.api.problems import flatten
 from gateways.core.errors import Problem, printable
 from gateways.freshness import wait_out_lease
 from gateways.models import Gateway, Tenant
+from gateways.validation import flatten
 from upstreams.actions import Outcome, create_upstream, update_upstream
 from upstreams.auth.url_methods import (
     FROM_ENDPOINT,

@@ -8,10 +8,10 @@ from rest_framework.serializers import Serializer
 from gateway_project.config_as_code.entries import shape_of
 from gateways.api.fields import DatabaseId, Text
 from gateways.api.gateways import GatewayCreate
+from gateways.api.people import Holder, SubjectGrants
 from gateways.api.tool_rules import GrantTerms
 from gateways.models import Gateway
-from gateways.signin.api import Holder, SubjectGrants
-from gateways.signin.models import SubjectGrant
+from gateways.people.models import SubjectGrant
 from repocontext.api.documents import CredentialSettings, RepoCreate, RepoSettings
 from repocontext.models import Credential, Repo
 from upstreams import policies

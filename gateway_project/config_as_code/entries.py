@@ -11,9 +11,9 @@ from rest_framework import serializers
 from rest_framework.exceptions import ValidationError
 
 from gateway_project.config_as_code.yaml_io import Fault, Node
-from gateways.api.problems import invalid_data
 from gateways.console.forms import steps_of
 from gateways.core.errors import InvalidData, Problem, pointer
+from gateways.validation import invalid_data
 
 REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 SWITCH_WORDS = {"yes": True, "on": True, "no": False, "off": False}

@@ -8,7 +8,7 @@ from typing import Any
 from gateway_project.config_as_code import documents, yaml_io
 from gateways.console.forms import steps_of
 from gateways.models import Gateway, Tenant, token_digest
-from gateways.signin.models import SubjectGrant
+from gateways.people.models import SubjectGrant
 from repocontext.models import Credential, Repo
 from upstreams.auth.url_methods import PLACEHOLDER, QUERY
 from upstreams.kinds import KINDS

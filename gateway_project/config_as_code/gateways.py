@@ -12,12 +12,12 @@ from gateway_project.config_as_code.export import TenantRecords
 from gateway_project.config_as_code.plans import Matcher, Plan
 from gateway_project.config_as_code.upstreams import UpstreamPlanner
 from gateways.actions import gateways as actions
+from gateways.actions.people import apply_grants
 from gateways.core.errors import InvalidData
 from gateways.databases import server_and_number
 from gateways.models import Gateway, Person
-from gateways.signin.actions import apply_grants
-from gateways.signin.emails import resolve_subject
-from gateways.signin.models import SubjectGrant
+from gateways.people.emails import resolve_subject
+from gateways.people.models import SubjectGrant
 from upstreams.surfaces import configuration as surfaces
 
 Holder = tuple[str, str, str]  # issuer, subject, group

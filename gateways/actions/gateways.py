@@ -2,7 +2,6 @@ from typing import Any
 
 from django.db.models import ProtectedError
 
-from gateways.access import no_such_gateway
 from gateways.audit import record_change
 from gateways.core.errors import InvalidData, Problem
 from gateways.databases import (
@@ -14,6 +13,10 @@ from gateways.databases import (
 )
 from gateways.freshness import invalidating_transaction
 from gateways.models import Gateway, Tenant, random_hex
+
+
+def no_such_gateway() -> Problem:
+    return Problem(404, "gateway-not-found", "There is no such Gateway.")
 
 
 def find_gateway(tenant: Tenant, gateway_id: str) -> Gateway:

@@ -11,7 +11,7 @@ from gateways.core.errors import InvalidData, Problem, pointer
 from gateways.freshness import invalidating_transaction
 from gateways.key_rotation import secrets_of
 from gateways.models import AgentKey, Grant, Tenant, token_digest
-from gateways.signin.permissions import people_of
+from gateways.people.permissions import people_of
 from gateways.tool_rules import Rule
 
 GrantValues = Mapping[str, Any]

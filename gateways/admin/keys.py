@@ -24,7 +24,7 @@ from gateways.console.tenant_view import not_found
 from gateways.console.tool_rules import ToolRulesForm
 from gateways.key_rotation import current_keys, secrets_of
 from gateways.models import AgentKey, Grant
-from gateways.signin.permissions import people_of
+from gateways.people.permissions import people_of
 
 GRANT = {"product": PRODUCT, "resourceType": RESOURCE_TYPE, "actions": ["use"]}
 GRACE_PERIODS = [(0, "Not at all"), (3600, "An hour"), (86_400, "A day"), (604_800, "A week")]

@@ -1,8 +1,6 @@
 """What every control-plane view shares: the admin token, its tenant, and checked input."""
 
 import hmac
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from django.conf import settings
@@ -12,14 +10,10 @@ from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from gateways.api.fields import Revision
-from gateways.api.problems import invalid_data
-from gateways.core.errors import Faults, InvalidData, Problem, pointer
+from gateways.core.errors import InvalidData, Problem
 from gateways.models import AdminToken, Person, Tenant, token_digest
-from gateways.signin.permissions import is_administrator
-
-SerializerClass = Callable[..., serializers.Serializer[Any]]
-# An action's own checks, for the well-formed members of a request that will be refused anyway.
-FurtherCheck = Callable[[dict[str, Any]], object]
+from gateways.people.permissions import is_administrator
+from gateways.validation import FurtherCheck, SerializerClass, validated
 
 
 class AdminTokenAuthentication(BaseAuthentication):
@@ -51,29 +45,6 @@ def require_administrator(owner: Person, tenant: Tenant) -> None:
     if not is_administrator(owner, tenant):
         detail = "This token's owner is no longer an administrator."
         raise Problem(401, "authentication-failed", detail)
-
-
-def validated(
-    serializer: SerializerClass, data: Any, tenant: Tenant, check: FurtherCheck | None = None
-) -> dict[str, Any]:
-    """The values of a request document, named as the actions take them."""
-    if not isinstance(data, dict):
-        raise InvalidData({"": "Must be an object."})
-    document = serializer(data=data, context={"tenant": tenant})
-    if document.is_valid():
-        return dict(document.validated_data)
-    invalid, further = invalid_data(document.errors), Faults()
-    well_formed = {name: value for name, value in data.items() if name not in document.errors}
-    rest = serializer(data=well_formed, context={"tenant": tenant}, partial=True)
-    if check and rest.is_valid():
-        with suppress(Problem), further.gathering():
-            check(dict(rest.validated_data))
-    # To the check, a malformed member looked absent.
-    malformed = tuple(f"{pointer(name)}/" for name in document.errors)
-    more = {
-        place: fault for place, fault in further.items() if not f"{place}/".startswith(malformed)
-    }
-    raise InvalidData(invalid.faults | more, invalid.kind)
 
 
 class RevisionQuery(serializers.Serializer[Any]):

@@ -9,7 +9,7 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.exceptions import ErrorDetail, ValidationError
 
-from gateways.api.problems import UNKNOWN_MEMBER
+from gateways.validation import UNKNOWN_MEMBER
 
 
 class Document(serializers.Serializer[Any]):

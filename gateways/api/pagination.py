@@ -9,8 +9,9 @@ from drf_spectacular.utils import inline_serializer
 from rest_framework import serializers
 from rest_framework.response import Response
 
-from gateways.api.base import AdminView, SerializerClass
+from gateways.api.base import AdminView
 from gateways.core.errors import InvalidData
+from gateways.validation import SerializerClass
 
 
 class PageQuery(serializers.Serializer[Any]):

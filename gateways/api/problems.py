@@ -1,7 +1,6 @@
 """Turns whatever a view raised into a problem document."""
 
 import logging
-from collections.abc import Iterator
 from typing import Any
 
 from django.db import InterfaceError, OperationalError
@@ -9,11 +8,10 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.defaults import page_not_found
 from rest_framework.exceptions import MethodNotAllowed, ValidationError
 
-from gateways.core.errors import InvalidData, Problem, RecordsUnavailable, pointer
+from gateways.core.errors import Problem, RecordsUnavailable
+from gateways.validation import invalid_data
 
 logger = logging.getLogger(__name__)
-
-UNKNOWN_MEMBER = "unknown_member"
 
 
 def problem_response(error: Exception, context: Any = None) -> JsonResponse:
@@ -39,25 +37,3 @@ def as_problem(error: Exception) -> Problem:
         return RecordsUnavailable()
     logger.error("A request failed", exc_info=error)
     return Problem(500, "unexpected-error", "Something went wrong; the server's log has more.")
-
-
-def invalid_data(errors: Any) -> InvalidData:
-    """From a serializer's nested errors."""
-    faults: dict[str, str] = {}
-    kind = "invalid-data"
-    for place, detail in flatten(errors, ""):
-        faults.setdefault(place, str(detail))
-        if getattr(detail, "code", None) == UNKNOWN_MEMBER:
-            kind = "unknown-request-member"
-    return InvalidData(faults, kind)
-
-
-def flatten(errors: Any, place: str) -> Iterator[tuple[str, Any]]:
-    if isinstance(errors, str):
-        yield place, errors
-    elif isinstance(errors, dict):
-        for name, inner in errors.items():
-            yield from flatten(inner, place + ("" if name == "non_field_errors" else pointer(name)))
-    else:
-        for index, inner in enumerate(errors):
-            yield from flatten(inner, place + ("" if isinstance(inner, str) else pointer(index)))

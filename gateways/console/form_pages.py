@@ -8,7 +8,6 @@ from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 from django.shortcuts import redirect
 
-from gateways.api.base import SerializerClass, validated
 from gateways.console import ui
 from gateways.console.forms import DocumentForm
 from gateways.console.pages import Page
@@ -16,6 +15,7 @@ from gateways.console.site import url, url_of
 from gateways.core.errors import InvalidData, Problem
 from gateways.freshness import invalidating_transaction
 from gateways.models import token_digest
+from gateways.validation import SerializerClass, validated
 
 CONFLICT = 412
 

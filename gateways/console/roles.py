@@ -5,7 +5,7 @@ from enum import IntEnum
 from django.http import HttpRequest
 
 from gateways.models import ConsoleUser, Tenant
-from gateways.signin.permissions import console_membership
+from gateways.people.permissions import console_membership
 
 CHOSEN_TENANT = "tenant"  # in the session
 TENANT_PARAMETER = "tenant"

@@ -1,1 +1,1 @@
-"""People: signing in through the company's identity provider (IdP), and what they may use."""
+"""Signing in through the company's identity provider (IdP), for browsers and MCP clients."""

@@ -7,13 +7,11 @@ from typing import Any
 
 from django.core import signing
 
-from gateways.signin.models import Authorization
+from gateways.people.models import Authorization
 
 ACCESS_PREFIX = "cgwaccess_"
 REFRESH_PREFIX = "cgwrefresh_"
-CODE_LIFETIME = timedelta(minutes=5)
 ACCESS_LIFETIME = timedelta(hours=1)
-IDLE_LIFETIME = timedelta(days=30)
 
 
 def sign_token(prefix: str, *values: Any) -> str:

@@ -5,10 +5,11 @@ from typing import Any
 
 import msgspec
 
-from gateways.access import Caller, authorize, no_such_gateway
+from gateways.access import Caller, authorize
+from gateways.actions.gateways import no_such_gateway
 from gateways.freshness import lease
 from gateways.models import Gateway
-from gateways.signin.permissions import Permissions
+from gateways.people.permissions import Permissions
 from gateways.tool_rules import Rules
 from mcp_endpoint.catalog.snapshot import GatewaySnapshot, snapshots
 from mcp_endpoint.catalog.toolset import Toolset

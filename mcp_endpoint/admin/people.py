@@ -3,11 +3,11 @@ from typing import Any
 
 from django.db.models import QuerySet
 
+from gateways.admin.people import PersonPage
 from gateways.console import ui
 from gateways.console.list_pages import ListPage
 from gateways.console.site import page
 from gateways.models import Gateway
-from gateways.signin.admin.people import PersonPage
 from mcp_endpoint.effective_tools import EffectiveTools
 
 TOOLS_SHOWN = 300

@@ -7,7 +7,7 @@ from asgiref.sync import async_to_sync
 from gateways.console import ui
 from gateways.console.pages import Page
 from gateways.models import AgentKey, Grant
-from gateways.signin.models import SubjectGrant
+from gateways.people.models import SubjectGrant
 from gateways.tool_rules import Rule
 from mcp_endpoint.admin.console_caller import ConsoleCaller
 

@@ -11,7 +11,7 @@ from gateways.access import Caller, key_callers
 from gateways.core.concurrency import spawn
 from gateways.core.errors import RecordsUnavailable, ToolFailure
 from gateways.freshness import lease
-from gateways.signin.permissions import Permissions
+from gateways.people.permissions import Permissions
 from mcp_endpoint.catalog.snapshot import current_upstreams
 from mcp_endpoint.relay import holder_messages as messages
 from mcp_endpoint.relay.bus import EVERYONE, bus

@@ -9,7 +9,8 @@ from itertools import chain
 
 from channels.generic.http import AsyncHttpConsumer
 
-from gateways.access import Caller, authenticate, authorize, no_such_gateway
+from gateways.access import Caller, authenticate, authorize
+from gateways.actions.gateways import no_such_gateway
 from gateways.core.asgi import Headers, Message, Receive, Send, read_body
 from gateways.core.concurrency import spawn
 from gateways.core.errors import Problem, RecordsUnavailable

@@ -7,8 +7,8 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from gateways.actions.keys import create_key, rotate_key
+from gateways.actions.people import apply_grants
 from gateways.models import Gateway, Tenant, token_digest
-from gateways.signin.actions import apply_grants
 
 
 @pytest.fixture

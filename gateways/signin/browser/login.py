@@ -15,9 +15,9 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET, require_POST
 
+from gateways.actions.people import get_or_create_account
 from gateways.console import ui
 from gateways.console.roles import role_of
-from gateways.signin.actions import get_or_create_account
 from gateways.signin.browser.pages import HOME, refuse, show, sign_in_url
 from gateways.signin.idp.claims import BadToken
 from gateways.signin.idp.confirmation import identity_from_tokens, record_sign_in

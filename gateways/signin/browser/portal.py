@@ -9,12 +9,12 @@ from django.urls import reverse
 from django.utils.text import slugify
 from django.views.decorators.http import require_POST, require_safe
 
+from gateways.actions.people import end_authorization
 from gateways.console import ui
 from gateways.console.tool_rules import describe_rules
 from gateways.models import Gateway, Person
-from gateways.signin.actions import end_authorization
+from gateways.people.permissions import clients_of, groups_of, permissions_of, usable_gateways
 from gateways.signin.browser.pages import HOME, person_of, show, sign_in_url
-from gateways.signin.permissions import clients_of, groups_of, permissions_of, usable_gateways
 from gateways.tool_rules import Rules
 
 Section = Callable[[HttpRequest, Person, list[Gateway]], str]

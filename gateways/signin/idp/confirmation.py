@@ -14,12 +14,14 @@ from django.contrib.auth.models import User
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from gateways.actions.people import end_authorization
 from gateways.core.claims import Claim, ClaimLost
 from gateways.core.encryption import UnreadableSecrets, decrypt, encrypt
 from gateways.core.errors import RecordsUnavailable
 from gateways.freshness import invalidating_transaction
 from gateways.models import Person
-from gateways.signin.actions import end_authorization
+from gateways.people.models import Confirmation
+from gateways.people.permissions import groups_of
 from gateways.signin.idp.claims import (
     BadToken,
     Identity,
@@ -36,8 +38,6 @@ from gateways.signin.idp.person_sync import (
 )
 from gateways.signin.idp.provider import provider
 from gateways.signin.idp.refresh_errors import RefreshRefused
-from gateways.signin.models import Confirmation
-from gateways.signin.permissions import groups_of
 
 logger = logging.getLogger(__name__)
 

@@ -9,14 +9,14 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
+from gateways.actions.people import block_person, get_or_create_account
 from gateways.audit import record_change
 from gateways.freshness import invalidating_transaction
 from gateways.models import ConsoleUser, Person, Tenant
-from gateways.signin.actions import block_person, get_or_create_account
-from gateways.signin.emails import placeholders_for
+from gateways.people.emails import placeholders_for
+from gateways.people.models import Affiliation, Confirmation, TokenGroup
+from gateways.people.permissions import groups_of, people_of
 from gateways.signin.idp.claims import Identity
-from gateways.signin.models import Affiliation, Confirmation, TokenGroup
-from gateways.signin.permissions import groups_of, people_of
 
 PROVIDER_ACTOR = "the identity provider"  # as an actor in the audit trail
 SEEN_PRECISION = timedelta(minutes=10)

@@ -11,12 +11,12 @@ from authlib.oauth2.rfc7636 import CodeChallenge
 from django.conf import settings
 from django.utils import timezone
 
+from gateways.actions.people import end_authorization
 from gateways.core.paths import MCP_PATH
 from gateways.models import Person, token_digest
+from gateways.people.models import CODE_LIFETIME, IDLE_LIFETIME, Authorization
 from gateways.signin import issued_tokens
-from gateways.signin.actions import end_authorization
 from gateways.signin.idp.confirmation import confirmed_until, has_refresh_token
-from gateways.signin.models import Authorization
 from gateways.signin.oauth.clients import AUTH_METHODS, Client
 
 Request = OAuth2Request[Client, Person]
@@ -116,11 +116,7 @@ class CodeGrant(grants.AuthorizationCodeGrant[Client, Person, PresentedGrant]):
         if row.turn:
             end_authorization(row, actor=REUSE_ACTOR)
             return None
-        return (
-            PresentedGrant(row)
-            if timezone.now() - row.created_at < issued_tokens.CODE_LIFETIME
-            else None
-        )
+        return PresentedGrant(row) if timezone.now() - row.created_at < CODE_LIFETIME else None
 
     def authenticate_user(self, authorization_code: PresentedGrant) -> Person:
         return authorization_code.redeem(self.request)
@@ -141,11 +137,7 @@ class RefreshGrant(grants.RefreshTokenGrant[Client, Person, PresentedGrant]):
             return None
         idle = timezone.now() - row.renewed_at
         if turn == row.turn:
-            return (
-                PresentedGrant(row, self.request.payload.scope)
-                if idle < issued_tokens.IDLE_LIFETIME
-                else None
-            )
+            return PresentedGrant(row, self.request.payload.scope) if idle < IDLE_LIFETIME else None
         if turn != row.turn - 1 or idle > RACE_WINDOW:
             end_authorization(row, actor=REUSE_ACTOR)
         return None

@@ -4,10 +4,10 @@ from asgiref.sync import sync_to_async
 from django.utils import timezone
 
 from gateways.models import Person
+from gateways.people.models import Confirmation
 from gateways.signin.idp import confirmation
 from gateways.signin.idp.http import FetchFailed
 from gateways.signin.idp.provider import RefreshRefused
-from gateways.signin.models import Confirmation
 
 
 def test_its_refusal_ends_neither_the_sign_in_nor_the_other_workers_claim(

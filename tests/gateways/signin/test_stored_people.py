@@ -8,9 +8,9 @@ from django.utils import timezone
 
 from gateways.actions.tenants import create_admin_token
 from gateways.models import Person, Tenant
+from gateways.people.models import Confirmation
 from gateways.signin.idp.claims import Identity
 from gateways.signin.idp.person_sync import sync_token_holder
-from gateways.signin.models import Confirmation
 
 ISSUER, EMAIL = "https://idp.test", "someone@example.com"
 MIGRATION = ("signin", "0003_owners_and_blocks")

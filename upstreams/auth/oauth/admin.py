@@ -7,11 +7,11 @@ from django.db.models import QuerySet
 from django.http.response import HttpResponseBase
 
 from gateways.admin.keys import KeyPage
+from gateways.admin.people import PersonPage
 from gateways.console import ui
 from gateways.console.form_pages import RemovalPage
 from gateways.console.list_pages import ListPage
 from gateways.console.site import page, url
-from gateways.signin.admin.people import PersonPage
 from upstreams.admin.base import UpstreamPage
 from upstreams.auth.oauth.actions import disconnect
 from upstreams.auth.oauth.methods import connect_url, has_accounts, redirect_uri

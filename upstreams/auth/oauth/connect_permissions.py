@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from gateways.core.errors import Problem
 from gateways.models import AgentKey, ConsoleUser, Person, Tenant, token_digest
-from gateways.signin.permissions import console_membership, groups_of, permissions_of
+from gateways.people.permissions import console_membership, groups_of, permissions_of
 from upstreams.auth.oauth.methods import has_accounts
 from upstreams.models import Upstream
 

@@ -7,7 +7,7 @@ from django.db.models.signals import post_save, pre_delete, pre_save
 from django.dispatch import receiver
 
 from gateways.models import AgentKey, Person, Tenant
-from gateways.signin.signals import person_blocked
+from gateways.people.signals import person_blocked
 from upstreams.auth.oauth.accounts import end
 from upstreams.auth.oauth.actions import disconnect
 from upstreams.auth.oauth.methods import terms_of

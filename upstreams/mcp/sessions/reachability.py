@@ -4,7 +4,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from gateways.models import Grant
-from gateways.signin.models import Block
+from gateways.people.models import Block
 from upstreams.auth.oauth.accounts import still_connected
 from upstreams.mcp.server_messages import SessionOwner
 from upstreams.models import Upstream

@@ -6,6 +6,8 @@ from django.conf import settings
 from django.db.models import F, Model, QuerySet
 from django.http.response import HttpResponseBase
 
+from gateways.actions.people import block_person, set_console_role, unblock_person
+from gateways.api.people import annotate_for_tenant, person_record
 from gateways.console import fields, ui
 from gateways.console.form_pages import ConfirmPage, FormPage, RemovalPage
 from gateways.console.forms import DocumentForm
@@ -16,10 +18,8 @@ from gateways.console.site import page, url, url_of
 from gateways.console.tool_rules import describe_rule
 from gateways.key_rotation import current_keys
 from gateways.models import ConsoleUser, Person
-from gateways.signin.actions import block_person, set_console_role, unblock_person
-from gateways.signin.api import annotate_for_tenant, person_record
-from gateways.signin.emails import people_matching_placeholder
-from gateways.signin.permissions import CONSOLE_ROLES, USER_ROLE, find_person, people_of
+from gateways.people.emails import people_matching_placeholder
+from gateways.people.permissions import CONSOLE_ROLES, USER_ROLE, find_person, people_of
 from gateways.tool_rules import Rule
 
 GROUPS_SHOWN = 4

@@ -5,7 +5,9 @@ from django.conf import settings
 from django.db.models import Model, QuerySet
 from django.http.response import HttpResponseBase
 
+from gateways.actions.people import apply_grants
 from gateways.admin.gateways import GatewayPage
+from gateways.admin.people import sign_in_off
 from gateways.api.fields import Name
 from gateways.api.tool_rules import GrantTerms
 from gateways.console import fields, ui
@@ -16,11 +18,9 @@ from gateways.console.site import page, url, url_of
 from gateways.console.tool_rules import ToolRulesForm, describe_rule
 from gateways.core.errors import InvalidData, Problem
 from gateways.freshness import invalidating_transaction
-from gateways.signin.actions import apply_grants
-from gateways.signin.admin.people import sign_in_off
-from gateways.signin.emails import resolve_subject
-from gateways.signin.models import SubjectGrant
-from gateways.signin.permissions import USER_ROLE
+from gateways.people.emails import resolve_subject
+from gateways.people.models import SubjectGrant
+from gateways.people.permissions import USER_ROLE
 from gateways.tool_rules import Rule
 
 

@@ -12,9 +12,9 @@ from gateways.audit import record_change, record_changes
 from gateways.core.errors import InvalidData, Problem, pointer
 from gateways.freshness import invalidating_transaction
 from gateways.models import ConsoleUser, Person, Tenant
-from gateways.signin.emails import people_matching_placeholder, resolve_subject
-from gateways.signin.models import Authorization, Block, SubjectGrant
-from gateways.signin.signals import person_blocked
+from gateways.people.emails import people_matching_placeholder, resolve_subject
+from gateways.people.models import Authorization, Block, SubjectGrant
+from gateways.people.signals import person_blocked
 from gateways.tool_rules import Rule
 
 

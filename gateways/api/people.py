@@ -9,6 +9,7 @@ from rest_framework.exceptions import ValidationError
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from gateways.actions.people import apply_grants, block_person, unblock_person
 from gateways.api.base import AdminView
 from gateways.api.fields import Choice, Document, Flag, Name, Text
 from gateways.api.keys import GRANTS, PRODUCT, KeySerializer
@@ -16,9 +17,8 @@ from gateways.api.pagination import PageQuery, page_of, paged
 from gateways.api.tool_rules import GrantTerms
 from gateways.core.errors import InvalidData
 from gateways.models import Person, Tenant
-from gateways.signin.actions import apply_grants, block_person, unblock_person
-from gateways.signin.models import Affiliation, SubjectGrant
-from gateways.signin.permissions import (
+from gateways.people.models import Affiliation, SubjectGrant
+from gateways.people.permissions import (
     clients_of,
     find_person,
     grants_of,

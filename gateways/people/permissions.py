@@ -11,8 +11,13 @@ from django.utils import timezone
 
 from gateways.core.errors import Problem
 from gateways.models import ConsoleUser, Gateway, Person, Tenant
-from gateways.signin.issued_tokens import IDLE_LIFETIME
-from gateways.signin.models import Affiliation, Authorization, SubjectGrant, TokenGroup
+from gateways.people.models import (
+    IDLE_LIFETIME,
+    Affiliation,
+    Authorization,
+    SubjectGrant,
+    TokenGroup,
+)
 from gateways.tool_rules import Grants, merge_grants
 
 USER_ROLE = "gateway_user"

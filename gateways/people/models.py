@@ -1,8 +1,14 @@
+from datetime import timedelta
+
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
 from gateways.models import Gateway, Person, Tenant, random_hex
+
+# How long an Authorization lasts while its code, or later its refresh token, goes unused.
+CODE_LIFETIME = timedelta(minutes=5)
+IDLE_LIFETIME = timedelta(days=30)
 
 
 class Affiliation(models.Model):

@@ -1,6 +1,0 @@
-from django.apps import AppConfig
-
-
-class SignInConfig(AppConfig):
-    name = "gateways.signin"
-    verbose_name = "People"
