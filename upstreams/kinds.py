@@ -80,6 +80,8 @@ class Kind(ABC):
     member: ClassVar[str]
     request_document: ClassVar[type[Document]]
     response_document: ClassVar[type[Document]]
+    # The member of its settings that holds the URL to which credentials are sent, if any.
+    url_member: ClassVar[str] = ""
     # The gateway writes the definitions itself, so an administrator's edit needs no review.
     generates_definitions: ClassVar[bool] = False
     # A cache policy on one of its tools is stored and has no effect, rather than being refused.
@@ -102,9 +104,12 @@ class Kind(ABC):
         """
 
     def address(self, upstream: Upstream) -> str | None:
-        """Which server the definitions come from: its URL, or the name of a stdio server."""
-        address: str | None = upstream.settings.get("endpoint") or upstream.settings.get("server")
-        return address
+        """Identifies the server that the definitions come from, if there is one."""
+        return None
+
+    def source_database_id(self, upstream: Upstream) -> str | None:
+        """The registered database that it reads, which its request names as `databaseId`."""
+        return None
 
     def needs_discovery(self, before: Upstream, after: Upstream) -> bool:
         """Whether a change of its configuration may change what it offers."""
@@ -121,6 +126,17 @@ class Kind(ABC):
     def secret_places(self, upstream: Upstream) -> list[str]:
         """The JSON Pointers at which that request would need them."""
         return []
+
+    def secret_destination(self, upstream: Upstream, place: str) -> str:
+        """Who receives the secret at this JSON Pointer of a request, in words for a person."""
+        return "no server"
+
+    def challenge_request(self, upstream: Upstream) -> tuple[str, Any]:
+        """The HTTP method and JSON body of a harmless request that draws an OAuth challenge."""
+        return "GET", None
+
+    def updated(self, upstream: Upstream) -> None:  # noqa: B027 - optional
+        """Runs in the transaction that saves a change to the Upstream."""
 
     @abstractmethod
     def discover(self, upstream: Upstream) -> Discovery:
@@ -142,6 +158,10 @@ class Kind(ABC):
 
     def asks_midway(self, upstream: Upstream) -> bool:
         """Whether a call may use `call.relay.ask`, and not only answer `input_required`."""
+        return False
+
+    def watches_lists(self, upstream: Upstream) -> bool:
+        """Whether to keep a subscription open for its list-changed notifications."""
         return False
 
     def subscribe(self, subscription: Subscription) -> Callable[[], None]:

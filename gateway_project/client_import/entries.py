@@ -14,9 +14,9 @@ from django.conf import settings
 
 from gateway_project.client_import.files import ServerEntry
 from gateways.core.paths import DATA_PLANE
+from upstreams.auth.documents import RESERVED_HEADER
 from upstreams.auth.url_methods import split_endpoint
 from upstreams.auth.url_secrets import parts_of
-from upstreams.mcp.documents import RESERVED_HEADER
 from upstreams.mcp.transports.stdio.servers import (
     VARIABLE,
     BadEntry,

@@ -18,7 +18,7 @@ from gateways.databases import server_and_number
 from gateways.models import Gateway, Person
 from gateways.people.emails import resolve_subject
 from gateways.people.models import SubjectGrant
-from upstreams.surfaces import configuration as surfaces
+from upstreams.kinds import KINDS
 
 Holder = tuple[str, str, str]  # issuer, subject, group
 
@@ -110,11 +110,9 @@ class GatewayPlanner:
         """The actions' own check sees only the Gateways that are saved."""
         places = set(map(server_and_number, self.database_ids))
         for entry, draft, *_ in self.upstreams.to_discover:
-            if (
-                draft.kind == surfaces.KIND
-                and server_and_number(draft.settings["databaseId"]) in places
-            ):
-                entry.refuse(surfaces.DATABASE_POINTER, "A Gateway in this file uses it too.")
+            kind = KINDS[draft.kind]
+            if (source := kind.source_database_id(draft)) and server_and_number(source) in places:
+                entry.refuse(f"/{kind.member}/databaseId", "A Gateway in this file uses it too.")
 
 
 def is_unchanged(stored: SubjectGrant | None, draft: SubjectGrant) -> bool:

@@ -13,9 +13,8 @@ from gateway_project.config_as_code.documents import REPO_IDS
 from gateway_project.config_as_code.entries import REFERENCE, FileEntry, shape_of
 from gateway_project.config_as_code.plans import Matcher, Plan, secrets_of
 from gateways.api.fields import Document
-from gateways.core.errors import InvalidData
+from gateways.core.errors import InvalidData, pointer
 from gateways.models import Gateway
-from repocontext.kind import RepoContextKind
 from repocontext.models import Repo
 from upstreams import actions, policies
 from upstreams.api.documents import UpstreamCreate, UpstreamSettings, with_config
@@ -28,7 +27,6 @@ from upstreams.catalog.publish import (
     with_approved_tools,
 )
 from upstreams.kinds import KINDS
-from upstreams.mcp.configuration import secret_destination
 from upstreams.models import Catalog, CatalogUpdates, Upstream
 from upstreams.naming import derive_namespace
 
@@ -73,10 +71,12 @@ class UpstreamPlanner:
         stored, pk = matcher.match(entry, namespace)
         document = entry.document(UpstreamCreate, "upstreamId")
         values = self.plan.validated(UpstreamCreate, document)
-        values = with_config(values, values["kind"])
-        if REFERENCE.search(values.get("config", {}).get("endpoint", "")):
+        kind = KINDS[values["kind"]]
+        values = with_config(values, kind.name)
+        if REFERENCE.search(values.get("config", {}).get(kind.url_member, "")):
             advice = "Give the secret as the value of a query method, or of a placeholder method."
-            raise InvalidData({"/mcp/endpoint": f"A reference is not read here. {advice}"})
+            place = pointer(kind.member, kind.url_member)
+            raise InvalidData({place: f"A reference is not read here. {advice}"})
         if listed := values.get("config", {}).get(REPO_IDS):
             values["config"][REPO_IDS] = [self.repo_ids.get(name, name) for name in listed]
         if stored:
@@ -101,7 +101,7 @@ class UpstreamPlanner:
             self.present,
             write,
             new_secret=is_new,
-            destination=partial(secret_destination, draft),
+            destination=partial(kind.secret_destination, draft),
         )
 
     def revised(self, entry: FileEntry, stored: Upstream, values: dict[str, Any]) -> Upstream:
@@ -154,7 +154,8 @@ class UpstreamPlanner:
 
     def knowing_repos(self, kind: str, settings: dict[str, Any]) -> dict[str, Any]:
         """The kind accepts any repo that it lists already, and the file's are not saved yet."""
-        if kind != RepoContextKind.name:
+        request: Any = shape_of(KINDS[kind].request_document)
+        if REPO_IDS not in request.fields:
             return settings
         return {REPO_IDS: [*settings.get(REPO_IDS, ()), *self.repo_ids.values()]}
 

@@ -1,4 +1,4 @@
-"""How the gateway proves itself to one MCP Upstream."""
+"""The URL, headers and TLS context with which the gateway authenticates to an Upstream."""
 
 import re
 import ssl
@@ -7,9 +7,17 @@ from collections.abc import Iterable
 from gateways.core.encryption import UnreadableSecrets
 from gateways.core.errors import ToolFailure, printable
 from gateways.core.outbound.tls import tls_context
-from upstreams.auth.url_methods import PLACEHOLDER, QUERY, methods_of, values_of
+from upstreams.auth.url_methods import (
+    CLIENT_KEY,
+    PLACEHOLDER,
+    QUERY,
+    header_name,
+    methods_of,
+    secret_name,
+    stored_url,
+    values_of,
+)
 from upstreams.auth.url_secrets import spellings, with_secrets
-from upstreams.mcp.configuration import CLIENT_KEY, header_name, secret_name
 from upstreams.models import Upstream
 
 
@@ -28,7 +36,7 @@ class Credentials:
         methods = methods_of(upstream.settings)
         self.query = values_of(methods, QUERY, self.secrets)
         self._placeholders = values_of(methods, PLACEHOLDER, self.secrets)
-        self.url = with_secrets(upstream.settings["endpoint"], self.query, self._placeholders)
+        self.url = with_secrets(stored_url(upstream), self.query, self._placeholders)
         self.headers = {
             header_name(method): ("Bearer " if "bearer" in method else "")
             + self.secrets[secret_name(method)]

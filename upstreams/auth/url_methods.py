@@ -1,18 +1,20 @@
-"""The authentication methods whose secrets travel in a URL, as they stand in the settings."""
+"""Reads the authentication methods in an Upstream's settings, and names their stored secrets."""
 
 import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from gateways.core.encryption import UnreadableSecrets
-from gateways.core.errors import InvalidData, pointer
-from upstreams.auth.url_secrets import parts_of, placeholders_in, split_secrets, with_secrets
+from upstreams.auth.url_secrets import parts_of, split_secrets, with_secrets
+from upstreams.kinds import KINDS
 from upstreams.models import Upstream
 
 Method = dict[str, Any]
 
 QUERY, PLACEHOLDER = "query", "placeholder"
-# Marks a stored method that was sent as part of the endpoint, and so comes and goes with it.
+CLIENT_CREDENTIALS, USER = "oauth2ClientCredentials", "oauth2User"
+CLIENT_KEY = "clientKey"
+# Marks a method that was extracted from the URL, and so is replaced or removed with it.
 FROM_ENDPOINT = "fromEndpoint"
 TOKEN_URL_QUERY = "tokenUrlQuery"
 HIDDEN_QUERY = "?{query}"
@@ -22,11 +24,38 @@ def methods_of(settings: Mapping[str, Any]) -> list[Method]:
     return list(settings.get("authentication", {}).get("methods", []))
 
 
+def method_of(upstream: Upstream, member: str) -> dict[str, Any] | None:
+    """The options of the Upstream's method of this type, if it has one."""
+    if authentication := upstream.settings.get("authentication"):
+        for method in authentication["methods"]:
+            if member in method:
+                return dict(method[member])
+    return None
+
+
+def stored_url(upstream: Upstream) -> str:
+    """The URL that receives the credentials, without its secrets. Empty if there is none."""
+    return str(upstream.settings.get(KINDS[upstream.kind].url_member, ""))
+
+
 def readable_secrets(upstream: Upstream) -> dict[str, str]:
     try:
         return upstream.secrets()
     except UnreadableSecrets:
         return {}
+
+
+def header_name(method: Method) -> str:
+    return str(method["header"]["name"]) if "header" in method else "authorization"
+
+
+def secret_name(method: Method) -> str:
+    return url_secret_name(method) or f"{method['kind']} {header_name(method)}"
+
+
+def client_secret_name(options: dict[str, Any]) -> str:
+    """A secret is kept only for the client and the token URL that it was given with."""
+    return json.dumps(["clientSecret", options.get("tokenUrl"), options.get("clientId")])
 
 
 def url_secret_name(method: Method) -> str | None:
@@ -36,7 +65,7 @@ def url_secret_name(method: Method) -> str | None:
 
 
 def values_of(methods: list[Method], member: str, secrets: Mapping[str, str]) -> dict[str, str]:
-    """By name: the value that each such method holds, or else the stored one."""
+    """The value of each method of this type, by name: its own, or else the stored secret."""
     return {
         method[member]["name"]: method[member].get("value")
         or secrets.get(url_secret_name(method) or "", "")
@@ -45,10 +74,10 @@ def values_of(methods: list[Method], member: str, secrets: Mapping[str, str]) ->
     }
 
 
-def full_address(settings: Mapping[str, Any], secrets: Mapping[str, str]) -> str:
-    """The endpoint with its placeholders filled, which is what tells one server from another."""
+def full_address(url: str, settings: Mapping[str, Any], secrets: Mapping[str, str]) -> str:
+    """The URL with its placeholders filled in, which identifies the server."""
     placeholders = values_of(methods_of(settings), PLACEHOLDER, secrets)
-    return with_secrets(settings.get("endpoint", ""), {}, placeholders)
+    return with_secrets(url, {}, placeholders)
 
 
 def split_endpoint(url: str, known: Collection[str] = ()) -> tuple[str, list[Method]]:
@@ -59,44 +88,6 @@ def split_endpoint(url: str, known: Collection[str] = ()) -> tuple[str, list[Met
         for member, values in ((PLACEHOLDER, split.placeholders), (QUERY, split.query))
         for name, value in values.items()
     ]
-
-
-def merged_endpoint(stored: Mapping[str, Any], sent: Mapping[str, Any]) -> dict[str, Any]:
-    """`endpoint` and `authentication` after a request, with no secret left in the first.
-
-    Raises InvalidData.
-    """
-    endpoint, found = split_endpoint(sent.get("endpoint") or stored["endpoint"])
-    methods = methods_of(sent if "authentication" in sent else stored)
-    implied = {url_secret_name(each): each for each in methods_of(stored) if FROM_ENDPOINT in each}
-    if "authentication" not in sent and (found or endpoint != stored.get("endpoint")):
-        methods = [method for method in methods if FROM_ENDPOINT not in method]
-    listed = set(map(url_secret_name, methods))
-    methods += [
-        method
-        for name, method in implied.items()
-        if name not in listed and ("endpoint" not in sent or fills(method, endpoint))
-    ]
-    new = {url_secret_name(method): method for method in found}
-    marked = implied.keys() | new.keys()
-    for index, method in enumerate(methods):
-        place = pointer("mcp", "authentication", "methods", index)
-        name = url_secret_name(method)
-        if name in new and "value" in (method.get(QUERY) or method[PLACEHOLDER]):
-            raise InvalidData({place: "The endpoint holds a value for this too. Give only one."})
-        if PLACEHOLDER in method and not fills(method, endpoint):
-            missing = method[PLACEHOLDER]["name"]
-            raise InvalidData({place: f"The endpoint's path and query have no {{{missing}}}."})
-        methods[index] = new.pop(name, method)
-    methods = [
-        method | {FROM_ENDPOINT: True} if url_secret_name(method) in marked else method
-        for method in [*methods, *new.values()]
-    ]
-    return {"endpoint": endpoint, "authentication": {"methods": methods}}
-
-
-def fills(method: Method, endpoint: str) -> bool:
-    return PLACEHOLDER in method and method[PLACEHOLDER]["name"] in placeholders_in(endpoint)
 
 
 def split_token_url(url: str) -> tuple[str, str | None]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import aiohttp
 
 from gateways.core.errors import Completion, Stage, ToolFailure
-from gateways.core.outbound.http import ResponseTooLarge
+from gateways.core.outbound.http import ResponseTooLarge, connection_cause
 from upstreams.mcp.transports.base import MAX_RESPONSE_BYTES, HttpRefusal, Overloaded, StreamEnded
 from upstreams.protocol.messages import InvalidMessage, RpcError
 
@@ -87,20 +87,3 @@ def http_advice(status: int) -> str:
     if 300 <= status < 400:
         return "Redirects are not followed: use the final URL, and check for a trailing slash."
     return "Check the endpoint's path, which is often /mcp." if status in (404, 405) else ""
-
-
-def connection_cause(fault: Exception) -> str:
-    """Without the URL, whose query may hold a secret, or the proxy's credentials."""
-    if isinstance(fault, aiohttp.ClientConnectorCertificateError):
-        return f"Its certificate is not trusted: {fault.certificate_error}"
-    if isinstance(fault, aiohttp.ClientConnectorError):
-        refused = isinstance(fault.os_error, ConnectionRefusedError)
-        cause = "the connection was refused. Is the server running?" if refused else fault.os_error
-        return f"{fault.host} port {fault.port}: {cause}"
-    if isinstance(fault, aiohttp.ClientHttpProxyError):
-        return f"The proxy answered HTTP {fault.status}."
-    if isinstance(fault, TimeoutError):
-        return "Connecting timed out."
-    if isinstance(fault, aiohttp.ClientResponseError | aiohttp.InvalidURL):
-        return "It does not speak HTTP at this address."
-    return str(fault) or "It closed the connection."

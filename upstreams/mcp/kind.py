@@ -8,32 +8,33 @@ from msgspec import Raw
 from gateways.access import Caller
 from gateways.core.errors import ToolFailure
 from gateways.core.json_text import NULL, member
-from upstreams.auth.oauth.accounts import connection_ids, discovering_account
-from upstreams.auth.oauth.connect_prompt import call_as_caller
-from upstreams.auth.oauth.methods import has_accounts
-from upstreams.kinds import Call, Configuration, Discovery, Kind, Subscription
+from upstreams.auth.kind import HttpKind
+from upstreams.auth.oauth.accounts import discovering_account
+from upstreams.kinds import Call, Configuration, Discovery, Subscription
 from upstreams.mcp import notification_stream
 from upstreams.mcp.client import SessionIdIssued
-from upstreams.mcp.configuration import PER_CALLER, check_stored, merged, secret_places
+from upstreams.mcp.configuration import PER_CALLER, check_stored, merge_settings
 from upstreams.mcp.discovery import discover
 from upstreams.mcp.documents import McpSettings
 from upstreams.mcp.sessions.owners import as_known_to, is_modern, owner_for
 from upstreams.mcp.sessions.pool import pool
-from upstreams.models import Upstream
+from upstreams.models import CatalogUpdates, Upstream
 from upstreams.protocol.results import COMPLETE, INPUT_REQUIRED, ToolResult
 from upstreams.protocol.versions import NAME_PARAMETERS, OWN_PREFIXES
 from upstreams.relay import ClientFeatures
 
 NO_CONTENT = Raw(b"[]")
+PING = {"jsonrpc": "2.0", "id": 0, "method": "ping"}
 
 
-class McpKind(Kind):
+class McpKind(HttpKind):
     name = "MCP"
     member = "mcp"
+    url_member = "endpoint"
     request_document = response_document = McpSettings
 
     def configure(self, upstream: Upstream, sent: dict[str, Any] | None) -> Configuration:
-        return merged(upstream, sent)
+        return merge_settings(upstream, sent)
 
     def present(self, upstream: Upstream) -> dict[str, Any]:
         return {"sessions": PER_CALLER, **upstream.settings}
@@ -44,8 +45,12 @@ class McpKind(Kind):
         is_same = old == new and before.sealed_secrets == after.sealed_secrets
         return not is_same or before.active_catalog is None
 
-    def secret_places(self, upstream: Upstream) -> list[str]:
-        return secret_places(upstream)
+    def address(self, upstream: Upstream) -> str | None:
+        """Its URL, or the name of its stdio server."""
+        return super().address(upstream) or upstream.settings.get("server")
+
+    def challenge_request(self, upstream: Upstream) -> tuple[str, Any]:
+        return ("GET", None) if upstream.settings["transport"] == "sse" else ("POST", PING)
 
     def check_stored(self, upstream: Upstream) -> None:
         check_stored(upstream.settings)
@@ -54,12 +59,7 @@ class McpKind(Kind):
         upstream.tenant  # noqa: B018 - loaded here, since the event loop may run no query
         return asyncio.run(discover(upstream, discovering_account(upstream)))
 
-    async def call(self, call: Call) -> ToolResult:
-        if has_accounts(call.upstream):
-            return await call_as_caller(call, self._send)
-        return await self._send(call, "")
-
-    async def _send(self, call: Call, account: str) -> ToolResult:
+    async def send(self, call: Call, account: str) -> ToolResult:
         upstream, peer = call.upstream, None
         if relay := call.relay:
             relay.peer = peer = as_known_to(upstream, relay.peer)
@@ -69,20 +69,23 @@ class McpKind(Kind):
                 members = await client.request(call.method, params_of(call), call)
         except SessionIdIssued:
             pool.note_session_id(pooled, upstream)
-            return await self._send(call, account)
+            return await self.send(call, account)
         return relayable(members, call.method)
 
     def session_scope(self, upstream: Upstream, caller: Caller, peer: ClientFeatures | None) -> str:
         owner = owner_for(upstream, caller, peer, "")
         return f" {owner.caller_id} {owner.client}" if owner.is_private else ""
 
-    async def account_used(self, upstream: Upstream, caller: Caller | None) -> str | None:
-        if has_accounts(upstream):
-            return await connection_ids.get((upstream.id, caller.id if caller else ""))
-        return ""
-
     def asks_midway(self, upstream: Upstream) -> bool:
         return not is_modern(upstream)
+
+    def watches_lists(self, upstream: Upstream) -> bool:
+        if upstream.catalog_updates == CatalogUpdates.AUTO:
+            return True
+        catalog = upstream.active_catalog
+        announces = catalog is not None and "announcesChanges" in catalog.server
+        # A review is not urgent enough to keep a process running.
+        return announces and upstream.settings["transport"] != "stdio"
 
     def subscribe(self, subscription: Subscription) -> Callable[[], None]:
         return notification_stream.subscribe(subscription)

@@ -7,8 +7,15 @@ from django.db import migrations, transaction
 
 from gateways.core.encryption import UnreadableSecrets, decrypt, encrypt
 from upstreams.auth import url_methods
-from upstreams.auth.oauth.methods import CLIENT_CREDENTIALS, USER, client_secret_name, terms_digest
-from upstreams.auth.url_methods import PLACEHOLDER, QUERY
+from upstreams.auth.configuration import merge_url
+from upstreams.auth.oauth.methods import terms_digest
+from upstreams.auth.url_methods import (
+    CLIENT_CREDENTIALS,
+    PLACEHOLDER,
+    QUERY,
+    USER,
+    client_secret_name,
+)
 from upstreams.auth.url_secrets import spellings
 from upstreams.mcp.configuration import check_stored
 
@@ -48,7 +55,7 @@ def encrypt_url_secrets(apps: Any, schema_editor: Any) -> None:
 
 def move_from_endpoint(apps: Any, upstream: Any, secrets: dict[str, str]) -> set[str]:
     settings, old_endpoint = upstream.settings, upstream.settings["endpoint"]
-    settings |= url_methods.merged_endpoint(settings, {})
+    settings |= merge_url("endpoint", settings, {})
     methods = url_methods.methods_of(settings)
     for method in methods:
         name, options = url_methods.url_secret_name(method), method.get(QUERY)
@@ -58,7 +65,10 @@ def move_from_endpoint(apps: Any, upstream: Any, secrets: dict[str, str]) -> set
     for account_options in (method[USER] for method in methods if USER in method):
         old, new = (
             terms_digest(address, account_options)
-            for address in (old_endpoint, url_methods.full_address(settings, secrets))
+            for address in (
+                old_endpoint,
+                url_methods.full_address(settings["endpoint"], settings, secrets),
+            )
         )
         for label in ("upstream_oauth.Connection", "upstream_oauth.Attempt"):
             apps.get_model(label).objects.filter(upstream=upstream, terms=old).update(terms=new)

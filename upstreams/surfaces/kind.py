@@ -37,6 +37,9 @@ class SurfaceKind(Kind):
         msgspec.convert(upstream.settings, StoredSettings)
         configuration.model_of(upstream)
 
+    def source_database_id(self, upstream: Upstream) -> str:
+        return str(upstream.settings["databaseId"])
+
     def present(self, upstream: Upstream) -> dict[str, Any]:
         return {
             "databaseBinding": upstream.settings["databaseId"],

@@ -154,3 +154,20 @@ async def read_limited(response: aiohttp.ClientResponse, limit: int) -> bytes:
         if size > limit:
             raise ResponseTooLarge
     return b"".join(chunks)
+
+
+def connection_cause(fault: Exception) -> str:
+    """Describe a network error without the URL or the proxy's credentials, which are secret."""
+    if isinstance(fault, aiohttp.ClientConnectorCertificateError):
+        return f"Its certificate is not trusted: {fault.certificate_error}"
+    if isinstance(fault, aiohttp.ClientConnectorError):
+        refused = isinstance(fault.os_error, ConnectionRefusedError)
+        cause = "the connection was refused. Is the server running?" if refused else fault.os_error
+        return f"{fault.host} port {fault.port}: {cause}"
+    if isinstance(fault, aiohttp.ClientHttpProxyError):
+        return f"The proxy answered HTTP {fault.status}."
+    if isinstance(fault, TimeoutError):
+        return "Connecting timed out."
+    if isinstance(fault, aiohttp.ClientResponseError | aiohttp.InvalidURL):
+        return "It does not speak HTTP at this address."
+    return str(fault) or "It closed the connection."

@@ -20,9 +20,11 @@ from gateways.models import token_digest
 from gateways.signin.idp.http import FetchFailed
 from upstreams.auth.oauth.connect_permissions import Visit, admit
 from upstreams.auth.oauth.discovery import Authority, find_authority, register
-from upstreams.auth.oauth.methods import USER, method_of, redirect_uri, site_of, terms_of
+from upstreams.auth.oauth.methods import redirect_uri, site_of, terms_of
 from upstreams.auth.oauth.models import Attempt, Connection, Registration
 from upstreams.auth.oauth.provider import BASIC, POST, OAuthClient, Provider, Tokens
+from upstreams.auth.url_methods import USER, method_of
+from upstreams.kinds import KINDS
 from upstreams.models import Upstream
 
 ATTEMPT_LIFETIME = timedelta(minutes=15)
@@ -41,7 +43,8 @@ def begin_connecting(visit: Visit) -> str:
 
     upstream = visit.upstream
     provider = provider_of(upstream)
-    authority = asyncio.run(find_authority(provider, upstream.settings["transport"]))
+    method, body = KINDS[upstream.kind].challenge_request(upstream)
+    authority = asyncio.run(find_authority(provider, method, body))
     Attempt.objects.filter(created_at__lt=timezone.now() - ATTEMPT_LIFETIME).delete()
     earlier = Attempt.objects.filter(upstream=upstream, user=visit.user, caller_id=visit.named)
     # A provider that has forgotten a client tells only the visitor, who then tries again.

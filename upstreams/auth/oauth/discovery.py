@@ -9,14 +9,12 @@ from urllib.parse import urlsplit
 import aiohttp
 import msgspec
 
-from gateways.core.outbound.http import HttpClient
+from gateways.core.outbound.http import HttpClient, connection_cause
 from gateways.signin.idp.http import TIMEOUT_SECONDS, FetchFailed
 from upstreams.auth.oauth.provider import BASIC, POST, PUBLIC, OAuthClient, Provider, origin_of
-from upstreams.mcp.failures import connection_cause
 
 T = TypeVar("T")
 
-PING = {"jsonrpc": "2.0", "id": 0, "method": "ping"}
 CHALLENGE_PARAMETER = re.compile(r'\b(\w+)=(?:"([^"]*)"|([^\s,]+))')
 OFFLINE = "offline_access"
 
@@ -62,10 +60,10 @@ class Authority:
         return OAuthClient(self.server.token_endpoint, client_id, method, self.resource, secret)
 
 
-async def find_authority(provider: Provider, transport: str) -> Authority:
-    """Raises FetchFailed."""
+async def find_authority(provider: Provider, method: str, body: Any) -> Authority:
+    """`method` and `body` are the kind's `challenge_request`. Raises FetchFailed."""
     try:
-        challenge = await challenge_of(provider, transport)
+        challenge = await challenge_of(provider, method, body)
         described = await describe_resource(provider, challenge.get("resource_metadata"))
         server = await describe_server(provider, described.authorization_servers[0])
     except FetchFailed as error:  # which may name an address that repeats the endpoint's secrets
@@ -76,10 +74,9 @@ async def find_authority(provider: Provider, transport: str) -> Authority:
     return Authority(server, described.resource, provider.given_scope or " ".join(scopes))
 
 
-async def challenge_of(provider: Provider, transport: str) -> dict[str, str]:
+async def challenge_of(provider: Provider, method: str, body: Any) -> dict[str, str]:
     """The parameters of the Upstream's answer to a request that has no token."""
     url = provider.endpoint
-    method, body = ("GET", None) if transport == "sse" else ("POST", PING)
     headers = {"Accept": "application/json, text/event-stream", **provider.credentials.headers}
     try:
         async with (

@@ -13,8 +13,7 @@ import msgspec
 from gateways.core.encryption import decrypt, encrypt
 from gateways.signin.idp.http import FetchFailed, fetch_json
 from upstreams.auth.credentials import Credentials
-from upstreams.auth.oauth.methods import client_secret_name
-from upstreams.auth.url_methods import token_query_name
+from upstreams.auth.url_methods import client_secret_name, token_query_name
 from upstreams.auth.url_secrets import spellings, with_secrets
 from upstreams.models import Upstream
 

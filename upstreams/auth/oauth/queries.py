@@ -5,8 +5,9 @@ from typing import Any
 from django.db.models import OuterRef, Q, QuerySet, Subquery
 
 from gateways.models import AgentKey, Person, Tenant
-from upstreams.auth.oauth.methods import USER, has_accounts
+from upstreams.auth.oauth.methods import has_accounts
 from upstreams.auth.oauth.models import Connection
+from upstreams.auth.url_methods import USER
 from upstreams.models import Upstream
 from upstreams.stored_validation import is_readable
 
@@ -34,7 +35,7 @@ def described(connections: QuerySet[Connection]) -> QuerySet[Any]:
 
 
 def wanting_accounts(gateways: Any) -> list[Upstream]:
-    upstreams = Upstream.objects.filter(gateway__in=gateways, kind="MCP", enabled=True)
+    upstreams = Upstream.objects.filter(gateway__in=gateways, enabled=True)
     upstreams = upstreams.filter(settings__icontains=USER)  # spares loading all the others
     ordered = upstreams.select_related("gateway").order_by("name", "pk")
     return [one for one in ordered if is_readable(one) and has_accounts(one)]

@@ -5,9 +5,9 @@ from collections.abc import Hashable
 from weakref import WeakValueDictionary
 
 from upstreams.auth.oauth.accounts import Account
-from upstreams.auth.oauth.methods import CLIENT_CREDENTIALS, USER, method_of
 from upstreams.auth.oauth.provider import Provider
 from upstreams.auth.oauth.tokens import ClientCredentials, TokenSource
+from upstreams.auth.url_methods import CLIENT_CREDENTIALS, USER, method_of
 from upstreams.models import Upstream
 
 _sources: WeakValueDictionary[Hashable, TokenSource] = WeakValueDictionary()

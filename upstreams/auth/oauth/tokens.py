@@ -4,25 +4,30 @@ import asyncio
 import contextvars
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from aiohttp import ClientError, ClientHandlerType, ClientRequest, ClientResponse
+from aiohttp import ClientHandlerType, ClientRequest, ClientResponse
 
 from gateways.core.errors import ToolFailure
-from gateways.core.outbound.http import ResponseTooLarge, read_limited
 from gateways.signin.idp.http import FetchFailed
 from upstreams.auth.oauth.provider import BASIC, POST, OAuthClient, Provider, Tokens
-from upstreams.mcp.failures import failure_for
-from upstreams.mcp.transports.base import HttpRefusal
-from upstreams.protocol.messages import InvalidMessage, parse_message
+
+CheckUnread = Callable[[ClientRequest, ClientResponse], Awaitable[None]]
 
 # After a failure the provider is left alone for this long.
 PAUSE_SECONDS = 1
-MAX_REFUSAL_BYTES = 2**16
+
+
+async def send_with(
+    token: str, request: ClientRequest, handler: ClientHandlerType
+) -> ClientResponse:
+    request.headers["Authorization"] = f"Bearer {token}"
+    return await handler(request)
 
 
 class TokenSource(ABC):
-    """An aiohttp middleware. Requests share one renewal, which outlives each of them."""
+    """Holds one identity's tokens. Requests share a renewal, which none of them can cancel."""
 
     def __init__(self, provider: Provider) -> None:
         self.provider = provider
@@ -40,29 +45,30 @@ class TokenSource(ABC):
         cause = "It answered HTTP 401 to a new access token. Check the scopes."
         return credentials_failure("upstream_rejected_credentials", message, cause)
 
-    async def __call__(self, request: ClientRequest, send: ClientHandlerType) -> ClientResponse:
-        async def send_with(token: str) -> ClientResponse:
-            request.headers["Authorization"] = f"Bearer {token}"
-            return await send(request)
+    async def send(
+        self, request: ClientRequest, handler: ClientHandlerType, check_unread: CheckUnread
+    ) -> ClientResponse:
+        """Send the request with a token, and after a 401 once more with a new one.
 
-        if request.method == "DELETE":  # ending a session is not worth a renewal
-            return await send_with(self.tokens.access)
+        `check_unread` closes a 401 response, and raises ToolFailure if the request may have run.
+        """
         token = await self._current()
-        response = await send_with(token)
+        response = await send_with(token, request, handler)
         if response.status != 401:
             return response
-        if refused := await refusal_after_reading(request, response):
+        try:
+            await check_unread(request, response)
+        except ToolFailure:
             self._renewing()  # for the next call
-            raise refused
+            raise
         if self.tokens.access == token:
             await self._renewed()
         if self.tokens.access != token or not self._is_paused():
-            response = await send_with(self.tokens.access)
+            response = await send_with(self.tokens.access, request, handler)
             if response.status != 401:
                 return response
             self._pause()
-            if refused := await refusal_after_reading(request, response):
-                raise refused
+            await check_unread(request, response)
         raise self.refusal()
 
     async def _current(self) -> str:
@@ -101,22 +107,6 @@ class TokenSource(ABC):
         """Call before the event loop ends: a refresh cut short loses its new refresh token."""
         if self._renewal:
             await asyncio.wait([self._renewal])
-
-
-async def refusal_after_reading(
-    request: ClientRequest, response: ClientResponse
-) -> ToolFailure | None:
-    """Closes a 401. None unless it answers a tool call by its id, which may then have run."""
-    try:
-        answer = parse_message(await read_limited(response, MAX_REFUSAL_BYTES))
-        sent = parse_message(await request.body.as_bytes() if request.body else b"{}")
-    except (ClientError, ResponseTooLarge, InvalidMessage):
-        return None
-    finally:
-        response.close()
-    if sent.method != "tools/call" or answer.id != sent.id:
-        return None
-    return failure_for(HttpRefusal(response.status, "", answer), sent=True, quote=str)
 
 
 class ClientCredentials(TokenSource):

@@ -15,6 +15,7 @@ from upstreams.kinds import Call
 from upstreams.protocol.messages import Message, encode
 
 MAX_RESPONSE_BYTES = 32 * 2**20
+MAX_ERROR_BYTES = 2**16
 COURTESY_TIMEOUT_SECONDS = 2
 
 # Awaited for one message after another, so it holds up those behind it, the answer included.

@@ -19,7 +19,7 @@ from gateways.core.outbound.http import ResponseTooLarge
 from upstreams.kinds import Call
 from upstreams.mcp.transports.base import Link, Listener, StreamEnded
 from upstreams.mcp.transports.flow_control import InboundMeter
-from upstreams.protocol.messages import InvalidMessage, Message, encode, read_message
+from upstreams.protocol.messages import InvalidMessage, Message, encode, parse_message
 from upstreams.protocol.versions import PROTOCOL_PREFIX
 
 logger = logging.getLogger(__name__)
@@ -175,7 +175,7 @@ class MultiplexedLink(Link):
     async def _receive(self, text: bytes) -> bool:
         """Deliver one message, and return whether it answered a request."""
         try:
-            message = await read_message(text)
+            message = parse_message(text)
         except InvalidMessage as fault:
             self._blame(text, fault)
         else:

@@ -5,6 +5,7 @@ import contextlib
 import re
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import aiohttp
@@ -21,6 +22,7 @@ from upstreams.kinds import Call
 from upstreams.mcp.failures import NEVER_CONNECTED, failure_for
 from upstreams.mcp.transports.base import (
     COURTESY_TIMEOUT_SECONDS,
+    MAX_ERROR_BYTES,
     MAX_RESPONSE_BYTES,
     HttpRefusal,
     Link,
@@ -30,20 +32,18 @@ from upstreams.mcp.transports.base import (
 )
 from upstreams.mcp.transports.event_stream import EventParser
 from upstreams.mcp.transports.flow_control import PIECE_BYTES, CircuitBreaker, InboundMeter
+from upstreams.mcp.transports.oauth import with_access_token
 from upstreams.mcp.transports.refusals import classified
 from upstreams.models import Upstream
 from upstreams.protocol import versions
 from upstreams.protocol.messages import (
     InvalidMessage,
-    LargeMessages,
     Message,
     encode,
     parse_message,
-    read_message,
 )
 from upstreams.protocol.param_headers import encode_value
 
-MAX_ERROR_BYTES = 2**16
 DEFAULT_RETRY_MILLISECONDS = 1000
 FRUITLESS_RESUMES = 3
 SESSION_ID = "Mcp-Session-Id"
@@ -61,7 +61,7 @@ class StreamableHttp(Transport):
             self._credentials.url,
             upstream.tenant,
             tls=self._credentials.tls(),
-            middlewares=[oauth] if oauth else [],
+            middlewares=[partial(with_access_token, oauth)] if oauth else [],
         )
 
     async def open(self, listener: Listener) -> Link:
@@ -127,7 +127,7 @@ class HttpLink(Link):
                 self.resume(response.headers.get(SESSION_ID, ""))
             if is_event_stream(response):
                 return await self._follow(response, request_id, listener)
-            answer = await read_message(await read_body(response, self._intake))
+            answer = parse_message(await read_body(response, self._intake))
         except BaseException:
             response.close()  # which a modern Upstream takes as a cancel
             raise
@@ -164,7 +164,7 @@ class HttpLink(Link):
         self, response: ClientResponse, events: EventParser, request_id: int, listener: Listener
     ) -> Message | None:
         async def take(text: bytes) -> Message | None:
-            message = await read_message(text)
+            message = parse_message(text)
             if answers(message, request_id):
                 return message
             if message.method is not None:
@@ -284,9 +284,7 @@ async def read_body(response: ClientResponse, intake: InboundMeter) -> bytes:
     finally:
         if size:
             intake.release(size)
-    if size < LargeMessages.MIN_BYTES:
-        return b"".join(chunks)
-    return await asyncio.to_thread(b"".join, chunks)  # which lets go of the interpreter lock
+    return b"".join(chunks)
 
 
 async def read_events(
