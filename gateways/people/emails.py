@@ -41,25 +41,25 @@ def people_matching_placeholder(person: Person) -> list[Person]:
 def resolve_subject(issuer: str, name: str, *, removing: bool = False) -> str:
     """The user id of the person whom a user id or an email address names.
 
-    A name that nobody has signed in with stands for itself. Raises InvalidData rather than guess.
+    A name that nobody has signed in with is returned as it is. Raises InvalidData if ambiguous.
     """
     if "@" not in name:
         return name
     exact = Person.objects.filter(issuer=issuer, subject=name).first()
     if exact and exact.seen_at:
         return name
-    waiting = exact or next(iter(placeholders_for(issuer, name)), None)
-    if waiting and removing:
-        return waiting.subject
-    if not waiting and NOT_A_BARE_ADDRESS.search(name):
+    placeholder = exact or next(iter(placeholders_for(issuer, name)), None)
+    if placeholder and removing:
+        return placeholder.subject
+    if not placeholder and NOT_A_BARE_ADDRESS.search(name):
         raise InvalidData({"/subject": "Enter one email address, with nothing around it."})
-    claimants = people_with_email(issuer, name)
-    verified = [one.subject for one in claimants if one.email_verified]
+    signed_in = people_with_email(issuer, name)
+    verified = [one.subject for one in signed_in if one.email_verified]
     if len(verified) > 1:
         raise InvalidData({"/subject": f"Several people have this address. {ENTER_USER_ID}"})
-    if claimants and not verified:
+    if signed_in and not verified:
         fault = f"The identity provider has not verified this address. {ENTER_USER_ID}"
         raise InvalidData({"/subject": fault})
     if verified:
         return verified[0]
-    return waiting.subject if waiting else name
+    return placeholder.subject if placeholder else name

@@ -26,7 +26,7 @@ class Affiliation(models.Model):
 
 
 class TokenGroup(models.Model):
-    """A group named by one of a person's access tokens. It lists them, and gives them nothing."""
+    """A group named in a person's access token. For listing only; it grants nothing."""
 
     person = models.ForeignKey(Person, models.CASCADE, related_name="token_groups")
     group = models.CharField(max_length=255, db_index=True)
@@ -40,7 +40,7 @@ class TokenGroup(models.Model):
 
 
 class Confirmation(models.Model):
-    """When the identity provider last vouched for a person, and the means to ask it again."""
+    """When the identity provider last confirmed a person, and the refresh token to ask again."""
 
     person = models.OneToOneField(Person, models.CASCADE, primary_key=True)
     at = models.DateTimeField()
@@ -80,7 +80,7 @@ class SubjectGrant(models.Model):
 
 
 class Block(models.Model):
-    """Shuts a person out of one tenant, whatever their grants and roles."""
+    """Denies a person access to one tenant, whatever their grants and roles."""
 
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="blocks")
     person = models.ForeignKey(Person, models.CASCADE, related_name="blocks")

@@ -30,7 +30,7 @@ CONSOLE_ROLES = {  # the stronger first
 @dataclass(frozen=True, slots=True)
 class Permissions:
     grants: Grants
-    tenant_ids: frozenset[int]  # the others' Gateways look like missing ones
+    tenant_ids: frozenset[int]  # Gateways of any other tenant are answered with 404
     blocked_in: frozenset[int]
 
 
@@ -63,7 +63,7 @@ def permissions_of(person: Person, groups: Collection[str]) -> Permissions:
 
 
 def console_membership(person: Person, given: ConsoleUser | None) -> ConsoleUser | None:
-    """A role from the identity provider comes before one that an administrator has given."""
+    """A role from the identity provider overrides one that an administrator has given."""
     if person.issuer != settings.OIDC_ISSUER:
         return None
     roles = roles_of(groups_of(person))
@@ -95,7 +95,7 @@ def clients_of(person: Person) -> QuerySet[Authorization]:
 
 
 def people_of(tenant: Tenant) -> QuerySet[Person]:
-    """The identity provider is the operator's. Others see whoever holds anything of theirs."""
+    """The people a tenant may see: all for the operator's, else those with a record in it."""
     if tenant.is_operators:
         return Person.objects.all()
     grants = SubjectGrant.objects.filter(gateway__tenant=tenant)

@@ -1,4 +1,4 @@
-"""Checks people's access tokens, the identity provider's and our own, once each."""
+"""Verifies access tokens, the identity provider's and our own, and caches the results."""
 
 import time
 from collections import OrderedDict
@@ -18,19 +18,19 @@ RECHECK_SECONDS = 300
 
 class VerifiedToken(NamedTuple):
     holder: Identity | str  # what the identity provider says, or an Authorization's id
-    until: float
+    valid_until: float
 
 
 _verified: OrderedDict[tuple[str, str], VerifiedToken] = OrderedDict()
 
 
 async def token_holder(token: str, gateway_id: str) -> Identity | str:
-    """Raises BadToken, or RecordsUnavailable while the signing keys cannot be had."""
-    key = token, gateway_id[:64]  # no longer id exists, and none may fill the memory
+    """Raises BadToken, or RecordsUnavailable while the signing keys cannot be fetched."""
+    key = token, gateway_id[:64]  # real ids are shorter; this bounds the cache's memory
     verified = _verified.get(key)
-    if verified is None or verified.until <= time.time():
+    if verified is None or verified.valid_until <= time.time():
         verified = await verify(token, gateway_id)
-        if verified.until <= time.time():
+        if verified.valid_until <= time.time():
             raise BadToken("The token has expired.")
         _verified[key] = verified
         if len(_verified) > MAX_CACHED_TOKENS:
@@ -47,6 +47,7 @@ async def verify(token: str, gateway_id: str) -> VerifiedToken:
             raise BadToken("The token was issued for another Gateway.")
         return VerifiedToken(authorization_id, expires)
 
+    # Only here, so that a deployment without sign-in does not load its libraries.
     from gateways.signin.idp.provider import provider
 
     audiences = [settings.PUBLIC_URL + mcp_path(gateway_id), *settings.OIDC_AUDIENCE]

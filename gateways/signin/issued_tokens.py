@@ -20,6 +20,7 @@ def sign_token(prefix: str, *values: Any) -> str:
 
 
 def read_token(prefix: str, token: str) -> list[Any] | None:
+    """The values that `sign_token` was given, or None if the prefix or signature is wrong."""
     if not token.startswith(prefix):
         return None
     try:
@@ -28,11 +29,14 @@ def read_token(prefix: str, token: str) -> list[Any] | None:
         return None
 
 
-def access_token(authorization: Authorization, seconds: int) -> str:
-    expires = int(time.time()) + seconds
-    nonce = secrets.token_hex(4)
-    return sign_token(ACCESS_PREFIX, authorization.pk, authorization.gateway_id, expires, nonce)
-
-
-def refresh_token(authorization: Authorization) -> str:
-    return sign_token(REFRESH_PREFIX, authorization.pk, authorization.turn)
+def token_response(authorization: Authorization, lifetime: timedelta) -> dict[str, Any]:
+    """A new access token and refresh token, as the token endpoint returns them."""
+    seconds = max(int(lifetime.total_seconds()), 1)
+    expires, nonce = int(time.time()) + seconds, secrets.token_hex(4)
+    access_claims = authorization.pk, authorization.gateway_id, expires, nonce
+    return {
+        "token_type": "Bearer",
+        "access_token": sign_token(ACCESS_PREFIX, *access_claims),
+        "expires_in": seconds,
+        "refresh_token": sign_token(REFRESH_PREFIX, authorization.pk, authorization.turn),
+    }

@@ -20,8 +20,9 @@ from gateways.console import ui
 from gateways.console.roles import role_of
 from gateways.signin.browser.pages import HOME, refuse, show, sign_in_url
 from gateways.signin.idp.claims import BadToken
-from gateways.signin.idp.confirmation import identity_from_tokens, record_sign_in
+from gateways.signin.idp.confirmation import record_sign_in
 from gateways.signin.idp.http import FetchFailed
+from gateways.signin.idp.id_tokens import identity_from_tokens
 from gateways.signin.idp.provider import provider
 
 logger = logging.getLogger(__name__)
@@ -31,25 +32,25 @@ ATTEMPT_LIFETIME = timedelta(minutes=15)
 SESSION_LIFETIME = timedelta(hours=8)
 MAX_COOKIE_BYTES = 4000
 FAILED = "Signing in failed"
-PROMPT_ERRORS = ("invalid_request", "consent_required")  # from one that cannot ask for consent
+PROMPT_ERRORS = ("invalid_request", "consent_required")  # from a provider that cannot prompt
 
 
 def cookie_name(state: str) -> str:
-    """An attempt lives in a cookie of its own: tabs do not clash, and strangers fill no table."""
+    """Each attempt has its own cookie, so tabs do not clash and anonymous visitors add no rows."""
     return f"signin_{state}"
 
 
 @never_cache
 @require_GET
 def start(request: HttpRequest) -> HttpResponse:
-    onward = request.GET.get("next", "")
-    path = onward.partition("?")[0]  # Django's check fails any URL over 2,048 characters
+    next_path = request.GET.get("next", "")
+    path = next_path.partition("?")[0]  # Django's check fails any URL over 2,048 characters
     if not (path.startswith("/") and url_has_allowed_host_and_scheme(path, None)):
-        onward = HOME
-    return redirect_to_provider(request, onward, prompt=True)
+        next_path = HOME
+    return redirect_to_provider(request, next_path, prompt=True)
 
 
-def redirect_to_provider(request: HttpRequest, onward: str, *, prompt: bool) -> HttpResponse:
+def redirect_to_provider(request: HttpRequest, next_path: str, *, prompt: bool) -> HttpResponse:
     state, nonce, verifier = (secrets.token_hex(size) for size in (16, 16, 32))
     try:
         offline = async_to_sync(provider.offline_parameters)() if prompt else {}
@@ -66,9 +67,9 @@ def redirect_to_provider(request: HttpRequest, onward: str, *, prompt: bool) -> 
             **offline,
         )
     except FetchFailed as error:
-        return provider_failed(request, error, onward)
-    remembered = [nonce, verifier, onward, bool(offline)]
-    attempt = signing.dumps(remembered, salt=cookie_name(state), compress=True)
+        return provider_failed(request, error, next_path)
+    attempt_values = [nonce, verifier, next_path, bool(offline)]
+    attempt = signing.dumps(attempt_values, salt=cookie_name(state), compress=True)
     if len(attempt) > MAX_COOKIE_BYTES:
         return refuse(request, 400, FAILED, "The address that you came from is too long.")
     response = HttpResponseRedirect(address)
@@ -99,43 +100,43 @@ def callback(request: HttpRequest) -> HttpResponse:
 
 
 def finish(
-    request: HttpRequest, nonce: str, verifier: str, onward: str, prompted: bool = False
+    request: HttpRequest, nonce: str, verifier: str, next_path: str, prompted: bool = False
 ) -> HttpResponse:
     if prompted and request.GET.get("error") in PROMPT_ERRORS:
-        return redirect_to_provider(request, onward, prompt=False)
+        return redirect_to_provider(request, next_path, prompt=False)
     if "code" not in request.GET:
-        said = request.GET.get("error_description") or request.GET.get("error", "nothing")
-        detail = f"The identity provider said: {said[:500]}"
-        return refuse(request, 403, FAILED, detail, try_again(onward))
+        reason = request.GET.get("error_description") or request.GET.get("error", "nothing")
+        detail = f"The identity provider said: {reason[:500]}"
+        return refuse(request, 403, FAILED, detail, try_again(next_path))
     try:
-        answer = async_to_sync(provider.request_tokens)(
+        tokens = async_to_sync(provider.request_tokens)(
             grant_type="authorization_code",
             code=request.GET["code"],
             redirect_uri=settings.PUBLIC_URL + CALLBACK,
             code_verifier=verifier,
             scope=async_to_sync(provider.scope)(),
         )
-        identity = identity_from_tokens(answer, nonce)
+        identity = identity_from_tokens(tokens, nonce)
     except FetchFailed as error:
-        return provider_failed(request, error, onward)
+        return provider_failed(request, error, next_path)
     except BadToken as error:
-        return refuse(request, 403, FAILED, str(error), try_again(onward))
-    person = record_sign_in(identity, answer.get("refresh_token"))
+        return refuse(request, 403, FAILED, str(error), try_again(next_path))
+    person = record_sign_in(identity, tokens.get("refresh_token"))
     auth.login(request, get_or_create_account(person), "django.contrib.auth.backends.ModelBackend")
     request.session.set_expiry(SESSION_LIFETIME)
-    shut_out = onward.startswith("/admin/") and not role_of(request)
-    return HttpResponseRedirect(HOME if shut_out else onward)
+    lacks_console = next_path.startswith("/admin/") and not role_of(request)
+    return HttpResponseRedirect(HOME if lacks_console else next_path)
 
 
-def provider_failed(request: HttpRequest, error: FetchFailed, onward: str) -> HttpResponse:
+def provider_failed(request: HttpRequest, error: FetchFailed, next_path: str) -> HttpResponse:
     logger.warning("Cannot sign a person in: %s", error)
     problem = "refused the request" if error.error else "cannot be used just now"
     detail = f"The identity provider {problem}. The gateway's log has the cause."
-    return refuse(request, 400 if error.error else 503, FAILED, detail, try_again(onward))
+    return refuse(request, 400 if error.error else 503, FAILED, detail, try_again(next_path))
 
 
-def try_again(onward: str) -> str:
-    return ui.button("Try again", sign_in_url(onward), style="primary")
+def try_again(next_path: str) -> str:
+    return ui.button("Try again", sign_in_url(next_path), style="primary")
 
 
 @require_POST

@@ -13,7 +13,7 @@ Handler = Callable[[HttpRequest], HttpResponse]
 
 
 def confirm_sessions(get_response: Handler) -> Handler:
-    """Middleware: a person's browser session ends when the identity provider's word runs out."""
+    """Middleware: end a person's browser session when their confirmation expires."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
         request.user = SimpleLazyObject(partial(confirmed_user, request))  # type: ignore[assignment]

@@ -1,4 +1,4 @@
-"""What the pages for people share: who the visitor is, the way to sign in, and their frame."""
+"""What the pages for people share: the current person, the sign-in URL and the page layout."""
 
 from collections.abc import Iterable
 from urllib.parse import urlencode
@@ -18,14 +18,14 @@ HOME = "/me/"
 
 
 def person_of(request: HttpRequest) -> Person | None:
-    """The visitor, if they signed in through the identity provider. Check blocks yourself."""
+    """The visitor, if they signed in through the identity provider. They may be blocked."""
     person: Person | None = getattr(request.user, "person", None)
     return person if person and person.issuer == settings.OIDC_ISSUER else None
 
 
-def sign_in_url(onward: str) -> str:
-    """Signs the visitor in, then leads to a path of this site."""
-    return f"{settings.PUBLIC_URL}/oauth/login?{urlencode({'next': onward})}"
+def sign_in_url(next_path: str) -> str:
+    """A URL that signs the visitor in, then redirects to a path of this site."""
+    return f"{settings.PUBLIC_URL}/oauth/login?{urlencode({'next': next_path})}"
 
 
 def show(

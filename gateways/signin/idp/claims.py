@@ -1,4 +1,4 @@
-"""What a verified token says of its person."""
+"""Reads a person's identity from the claims of a verified token."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -44,7 +44,7 @@ def groups_from_claims(claims: Mapping[str, Any]) -> frozenset[str]:
 
 
 def has_verified_email(claims: Mapping[str, Any]) -> bool:
-    """Whether the provider vouches for `email`, or for the user name that stands in for it."""
+    """Whether the provider has verified `email`, or the user name that is used in its place."""
     email = claim_value(claims, "email")
     verdict = claims.get("email_verified", claims.get("xms_edov"))  # the second is Entra ID's
     if email and verdict is not None:
@@ -61,7 +61,7 @@ def claim_value(claims: Mapping[str, Any], name: str) -> str:
 
 
 def claim_values(claims: Mapping[str, Any], name: str) -> Iterator[str]:
-    """A claim's values. Dots lead into objects, unless a claim has that very name."""
+    """A claim's values. A dotted name is a path, unless a claim has exactly that name."""
     value: Any = claims
     for step in [name] if name in claims else name.split("."):
         value = value.get(step) if isinstance(value, Mapping) else None

@@ -1,11 +1,9 @@
-"""Records a sign-in at the identity provider, and later asks whether it still stands."""
+"""Records a sign-in, and later uses its refresh token to confirm that the account still exists."""
 
-import hmac
 import logging
 import time
 from contextlib import nullcontext, suppress
 from datetime import datetime, timedelta
-from typing import Any
 
 from asgiref.sync import async_to_sync
 from django.conf import settings
@@ -17,7 +15,6 @@ from django.utils import timezone
 from gateways.actions.people import end_authorization
 from gateways.core.claims import Claim, ClaimLost
 from gateways.core.encryption import UnreadableSecrets, decrypt, encrypt
-from gateways.core.errors import RecordsUnavailable
 from gateways.freshness import invalidating_transaction
 from gateways.models import Person
 from gateways.people.models import Confirmation
@@ -25,11 +22,9 @@ from gateways.people.permissions import groups_of
 from gateways.signin.idp.claims import (
     BadToken,
     Identity,
-    groups_from_claims,
-    has_verified_email,
-    identity_from_claims,
 )
 from gateways.signin.idp.http import FetchFailed, HostUnavailable
+from gateways.signin.idp.id_tokens import refreshed_identity
 from gateways.signin.idp.person_sync import (
     PROVIDER_ACTOR,
     get_or_create_person,
@@ -43,58 +38,10 @@ logger = logging.getLogger(__name__)
 
 REFRESH_AFTER = timedelta(minutes=30)
 RETRY_AFTER = timedelta(seconds=30)
-CLAIM_LIFETIME = timedelta(minutes=1)  # outlasts the requests that asking takes
+CLAIM_LIFETIME = timedelta(minutes=1)  # longer than the requests of one refresh
 POLL_SECONDS = 0.1
 CONFIRMATION_LIFETIME = timedelta(minutes=90)
 OUTAGE_LIFETIME = timedelta(hours=24)
-EMAIL_CLAIMS = ("email", "email_verified")
-
-
-def identity_from_tokens(
-    answer: dict[str, Any], nonce: str | None = None, *, expect_groups: bool = False
-) -> Identity:
-    """From the ID token in an answer of the token endpoint, and userinfo for what it lacks.
-
-    With `expect_groups`, failing to read the groups is an error and not a lack of groups.
-    """
-    claims = id_token_claims(answer, nonce)
-    has_groups = bool(groups_from_claims(claims))
-    if has_groups and ("email_verified" in claims or has_verified_email(claims)):
-        return identity_from_claims(claims)
-    more = user_info(answer, required=expect_groups and not has_groups)
-    if more.get("sub") != claims.get("sub"):
-        more = {}
-    if has_groups:
-        more = {name: more[name] for name in EMAIL_CLAIMS if name in more}
-    if claims.get("email", more.get("email")) != more.get("email"):
-        more.pop("email_verified", None)  # it speaks of another address
-    return identity_from_claims(
-        more | {name: value for name, value in claims.items() if value != []}
-    )
-
-
-def id_token_claims(answer: dict[str, Any], nonce: str | None) -> dict[str, Any]:
-    token = str(answer.get("id_token"))
-    try:
-        claims = async_to_sync(provider.verified_claims)(token, [settings.OIDC_CLIENT_ID])
-    except RecordsUnavailable:
-        raise HostUnavailable("the identity provider's signing keys cannot be read") from None
-    if nonce and not hmac.compare_digest(str(claims.get("nonce")).encode(), nonce.encode()):
-        raise BadToken("The ID token belongs to another sign-in.")
-    if claims.get("azp", settings.OIDC_CLIENT_ID) != settings.OIDC_CLIENT_ID:
-        raise BadToken("The ID token was issued to another application.")
-    return claims
-
-
-def user_info(answer: dict[str, Any], *, required: bool) -> dict[str, Any]:
-    """Okta, for one, leaves claims out of an ID token that comes with an access token."""
-    try:
-        return async_to_sync(provider.user_info)(str(answer.get("access_token")))
-    except FetchFailed as error:
-        if required:  # never as an outage, which would extend groups that may have ended
-            raise FetchFailed(f"their groups cannot be read: {error}") from None
-        logger.warning("Going by the ID token alone: %s", error)
-        return {}
 
 
 def record_sign_in(identity: Identity, refresh_token: str | None = None) -> Person:
@@ -114,27 +61,27 @@ def record_sign_in(identity: Identity, refresh_token: str | None = None) -> Pers
 
 
 def refresh_token_column(refresh_token: str | None) -> dict[str, str]:
-    """The column that keeps a new refresh token. With none, the last one stays."""
+    """The update that stores a new refresh token. Without one, the stored token is kept."""
     if not refresh_token:
         return {}
     return {"sealed_secrets": encrypt({"refresh_token": str(refresh_token)})}
 
 
 def confirmed_until(person: Person) -> datetime | None:
-    """When the identity provider's word that the person has their account runs out.
+    """When the person's confirmation expires, or None if it has.
 
-    None if it has. Asks again when that is due, which also brings their groups up to date.
+    Reconfirms first if that is due, which also updates their groups.
     """
     reconfirm(person)
-    known = confirmations().filter(person=person).first()
-    if known is None:
+    confirmation = confirmations().filter(person=person).first()
+    if confirmation is None:
         return None
-    deadline = known.at + (OUTAGE_LIFETIME if known.outage else CONFIRMATION_LIFETIME)
+    deadline = confirmation.at + (OUTAGE_LIFETIME if confirmation.outage else CONFIRMATION_LIFETIME)
     return deadline if deadline > timezone.now() else None
 
 
 def has_refresh_token(person: Person) -> bool:
-    """Whether the identity provider, which has not refused the person, may yet vouch for them."""
+    """Whether a later refresh may still confirm the person."""
     return confirmations().filter(person=person).exclude(sealed_secrets="").exists()
 
 
@@ -149,7 +96,7 @@ def due_confirmations() -> QuerySet[Confirmation]:
 
 
 def reconfirm(person: Person) -> None:
-    """If it is due, one worker asks, since a refresh token may work only once. Others wait."""
+    """Refresh if it is due. A refresh token may work only once, so other workers wait."""
     row = Confirmation.objects.filter(person=person)
     while due_confirmations().filter(person=person).exists():
         now = timezone.now()
@@ -167,18 +114,19 @@ def reconfirm(person: Person) -> None:
             claim.row.update(claimed_until=None, asked_at=timezone.now())
 
 
-def refresh_person(person: Person, known: Confirmation, claim: Claim) -> None:
+def refresh_person(person: Person, confirmation: Confirmation, claim: Claim) -> None:
     """Raises ClaimLost for a failure that may only mean another worker spent the token."""
     # A sign-in in the meantime is newer than whatever becomes of this refresh token.
     unchanged = Confirmation.objects.filter(person=person, at__lt=timezone.now() - REFRESH_AFTER)
     try:
         try:
-            answer = async_to_sync(provider.refresh)(decrypt(known.sealed_secrets)["refresh_token"])
+            refresh_token = decrypt(confirmation.sealed_secrets)["refresh_token"]
+            tokens = async_to_sync(provider.refresh)(refresh_token)
         except (FetchFailed, RefreshRefused):
             claim.renew()
             raise
-        unchanged.update(outage=False, **refresh_token_column(answer.get("refresh_token")))
-        record_sign_in(refreshed_identity(person, answer))
+        unchanged.update(outage=False, **refresh_token_column(tokens.get("refresh_token")))
+        record_sign_in(refreshed_identity(person, tokens))
     except FetchFailed as error:
         logger.warning("Cannot ask the identity provider about %s: %s", person.subject, error)
         unchanged.update(outage=isinstance(error, HostUnavailable))
@@ -187,25 +135,12 @@ def refresh_person(person: Person, known: Confirmation, claim: Claim) -> None:
         unchanged.update(outage=False, sealed_secrets="")
     except RefreshRefused as error:
         logger.warning("The identity provider refused %s: %s", person.subject, error)
-        run_out = timezone.now() - CONFIRMATION_LIFETIME
+        expired_at = timezone.now() - CONFIRMATION_LIFETIME
         with invalidating_transaction():
-            if unchanged.update(at=run_out, outage=False, sealed_secrets=""):
+            if unchanged.update(at=expired_at, outage=False, sealed_secrets=""):
                 sign_out_everywhere(person)
-                if not error.is_expiry(unused_for=timezone.now() - known.at):
+                if not error.is_expiry(unused_for=timezone.now() - confirmation.at):
                     suspend(person)
-
-
-def refreshed_identity(person: Person, answer: dict[str, Any]) -> Identity:
-    had_groups = person.affiliations.exists()
-    if answer.get("id_token"):
-        identity = identity_from_tokens(answer, expect_groups=had_groups)
-        if identity.subject != person.subject:
-            raise BadToken("The new ID token names someone else.")
-        return identity
-    groups = groups_from_claims(user_info(answer, required=had_groups))
-    if had_groups and not groups:  # only ID tokens may carry them, so this settles nothing
-        raise BadToken("The refresh gave no ID token, and userinfo names no groups.")
-    return Identity(person.subject, person.name, person.email, person.email_verified, groups)
 
 
 def suspend(person: Person) -> None:

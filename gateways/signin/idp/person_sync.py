@@ -1,4 +1,4 @@
-"""Keeps people's records in step with what the identity provider says of them."""
+"""Updates people's records from the identity provider's claims."""
 
 from datetime import timedelta
 from typing import Any
@@ -23,7 +23,7 @@ SEEN_PRECISION = timedelta(minutes=10)
 
 
 def get_or_create_person(identity: Identity) -> Person:
-    """A newcomer takes over the placeholder for their verified email address, with its id."""
+    """A new person takes over the placeholder for their verified email address, with its id."""
     issuer = settings.OIDC_ISSUER
     known = Person.objects.filter(issuer=issuer, subject=identity.subject)
     if person := known.first():
@@ -37,9 +37,9 @@ def get_or_create_person(identity: Identity) -> Person:
 
 
 def sync_token_holder(identity: Identity) -> Person:
-    """Keep the People page current. The token itself says what its holder may use."""
+    """Update the person for the People page. Their permissions come from the token itself."""
     person = get_or_create_person(identity)
-    # What a browser sign-in said stands: access tokens often carry fewer claims.
+    # The claims of a browser sign-in take precedence: access tokens often carry fewer claims.
     if Confirmation.objects.filter(person=person).exists():
         mark_seen(person)
         if identity.email_verified and identity.email == person.email:
@@ -53,7 +53,7 @@ def sync_token_holder(identity: Identity) -> Person:
 
 
 def sync_profile(person: Person, identity: Identity) -> None:
-    """Also gives the person what was meant for their email address."""
+    """Update the name and email, and apply the grants and blocks of that address's placeholder."""
     is_new_address, verified = identity.email != person.email, identity.email_verified
     mark_seen(person, name=identity.name, email=identity.email, email_verified=verified)
     if not (verified or is_new_address):

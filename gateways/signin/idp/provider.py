@@ -27,7 +27,7 @@ ASYMMETRIC = [f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (25
 ASYMMETRIC.append("EdDSA")
 CACHE_SECONDS = 300
 CLOCK_SKEW_SECONDS = 60
-# Strangers choose a token's key id, so unknown ones may cause only this many fetches.
+# Anyone can choose a token's key id, so unknown ones may cause only this many fetches.
 MAX_FETCHES, FETCH_WINDOW_SECONDS = 3, 30
 GOOGLE = "https://accounts.google.com"
 MICROSOFT_METADATA = {"cloud_instance_name", "microsoft_multi_refresh_token"}
@@ -45,20 +45,20 @@ REASONS: dict[type[Exception], str] = {
 class IdentityProvider:
     def __init__(self) -> None:
         self._metadata: dict[str, Any] = {}
-        self._metadata_due = self._keys_due = -math.inf
+        self._metadata_expires = self._keys_expire = -math.inf
         self._keys: dict[str | None, jwt.PyJWK] = {}
         self._fetches = deque([-math.inf] * MAX_FETCHES, maxlen=MAX_FETCHES)
         self._fetching: SingleFlight[None, None] = SingleFlight()
         self._is_fetching = False
 
     async def metadata(self) -> dict[str, Any]:
-        if time.monotonic() >= self._metadata_due:
+        if time.monotonic() >= self._metadata_expires:
             issuer = settings.OIDC_ISSUER
             url = f"{issuer.rstrip('/')}/.well-known/openid-configuration"
             document = await fetch_json(url, OPERATOR)
             if document.get("issuer") != issuer:
                 raise FetchFailed(f"CONTEXTGW_OIDC_ISSUER must be {document.get('issuer')!r}")
-            self._metadata, self._metadata_due = document, time.monotonic() + CACHE_SECONDS
+            self._metadata, self._metadata_expires = document, time.monotonic() + CACHE_SECONDS
         return self._metadata
 
     async def endpoint(self, name: str) -> str:
@@ -83,7 +83,7 @@ class IdentityProvider:
         return {"prompt": "consent"} if "offline_access" in (await self.scope()).split() else {}
 
     async def refresh(self, refresh_token: str) -> dict[str, Any]:
-        """Raises RefreshRefused, or FetchFailed if the failure says nothing of the person."""
+        """Raises RefreshRefused, or FetchFailed if the failure is not about the person."""
         form = {"grant_type": "refresh_token", "refresh_token": refresh_token}
         scope = await self.scope()
         try:
@@ -110,11 +110,11 @@ class IdentityProvider:
         else:
             form |= {"client_id": client_id} | ({"client_secret": secret} if secret else {})
         url = await self.endpoint("token_endpoint")
-        answer = await fetch_json(url, OPERATOR, data=form, headers=headers)
-        if not (answer.get("access_token") or answer.get("id_token")):
-            code = str(answer.get("error", ""))
+        tokens = await fetch_json(url, OPERATOR, data=form, headers=headers)
+        if not (tokens.get("access_token") or tokens.get("id_token")):
+            code = str(tokens.get("error", ""))
             raise FetchFailed(f"{url} answered without a token {code}".strip(), code, 200)
-        return answer
+        return tokens
 
     async def user_info(self, access_token: str) -> dict[str, Any]:
         if "userinfo_endpoint" not in await self.metadata():
@@ -144,7 +144,7 @@ class IdentityProvider:
 
     async def _key(self, key_id: str | None) -> jwt.PyJWK:
         now = time.monotonic()
-        wanted = key_id not in self._keys or now >= self._keys_due
+        wanted = key_id not in self._keys or now >= self._keys_expire
         if wanted and (self._is_fetching or now - self._fetches[0] >= FETCH_WINDOW_SECONDS):
             await self._fetching.run(None, self._fetch_keys)
         if not self._keys:
@@ -159,10 +159,10 @@ class IdentityProvider:
         try:
             url = settings.OIDC_JWKS_URI or await self.endpoint("jwks_uri")
             self._keys = signing_keys(await fetch_json(url, OPERATOR))
-            self._keys_due = time.monotonic() + CACHE_SECONDS
+            self._keys_expire = time.monotonic() + CACHE_SECONDS
         except FetchFailed as error:  # the keys that we have stay in use
             logger.warning("Cannot read the identity provider's signing keys: %s", error)
-            self._keys_due = time.monotonic() + FETCH_WINDOW_SECONDS
+            self._keys_expire = time.monotonic() + FETCH_WINDOW_SECONDS
         finally:
             self._is_fetching = False
 

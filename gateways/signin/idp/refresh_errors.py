@@ -1,4 +1,4 @@
-"""Tells a refresh token that has run out from an account that the identity provider has closed.
+"""Distinguishes an expired refresh token from an account that the identity provider has closed.
 
 OAuth has one error, `invalid_grant`, for both. What cannot be told apart counts as closed.
 """
@@ -8,10 +8,10 @@ from datetime import timedelta
 
 from gateways.signin.idp.http import FetchFailed, HostUnavailable
 
-# These fault the gateway's own credentials, and say nothing of the person.
+# These are about the gateway's own credentials, not about the person.
 CLIENT_ERRORS = ("invalid_client", "unauthorized_client")
 SIGN_IN_ERRORS = ("interaction_required", "login_required", "consent_required", "invalid_scope")
-# The tokens that keys and admin tokens rest on are used far more often.
+# The refresh tokens of people who own keys or admin tokens are used far more often than this.
 IDLE_EXPIRY = timedelta(days=1)
 
 ENTRA_EXPIRED = re.compile(r"AADSTS(70043|700082)\b")  # sign-in frequency, and inactivity
@@ -28,13 +28,13 @@ class RefreshRefused(Exception):
         self.error, self.description = failure.error, failure.description
 
     def is_expiry(self, unused_for: timedelta) -> bool:
-        """Whether only the sign-in has ended, for all that the provider says."""
-        said = self.description
-        if self.error in SIGN_IN_ERRORS or ENTRA_EXPIRED.search(said):
+        """Whether the provider's error means only that the sign-in expired."""
+        description = self.description
+        if self.error in SIGN_IN_ERRORS or ENTRA_EXPIRED.search(description):
             return True
-        if self.error != "invalid_grant" or ACCOUNT.search(said):
+        if self.error != "invalid_grant" or ACCOUNT.search(description):
             return False
-        says_expired = EXPIRED.search(said) and not OTHER_CAUSE.search(said)
+        says_expired = EXPIRED.search(description) and not OTHER_CAUSE.search(description)
         return bool(says_expired) or unused_for > IDLE_EXPIRY
 
 

@@ -31,7 +31,7 @@ MAX_NAME = 80
 DOCUMENT_URL = re.compile(r"https://[A-Za-z0-9.:\[\]-]{1,260}/[!$-\[\]-~]{1,700}")
 URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:/[!$-\[\]-~]+")  # no fragment, space or backslash
 FORBIDDEN_SCHEMES = {"about", "blob", "data", "file", "ftp", "javascript", "vbscript", "ws", "wss"}
-# A stranger chooses the document's URL, so it gets none of the operator's reach.
+# Anyone may choose the document's URL, so it is fetched without access to private addresses.
 UNTRUSTED = Tenant(name="")
 
 
@@ -96,7 +96,7 @@ class Client(ClientMixin):
 
     @property
     def publisher(self) -> str | None:
-        """The host that vouches for the client's name, if any does."""
+        """The host that serves the client's metadata document, if it has one."""
         return urlsplit(self.id).hostname
 
     def get_client_id(self) -> str:
@@ -126,7 +126,7 @@ class Client(ClientMixin):
 
 
 def register(document: Any) -> dict[str, Any]:
-    """The answer to a registration (RFC 7591)."""
+    """Register a client, and return the response document (RFC 7591)."""
     metadata = Metadata.of(document)
     method = metadata.token_endpoint_auth_method or "client_secret_basic"
     if method not in AUTH_METHODS:
@@ -150,7 +150,7 @@ def register(document: Any) -> dict[str, Any]:
 
 
 def client_from_id(client_id: str) -> Client | None:
-    """All that the id itself tells, which is enough once a code is bound to it."""
+    """The client as far as its id describes it, which is enough once a code is bound to it."""
     if DOCUMENT_URL.fullmatch(client_id):
         return Client(client_id)
     if registered := read_token(ID_PREFIX, client_id):

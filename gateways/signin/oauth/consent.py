@@ -1,7 +1,7 @@
 """The authorization endpoint: a person lets one client use one Gateway.
 
 It asks every time. All clients share one application at the identity provider, which would
-otherwise wave any of them through on the strength of an earlier sign-in.
+otherwise approve any of them because of an earlier sign-in.
 """
 
 import logging
@@ -25,22 +25,22 @@ from gateways.signin.oauth.server import Server
 logger = logging.getLogger(__name__)
 
 REFUSED = "This client cannot sign in"
-MAX_ADDRESS = 5000  # escaped once more, it still fits a redirect
+MAX_URL_LENGTH = 5000  # escaped once more, it still fits a redirect
 
 
 @never_cache
 @require_http_methods(["GET", "POST"])
 def authorize(request: HttpRequest) -> HttpResponse:
-    if len(request.get_full_path()) > MAX_ADDRESS:
+    if len(request.get_full_path()) > MAX_URL_LENGTH:
         return refuse(request, 400, REFUSED, "The address that it sent you to is too long.")
     person = person_of(request)
     sign_in = HttpResponseRedirect(sign_in_url(request.get_full_path()))
     server = Server()
     if DOCUMENT_URL.fullmatch(client_id := request.GET.get("client_id", "")):
-        if person is None:  # so that strangers cannot make the gateway fetch anything
+        if person is None:  # so that anonymous visitors cannot make the gateway fetch anything
             return sign_in
         try:
-            server.published = fetch_client(client_id)
+            server.fetched_client = fetch_client(client_id)
         except BadClient as error:
             return refuse(request, 400, REFUSED, f"Its metadata document is not valid. {error}")
         except FetchFailed as error:
@@ -83,14 +83,14 @@ def ask_for_consent(
 
 
 def error_response(request: HttpRequest, error: OAuth2Error, answer: HttpResponse) -> HttpResponse:
-    """Anyone may register a website, so a link to the gateway must not lead there by itself."""
-    back = answer.get("Location", "")
-    parts = urlsplit(back)
+    """Redirect only to loopback. Anyone may register a website, which would be an open redirect."""
+    location = answer.get("Location", "")
+    parts = urlsplit(location)
     if is_loopback(parts.hostname or "") and parts.scheme == "http":
         return answer
     place = parts.netloc if parts.scheme == "https" else "the app"
-    onward = back and ui.button(f"Return to {place}", back)
-    return refuse(request, 400, REFUSED, error.description or str(error.error), onward)
+    return_button = location and ui.button(f"Return to {place}", location)
+    return refuse(request, 400, REFUSED, error.description or str(error.error), return_button)
 
 
 def destination(redirect_uri: str) -> str:

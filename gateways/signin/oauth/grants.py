@@ -15,13 +15,20 @@ from gateways.actions.people import end_authorization
 from gateways.core.paths import MCP_PATH
 from gateways.models import Person, token_digest
 from gateways.people.models import CODE_LIFETIME, IDLE_LIFETIME, Authorization
-from gateways.signin import issued_tokens
 from gateways.signin.idp.confirmation import confirmed_until, has_refresh_token
+from gateways.signin.issued_tokens import (
+    ACCESS_LIFETIME,
+    ACCESS_PREFIX,
+    REFRESH_PREFIX,
+    read_token,
+    token_response,
+)
 from gateways.signin.oauth.clients import AUTH_METHODS, Client
 
 Request = OAuth2Request[Client, Person]
 
-# Two processes of one client may refresh together. The slower is refused, but is no thief.
+# Two processes of one client may refresh together. The later one is refused, but
+# is not treated as token theft.
 RACE_WINDOW = timedelta(seconds=30)
 REUSE_ACTOR = "the gateway, as a code or token was used twice"
 
@@ -54,7 +61,7 @@ class PresentedGrant(AuthorizationCodeMixin, TokenMixin):
 
     authorization: Authorization
     scope: str | None = None  # whatever was asked for: scopes give and limit nothing
-    access_lifetime: timedelta = issued_tokens.ACCESS_LIFETIME
+    access_lifetime: timedelta = ACCESS_LIFETIME
 
     def get_redirect_uri(self) -> str:
         return self.authorization.redirect_uri
@@ -66,6 +73,7 @@ class PresentedGrant(AuthorizationCodeMixin, TokenMixin):
         return self.authorization.client_id == client.id
 
     def redeem(self, request: Request) -> Person:
+        """Use it up, provided that the identity provider still confirms its person."""
         row = self.authorization
         if requested_gateway_id(request) not in (None, row.gateway_id):
             raise InvalidTargetError
@@ -129,9 +137,7 @@ class RefreshGrant(grants.RefreshTokenGrant[Client, Person, PresentedGrant]):
     TOKEN_ENDPOINT_AUTH_METHODS = AUTH_METHODS
 
     def authenticate_refresh_token(self, refresh_token: str) -> PresentedGrant | None:
-        authorization_id, turn = issued_tokens.read_token(
-            issued_tokens.REFRESH_PREFIX, refresh_token
-        ) or ("", 0)
+        authorization_id, turn = read_token(REFRESH_PREFIX, refresh_token) or ("", 0)
         row = Authorization.objects.filter(pk=authorization_id).first()
         if row is None:
             return None
@@ -151,12 +157,8 @@ class RefreshGrant(grants.RefreshTokenGrant[Client, Person, PresentedGrant]):
 
 class Revocation(RevocationEndpoint[Client, Person, PresentedGrant]):
     def query_token(self, token_string: str, token_type_hint: str) -> PresentedGrant | None:
-        prefix = (
-            issued_tokens.ACCESS_PREFIX
-            if token_type_hint == "access_token"
-            else issued_tokens.REFRESH_PREFIX
-        )
-        authorization_id, *_ = issued_tokens.read_token(prefix, token_string) or [""]
+        prefix = ACCESS_PREFIX if token_type_hint == "access_token" else REFRESH_PREFIX
+        authorization_id, *_ = read_token(prefix, token_string) or [""]
         row = Authorization.objects.filter(pk=authorization_id).first()
         return PresentedGrant(row) if row else None
 
@@ -165,15 +167,6 @@ class Revocation(RevocationEndpoint[Client, Person, PresentedGrant]):
 
 
 def issue_tokens(request: Request, **_: Any) -> dict[str, Any]:
-    ticket = request.authorization_code or request.refresh_token
-    authorization, seconds = (
-        ticket.authorization,
-        max(int(ticket.access_lifetime.total_seconds()), 1),
-    )
-    return {
-        "token_type": "Bearer",
-        "access_token": issued_tokens.access_token(authorization, seconds),
-        "expires_in": seconds,
-        "refresh_token": issued_tokens.refresh_token(authorization),
-        "scope": request.client.get_allowed_scope(None),
-    }
+    grant = request.authorization_code or request.refresh_token
+    scope = request.client.get_allowed_scope(None)
+    return token_response(grant.authorization, grant.access_lifetime) | {"scope": scope}

@@ -36,11 +36,11 @@ class Issuer(IssuerParameter):
 
 
 class Server(AuthorizationServer[Client, Person]):
-    """Made for one request. `published` is its client, if that was read from a document."""
+    """Made for one request. `fetched_client` is set if a metadata document describes it."""
 
-    def __init__(self, published: Client | None = None) -> None:
+    def __init__(self) -> None:
         super().__init__(Client, grants.PresentedGrant)
-        self.published = published
+        self.fetched_client: Client | None = None
         self.register_token_generator("default", grants.issue_tokens)
         self.register_grant(grants.CodeGrant, [grants.RequiredPkce()])
         self.register_grant(grants.RefreshGrant)
@@ -51,8 +51,8 @@ class Server(AuthorizationServer[Client, Person]):
         return PublicRequest(request)
 
     def query_client(self, client_id: str) -> Client | None:
-        if self.published and self.published.id == client_id:
-            return self.published
+        if self.fetched_client and self.fetched_client.id == client_id:
+            return self.fetched_client
         return clients.client_from_id(client_id)
 
     def save_token(self, token: dict[str, Any], request: grants.Request) -> None:
