@@ -17,13 +17,7 @@ from gateways.freshness import wait_out_lease
 from gateways.models import Gateway, Tenant
 from gateways.validation import flatten
 from upstreams.actions import Outcome, create_upstream, update_upstream
-from upstreams.auth.url_methods import (
-    FROM_ENDPOINT,
-    PLACEHOLDER,
-    QUERY,
-    methods_of,
-    url_secret_name,
-)
+from upstreams.auth.methods import FROM_ENDPOINT, PLACEHOLDER, QUERY, methods_of, url_secret_name
 from upstreams.catalog.discovery import DiscoveryFailed
 from upstreams.mcp.documents import McpSettings
 from upstreams.mcp.transports.stdio.servers import OPERATORS_ONLY, BadEntry, Command, add_command

@@ -15,14 +15,14 @@ from django.conf import settings
 from gateway_project.client_import.files import ServerEntry
 from gateways.core.paths import DATA_PLANE
 from upstreams.auth.documents import RESERVED_HEADER
-from upstreams.auth.url_methods import split_endpoint
+from upstreams.auth.methods import split_endpoint
 from upstreams.auth.url_secrets import parts_of
 from upstreams.mcp.transports.stdio.servers import (
     VARIABLE,
     BadEntry,
     Command,
     Scalar,
-    expanded,
+    expand_variables,
     is_installed,
     read_command,
 )
@@ -93,7 +93,7 @@ class EntryParser:
         for name, _ in VARIABLE.findall(str(value)):
             if name in os.environ or name.startswith("input:"):
                 self.sources[f"${{{name}}}"] = None
-        return expanded(value, self._variables, self._advice)
+        return expand_variables(value, self._variables, self._advice)
 
     def _advice(self, name: str) -> str:
         if not self._host:

@@ -10,7 +10,7 @@ from gateways.console.forms import steps_of
 from gateways.models import Gateway, Tenant, token_digest
 from gateways.people.models import SubjectGrant
 from repocontext.models import Credential, Repo
-from upstreams.auth.url_methods import PLACEHOLDER, QUERY
+from upstreams.auth.methods import PLACEHOLDER, QUERY
 from upstreams.kinds import KINDS
 from upstreams.models import Upstream
 from upstreams.stored_validation import require_readable

@@ -20,8 +20,8 @@ from mcp_endpoint.request import Request
 from mcp_endpoint.wire.requests import forwarded_meta, members_of
 from mcp_endpoint.wire.responses import RpcFailure
 from upstreams.kinds import KINDS, Call
-from upstreams.mcp.failures import MAY_HAVE_RUN
 from upstreams.mcp.sessions.directory import HeldElsewhere, holder_unreachable
+from upstreams.mcp.transports.failures import MAY_HAVE_RUN
 from upstreams.models import Upstream
 from upstreams.protocol import versions
 from upstreams.protocol.capabilities import as_object, needed_for

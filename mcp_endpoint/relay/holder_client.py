@@ -13,8 +13,8 @@ from mcp_endpoint.relay.notifications import PROGRESS
 from mcp_endpoint.relay.pipes import Pipe, PipeBroken
 from mcp_endpoint.wire.responses import encode
 from upstreams.kinds import Call, Subscription
-from upstreams.mcp.failures import MAY_HAVE_RUN
 from upstreams.mcp.sessions.directory import HeldElsewhere, holder_unreachable
+from upstreams.mcp.transports.failures import MAY_HAVE_RUN
 from upstreams.protocol.results import ToolResult
 from upstreams.relay import Relay, Unanswered
 

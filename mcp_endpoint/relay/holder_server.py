@@ -21,8 +21,8 @@ from mcp_endpoint.relay.notifications import PROGRESS, notify_session_stream
 from mcp_endpoint.relay.pipes import Pipe, PipeBroken
 from mcp_endpoint.wire.responses import encode
 from upstreams.kinds import KINDS, Call, Subscription
-from upstreams.mcp.server_messages import SessionOwner
 from upstreams.mcp.sessions.pool import pool
+from upstreams.mcp.sessions.server_messages import SessionOwner
 from upstreams.models import Upstream
 from upstreams.relay import ClientFeatures, Outcome, Params, Privacy, Relay, Unanswered
 

@@ -20,7 +20,7 @@ from mcp_endpoint.relay.bus import LAYER_SECONDS, bus
 from mcp_endpoint.relay.notifications import PROGRESS, client_wants
 from mcp_endpoint.wire.responses import encode
 from upstreams.kinds import Call
-from upstreams.mcp.failures import MAY_HAVE_RUN
+from upstreams.mcp.transports.failures import MAY_HAVE_RUN
 from upstreams.protocol.results import INPUT_REQUIRED, ToolResult
 from upstreams.relay import (
     ANSWER_SECONDS,

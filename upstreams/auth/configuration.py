@@ -12,7 +12,7 @@ import msgspec
 from gateways.core.errors import Faults, InvalidData, pointer
 from gateways.core.outbound.tls import tls_context
 from upstreams.auth.documents import METHOD_KINDS
-from upstreams.auth.url_methods import (
+from upstreams.auth.methods import (
     CLIENT_CREDENTIALS,
     CLIENT_KEY,
     FROM_ENDPOINT,

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from gateways.core.encryption import UnreadableSecrets
 from gateways.core.errors import ToolFailure, printable
 from gateways.core.outbound.tls import tls_context
-from upstreams.auth.url_methods import (
+from upstreams.auth.methods import (
     CLIENT_KEY,
     PLACEHOLDER,
     QUERY,
@@ -17,7 +17,7 @@ from upstreams.auth.url_methods import (
     stored_url,
     values_of,
 )
-from upstreams.auth.url_secrets import spellings, with_secrets
+from upstreams.auth.url_secrets import encodings_of, with_secrets
 from upstreams.models import Upstream
 
 
@@ -55,7 +55,7 @@ class Credentials:
 
     def quote(self, text: str, *tokens: str) -> str:
         """An Upstream's words for a message of ours. Some repeat the credential they refused."""
-        in_url = spellings(self.query, self._placeholders)
+        in_url = encodings_of(self.query, self._placeholders)
         return without_secrets(text, [*self.secrets.values(), *in_url, *tokens])
 
 

@@ -9,7 +9,7 @@ from gateways.console.forms import DocumentForm
 from gateways.console.roles import Role
 from upstreams.admin.base import UpstreamForm
 from upstreams.auth.documents import METHOD_KINDS
-from upstreams.auth.url_methods import stored_url
+from upstreams.auth.methods import stored_url
 from upstreams.kinds import KINDS
 from upstreams.models import Upstream
 

@@ -6,10 +6,10 @@ from yarl import URL
 
 from gateways.access import Caller
 from upstreams.auth.configuration import secret_places
+from upstreams.auth.methods import CLIENT_CREDENTIALS, USER, method_of, stored_url
+from upstreams.auth.oauth.account_settings import consent_digest_of, has_accounts
 from upstreams.auth.oauth.accounts import connection_ids
 from upstreams.auth.oauth.connect_prompt import call_as_caller
-from upstreams.auth.oauth.methods import has_accounts, terms_of
-from upstreams.auth.url_methods import CLIENT_CREDENTIALS, USER, method_of, stored_url
 from upstreams.kinds import Call, Kind
 from upstreams.models import Upstream
 from upstreams.protocol.results import ToolResult
@@ -37,7 +37,7 @@ class HttpKind(Kind):
 
     def updated(self, upstream: Upstream) -> None:
         """Delete the connections that were made for another server, client or scopes."""
-        upstream.connections.exclude(terms=terms_of(upstream)).delete()
+        upstream.connections.exclude(terms=consent_digest_of(upstream)).delete()
 
     def secret_places(self, upstream: Upstream) -> list[str]:
         return secret_places(upstream)

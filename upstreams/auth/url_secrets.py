@@ -101,7 +101,7 @@ def placeholders_in(url: str) -> list[str]:
     return PLACEHOLDER.findall("?".join(parts_of(url)[1:]))
 
 
-def spellings(query: Mapping[str, str], placeholders: Mapping[str, str]) -> set[str]:
+def encodings_of(query: Mapping[str, str], placeholders: Mapping[str, str]) -> set[str]:
     """The ways in which a server might repeat these secrets, encoded or not."""
     values = {*query.values(), *placeholders.values(), *map(unquote, placeholders.values())}
     for text in placeholders.values():  # one may stand for a whole query

@@ -7,7 +7,7 @@ from gateways.models import random_hex
 from upstreams.kinds import KINDS
 from upstreams.models import Catalog, CatalogCheck, PendingCatalog, Upstream
 from upstreams.protocol.prompts_and_resources import sort_out_offerings
-from upstreams.protocol.tool_definitions import read_definitions, sort_out
+from upstreams.protocol.tool_definitions import partition_tools, read_definitions
 from upstreams.stored_validation import require_readable
 
 REFUSED_CREDENTIALS = (
@@ -53,7 +53,7 @@ def discover_catalog(upstream: Upstream) -> Catalog:
         found = KINDS[upstream.kind].discover(upstream)
     except ToolFailure as failure:
         raise DiscoveryFailed(failure) from None
-    tools, withheld = sort_out(found.tools)
+    tools, withheld = partition_tools(found.tools)
     offerings, unfit = sort_out_offerings(found.offerings)
     unread = [
         {"name": method, "reason": reason, "unread": True}

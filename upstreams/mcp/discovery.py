@@ -8,8 +8,8 @@ from msgspec import Raw
 from gateways.core.errors import ToolFailure
 from gateways.core.json_text import member
 from upstreams.kinds import Discovery
-from upstreams.mcp.client import Client
-from upstreams.mcp.server_messages import WITHOUT_ROOTS, SessionOwner
+from upstreams.mcp.sessions.client import Client
+from upstreams.mcp.sessions.server_messages import WITHOUT_ROOTS, SessionOwner
 from upstreams.models import Upstream
 from upstreams.protocol import versions
 from upstreams.protocol.prompts_and_resources import LISTINGS, RESOURCES, Listing

@@ -12,12 +12,12 @@ from upstreams.auth.kind import HttpKind
 from upstreams.auth.oauth.accounts import discovering_account
 from upstreams.kinds import Call, Configuration, Discovery, Subscription
 from upstreams.mcp import notification_stream
-from upstreams.mcp.client import SessionIdIssued
 from upstreams.mcp.configuration import PER_CALLER, check_stored, merge_settings
 from upstreams.mcp.discovery import discover
 from upstreams.mcp.documents import McpSettings
-from upstreams.mcp.sessions.owners import as_known_to, is_modern, owner_for
+from upstreams.mcp.sessions.client import SessionIdIssued
 from upstreams.mcp.sessions.pool import pool
+from upstreams.mcp.sessions.routing import features_to_declare, is_modern, owner_for
 from upstreams.models import CatalogUpdates, Upstream
 from upstreams.protocol.results import COMPLETE, INPUT_REQUIRED, ToolResult
 from upstreams.protocol.versions import NAME_PARAMETERS, OWN_PREFIXES
@@ -62,7 +62,7 @@ class McpKind(HttpKind):
     async def send(self, call: Call, account: str) -> ToolResult:
         upstream, peer = call.upstream, None
         if relay := call.relay:
-            relay.peer = peer = as_known_to(upstream, relay.peer)
+            relay.peer = peer = features_to_declare(upstream, relay.peer)
         pooled = pool.client_for(upstream, owner_for(upstream, call.caller, peer, account))
         try:
             with pooled as client:
@@ -70,7 +70,7 @@ class McpKind(HttpKind):
         except SessionIdIssued:
             pool.note_session_id(pooled, upstream)
             return await self.send(call, account)
-        return relayable(members, call.method)
+        return to_tool_result(members, call.method)
 
     def session_scope(self, upstream: Upstream, caller: Caller, peer: ClientFeatures | None) -> str:
         owner = owner_for(upstream, caller, peer, "")
@@ -99,7 +99,7 @@ def params_of(call: Call) -> dict[str, Any]:
     return {"name": call.name, "arguments": call.arguments}
 
 
-def relayable(members: dict[str, Raw], method: str) -> ToolResult:
+def to_tool_result(members: dict[str, Raw], method: str) -> ToolResult:
     result_type = members.pop("resultType", COMPLETE)
     if result_type == INPUT_REQUIRED and method in NAME_PARAMETERS:
         members["resultType"] = result_type

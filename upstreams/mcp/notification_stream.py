@@ -8,12 +8,12 @@ from collections.abc import Callable
 from gateways.core.concurrency import log_errors, spawn
 from gateways.core.errors import ToolFailure
 from upstreams.kinds import Subscription
-from upstreams.mcp.client import Client
-from upstreams.mcp.failures import FAULTS
+from upstreams.mcp.sessions.client import Client
 from upstreams.mcp.sessions.directory import HeldElsewhere
-from upstreams.mcp.sessions.owners import owner_for
 from upstreams.mcp.sessions.pool import PooledClient, pool
+from upstreams.mcp.sessions.routing import owner_for
 from upstreams.mcp.sessions.session import Session
+from upstreams.mcp.transports.failures import REQUEST_ERRORS
 from upstreams.protocol.messages import Message
 from upstreams.subscriptions import RETRY_SECONDS
 
@@ -22,7 +22,7 @@ LAST_RETRY_SECONDS = 30
 REQUEST_SECONDS = 20
 LISTS = {"toolsListChanged": True, "promptsListChanged": True, "resourcesListChanged": True}
 
-_watches: dict[PooledClient, "Watch"] = {}
+_streams: dict[PooledClient, "NotificationStream"] = {}
 
 
 def subscribe(subscription: Subscription) -> Callable[[], None]:
@@ -60,7 +60,7 @@ async def watch_until_moved(pooled: PooledClient, subscription: Subscription) ->
     if entry := pooled.client.entry:
         await entry.locate(needs_holder=True)
     if not pooled.retired:
-        watch = _watches.get(pooled) or Watch(pooled)
+        watch = _streams.get(pooled) or NotificationStream(pooled)
         watch.subscriptions.add(subscription)
         watch.changed.set()
         try:
@@ -70,13 +70,13 @@ async def watch_until_moved(pooled: PooledClient, subscription: Subscription) ->
             watch.changed.set()
 
 
-class Watch:
+class NotificationStream:
     def __init__(self, pooled: PooledClient) -> None:
         self.subscriptions: set[Subscription] = set()
         self.changed = asyncio.Event()
         self._subscribed: set[str] = set()  # in a legacy session
         self._caught_up = False
-        _watches[pooled] = self
+        _streams[pooled] = self
         spawn(self._run(pooled))
 
     async def _run(self, pooled: PooledClient) -> None:
@@ -85,7 +85,7 @@ class Watch:
                 client.audience.on_updated = self._updated
                 await self._keep_watching(client)
         finally:
-            del _watches[pooled]
+            del _streams[pooled]
 
     async def _keep_watching(self, client: Client) -> None:
         pause = FIRST_RETRY_SECONDS
@@ -94,7 +94,7 @@ class Watch:
             # RuntimeError: the client was closed, as the worker is stopping.
             with (
                 log_errors("Listening to an Upstream"),
-                contextlib.suppress(ToolFailure, HeldElsewhere, RuntimeError, *FAULTS),
+                contextlib.suppress(ToolFailure, HeldElsewhere, RuntimeError, *REQUEST_ERRORS),
             ):
                 session = await client.connect()
                 await (self._listen if session.modern else self._subscribe)(client, session)
@@ -104,7 +104,7 @@ class Watch:
                 pause = FIRST_RETRY_SECONDS
             if self.subscriptions:
                 self.changed.clear()
-                await first_of(self.changed, timeout=pause)
+                await wait_for_any(self.changed, timeout=pause)
             pause = min(2 * pause, LAST_RETRY_SECONDS)
 
     def _updated(self, uri: str) -> None:
@@ -139,25 +139,27 @@ class Watch:
                         current, ended = wanted, await open_stream(client, session, wanted, streams)
                 if not ended.is_set():
                     self._in_place(client, subscriptions)
-                await first_of(self.changed, ended)
+                await wait_for_any(self.changed, ended)
 
     async def _subscribe(self, client: Client, session: Session) -> None:
-        await tell(client, "ping", {})  # which finds out if the session was lost
+        await request_ignoring_rpc_error(
+            client, "ping", {}
+        )  # which finds out if the session was lost
         session = await client.connect()
         await session.listen()
         renewed: set[str] = set()
         while True:
             subscriptions, uris = self._wanted()
             for uri in self._subscribed - uris:
-                await tell(client, "resources/unsubscribe", {"uri": uri})
+                await request_ignoring_rpc_error(client, "resources/unsubscribe", {"uri": uri})
             self._subscribed = uris
             for uri in uris - renewed:
-                await tell(client, "resources/subscribe", {"uri": uri})
+                await request_ignoring_rpc_error(client, "resources/subscribe", {"uri": uri})
             renewed = uris
             if not subscriptions or session.deaf.is_set():
                 return
             self._in_place(client, subscriptions)
-            await first_of(self.changed, session.deaf)
+            await wait_for_any(self.changed, session.deaf)
 
 
 async def open_stream(
@@ -171,16 +173,16 @@ async def open_stream(
         await client.audience.hear(session.link, message)
 
     async def hold() -> None:
-        with contextlib.suppress(ToolFailure, *FAULTS):
+        with contextlib.suppress(ToolFailure, *REQUEST_ERRORS):
             await client.listen(session, wanted, hear)
         ended.set()
 
     streams.callback(spawn(hold()).cancel)
-    await first_of(acknowledged, ended, timeout=REQUEST_SECONDS)
+    await wait_for_any(acknowledged, ended, timeout=REQUEST_SECONDS)
     return ended
 
 
-async def tell(client: Client, method: str, params: dict[str, str]) -> None:
+async def request_ignoring_rpc_error(client: Client, method: str, params: dict[str, str]) -> None:
     """One URI that the Upstream refuses must not cost the others their subscriptions."""
     try:
         async with asyncio.timeout(REQUEST_SECONDS):
@@ -190,7 +192,7 @@ async def tell(client: Client, method: str, params: dict[str, str]) -> None:
             raise
 
 
-async def first_of(*events: asyncio.Event, timeout: float | None = None) -> None:
+async def wait_for_any(*events: asyncio.Event, timeout: float | None = None) -> None:
     waits = [asyncio.create_task(event.wait()) for event in events]
     try:
         await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)

@@ -6,17 +6,11 @@ import msgspec
 from django.db import migrations, transaction
 
 from gateways.core.encryption import UnreadableSecrets, decrypt, encrypt
-from upstreams.auth import url_methods
+from upstreams.auth import methods as url_methods
 from upstreams.auth.configuration import merge_url
-from upstreams.auth.oauth.methods import terms_digest
-from upstreams.auth.url_methods import (
-    CLIENT_CREDENTIALS,
-    PLACEHOLDER,
-    QUERY,
-    USER,
-    client_secret_name,
-)
-from upstreams.auth.url_secrets import spellings
+from upstreams.auth.methods import CLIENT_CREDENTIALS, PLACEHOLDER, QUERY, USER, client_secret_name
+from upstreams.auth.oauth.account_settings import consent_digest
+from upstreams.auth.url_secrets import encodings_of
 from upstreams.mcp.configuration import check_stored
 
 # Errors that quote an Upstream, which may have repeated the URL that it was called at.
@@ -64,7 +58,7 @@ def move_from_endpoint(apps: Any, upstream: Any, secrets: dict[str, str]) -> set
     # People's connections hold only for the endpoint that they were made for.
     for account_options in (method[USER] for method in methods if USER in method):
         old, new = (
-            terms_digest(address, account_options)
+            consent_digest(address, account_options)
             for address in (
                 old_endpoint,
                 url_methods.full_address(settings["endpoint"], settings, secrets),
@@ -72,7 +66,7 @@ def move_from_endpoint(apps: Any, upstream: Any, secrets: dict[str, str]) -> set
         )
         for label in ("upstream_oauth.Connection", "upstream_oauth.Attempt"):
             apps.get_model(label).objects.filter(upstream=upstream, terms=old).update(terms=new)
-    return spellings(*(url_methods.values_of(methods, m, secrets) for m in (QUERY, PLACEHOLDER)))
+    return encodings_of(*(url_methods.values_of(methods, m, secrets) for m in (QUERY, PLACEHOLDER)))
 
 
 def move_from_token_url(settings: dict[str, Any], secrets: dict[str, str]) -> set[str]:
@@ -84,7 +78,7 @@ def move_from_token_url(settings: dict[str, Any], secrets: dict[str, str]) -> se
                 options["tokenUrl"] = url
                 secrets[client_secret_name(options)] = client_secret
                 secrets[url_methods.token_query_name(url)] = query
-                return spellings({}, {"query": query})
+                return encodings_of({}, {"query": query})
     return set()
 
 

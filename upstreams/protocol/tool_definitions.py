@@ -68,7 +68,7 @@ def read_definitions(tools: str) -> list[Definition]:
     return msgspec.json.decode(tools, type=list[Definition])
 
 
-def sort_out(tools: list[Raw]) -> tuple[list[Raw], list[dict[str, str]]]:
+def partition_tools(tools: list[Raw]) -> tuple[list[Raw], list[dict[str, str]]]:
     """Split tools into those to publish and those withheld, with the reason.
 
     Clients refuse a whole list over one bad definition.

@@ -66,7 +66,7 @@ def refresh(stored, monkeypatch, *, meanwhile, answer):
         sealed_tokens=Tokens("first", "first").sealed(),
     )
     provider = SimpleNamespace(request_tokens=request_tokens, options={})
-    async_to_sync(accounts.Account(provider, stored, row.pk)._next_tokens)(row)
+    async_to_sync(accounts.AccountTokens(provider, stored, row.pk)._next_tokens)(row)
     return Connection.objects.get()
 
 

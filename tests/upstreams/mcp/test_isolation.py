@@ -23,9 +23,9 @@ from gateways.models import Gateway, Tenant
 from tests.support.clients.agent import failure, text
 from tests.support.processes import eventually, is_running
 from tests.support.servers.stdio import add_stdio, scripted, set_entry
-from upstreams.mcp.client import Client
-from upstreams.mcp.server_messages import SessionOwner
 from upstreams.mcp.sessions import pool
+from upstreams.mcp.sessions.client import Client
+from upstreams.mcp.sessions.server_messages import SessionOwner
 from upstreams.mcp.transports import multiplex
 from upstreams.mcp.transports.factory import transport_for
 from upstreams.mcp.transports.flow_control import InboundMeter

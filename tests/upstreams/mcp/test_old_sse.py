@@ -11,7 +11,7 @@ from tests.support.processes import eventually
 from tests.support.servers.sdk_upstream import serve_everything
 from tests.support.servers.sockets import LoopbackServer
 from tests.support.servers.upstream import text_result
-from upstreams.mcp.client import Client
+from upstreams.mcp.sessions.client import Client
 from upstreams.models import Upstream
 
 SSE = {"transport": "sse"}

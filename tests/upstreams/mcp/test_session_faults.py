@@ -15,8 +15,8 @@ from tests.support.servers.stdio import add_stdio, scripted
 from tests.support.servers.talkative import session_of
 from tests.upstreams.mcp import test_sessions
 from tests.upstreams.mcp.test_sessions import FORMS, is_new, on_each, process, session
-from upstreams.mcp.server_messages import SessionOwner
 from upstreams.mcp.sessions import directory, pool
+from upstreams.mcp.sessions.server_messages import SessionOwner
 from upstreams.mcp.transports.stdio import slots
 from upstreams.models import Upstream
 
@@ -134,7 +134,7 @@ async def test_a_caller_waits_for_a_process_as_long_as_others_get_their_turn(set
     monkeypatch.setattr(slots, "POLL_SECONDS", 0.005)
 
     async def use_a_process():
-        slot = await slots.take_slot("crowded")
+        slot = await slots.acquire_slot("crowded")
         await asyncio.sleep(0.05)
         slot.release()
 

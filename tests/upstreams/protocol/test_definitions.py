@@ -9,7 +9,7 @@ from gateways.core.json_text import raw
 from mcp_endpoint.wire.older_versions import legacy_output_schema
 from tests.support.data import TOOL_SEARCH
 from upstreams.protocol import versions
-from upstreams.protocol.tool_definitions import sort_out
+from upstreams.protocol.tool_definitions import partition_tools
 
 REAL_TOOLS = TOOL_SEARCH / "tools.json"
 
@@ -27,7 +27,7 @@ def test_our_protocol_constants_are_the_sdks():
 def test_real_servers_tools_are_published():
     tools = json.loads(REAL_TOOLS.read_text())
 
-    published, withheld = sort_out(
+    published, withheld = partition_tools(
         [raw(tool | {"name": f"{tool['server']}/{tool['name']}"}) for tool in tools]
     )
 

@@ -16,7 +16,7 @@ from gateways.core.encryption import UnreadableSecrets
 from gateways.core.errors import RecordsUnavailable, ToolFailure
 from gateways.freshness import RecordCache, invalidating_transaction
 from gateways.signin.idp.http import FetchFailed
-from upstreams.auth.oauth.methods import connect_url, has_accounts, terms_of
+from upstreams.auth.oauth.account_settings import connect_url, consent_digest_of, has_accounts
 from upstreams.auth.oauth.models import Connection, Registration
 from upstreams.auth.oauth.provider import TOKEN_SECONDS, OAuthClient, Provider, Tokens
 from upstreams.auth.oauth.tokens import TokenSource, credentials_failure, token_failure
@@ -26,7 +26,7 @@ from upstreams.models import Upstream
 CLAIM = timedelta(seconds=TOKEN_SECONDS + 15)
 POLL_SECONDS = 0.1
 SAVE_ATTEMPTS = 10
-SPENT = ("invalid_grant", "bad_refresh_token", "invalid_refresh_token")
+INVALID_TOKEN_ERRORS = ("invalid_grant", "bad_refresh_token", "invalid_refresh_token")
 
 
 class AuthorizationRequired(ToolFailure):
@@ -66,7 +66,7 @@ def still_connected(ids: list[str]) -> set[str]:
     return set(Connection.objects.filter(pk__in=ids).values_list("pk", flat=True))
 
 
-class Account(TokenSource):
+class AccountTokens(TokenSource):
     """The row is the truth. Renewing its tokens changes no generation: each worker reads the
     row again when its own copy is due or refused.
     """
@@ -74,7 +74,7 @@ class Account(TokenSource):
     def __init__(self, provider: Provider, upstream: Upstream, connection_id: str) -> None:
         super().__init__(provider)
         self._upstream = upstream
-        self._row = Connection.objects.filter(pk=connection_id, terms=terms_of(upstream))
+        self._row = Connection.objects.filter(pk=connection_id, terms=consent_digest_of(upstream))
 
     def refusal(self) -> ToolFailure:
         return AuthorizationRequired(self._upstream)
@@ -101,7 +101,7 @@ class Account(TokenSource):
         if not stored.refresh:
             if is_live:
                 raise self.refusal()
-            await from_database(end, unchanged)
+            await from_database(delete_connections, unchanged)
             return None
         client, now = OAuthClient.unseal(row.sealed_client), timezone.now()
         free = unchanged.filter(Q(claimed_until=None) | Q(claimed_until__lt=now))
@@ -118,11 +118,11 @@ class Account(TokenSource):
             with suppress(ClaimLost):
                 await from_database(claim.renew)
                 if self._is_forgotten(error):
-                    await from_database(forget_client, row)
-                elif error.error not in SPENT:
+                    await from_database(delete_registration, row)
+                elif error.error not in INVALID_TOKEN_ERRORS:
                     await self._release(claim.row)
                     raise token_failure(error) from None
-                await from_database(end, unchanged.filter(ours))
+                await from_database(delete_connections, unchanged.filter(ours))
             return None
         # Even without the claim these are the only live tokens, unless newer ones are stored.
         target = self._row.filter(ours | Q(sealed_tokens=row.sealed_tokens))
@@ -146,10 +146,10 @@ class Account(TokenSource):
         return bool(await from_database(release))
 
 
-def end(connections: QuerySet[Connection]) -> None:
+def delete_connections(connections: QuerySet[Connection]) -> None:
     with invalidating_transaction():
         connections.delete()
 
 
-def forget_client(row: Connection) -> None:
+def delete_registration(row: Connection) -> None:
     Registration.objects.filter(upstream=row.upstream_id, sealed_client=row.sealed_client).delete()

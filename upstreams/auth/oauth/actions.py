@@ -18,12 +18,12 @@ from gateways.core.errors import Problem, printable
 from gateways.freshness import invalidating_transaction
 from gateways.models import token_digest
 from gateways.signin.idp.http import FetchFailed
-from upstreams.auth.oauth.connect_permissions import Visit, admit
-from upstreams.auth.oauth.discovery import Authority, find_authority, register
-from upstreams.auth.oauth.methods import redirect_uri, site_of, terms_of
+from upstreams.auth.methods import USER, method_of
+from upstreams.auth.oauth.account_settings import consent_digest_of, redirect_uri, site_of
+from upstreams.auth.oauth.connect_permissions import ConnectRequest, authorize_link
+from upstreams.auth.oauth.discovery import AuthorizationTarget, discover_target, register
 from upstreams.auth.oauth.models import Attempt, Connection, Registration
 from upstreams.auth.oauth.provider import BASIC, POST, OAuthClient, Provider, Tokens
-from upstreams.auth.url_methods import USER, method_of
 from upstreams.kinds import KINDS
 from upstreams.models import Upstream
 
@@ -36,7 +36,7 @@ def provider_of(upstream: Upstream) -> Provider:
     return Provider(upstream, method_of(upstream, USER) or {})
 
 
-def begin_connecting(visit: Visit) -> str:
+def begin_connecting(visit: ConnectRequest) -> str:
     """Returns the address at which the visitor signs in. Raises FetchFailed and ToolFailure."""
     from authlib.oauth2.rfc6749.parameters import prepare_grant_uri
     from authlib.oauth2.rfc7636 import create_s256_code_challenge
@@ -44,7 +44,7 @@ def begin_connecting(visit: Visit) -> str:
     upstream = visit.upstream
     provider = provider_of(upstream)
     method, body = KINDS[upstream.kind].challenge_request(upstream)
-    authority = asyncio.run(find_authority(provider, method, body))
+    authority = asyncio.run(discover_target(provider, method, body))
     Attempt.objects.filter(created_at__lt=timezone.now() - ATTEMPT_LIFETIME).delete()
     earlier = Attempt.objects.filter(upstream=upstream, user=visit.user, caller_id=visit.named)
     # A provider that has forgotten a client tells only the visitor, who then tries again.
@@ -58,7 +58,7 @@ def begin_connecting(visit: Visit) -> str:
         Attempt.objects.create(
             state_digest=token_digest(state),
             upstream=upstream,
-            terms=terms_of(upstream),
+            terms=consent_digest_of(upstream),
             caller_id=visit.named,
             user=visit.user,
             issuer=authority.server.issuer,
@@ -79,7 +79,7 @@ def begin_connecting(visit: Visit) -> str:
     )
 
 
-def client_for(upstream: Upstream, provider: Provider, authority: Authority) -> str:
+def client_for(upstream: Upstream, provider: Provider, authority: AuthorizationTarget) -> str:
     """The given client or a registered one, sealed."""
     if client_id := provider.options.get("clientId"):
         return authority.client(client_id, authority.preferred(BASIC, POST)).sealed()
@@ -108,9 +108,9 @@ def take_attempt(user: User, state: str) -> Attempt:
     return attempt
 
 
-def finish_connecting(attempt: Attempt, site: str, answer: Mapping[str, str]) -> Visit:
+def finish_connecting(attempt: Attempt, site: str, answer: Mapping[str, str]) -> ConnectRequest:
     """Raises Problem, FetchFailed and ToolFailure."""
-    upstream = still_admitted(attempt).upstream
+    upstream = reauthorize(attempt).upstream
     issuer = answer.get("iss", None if attempt.names_issuer else attempt.issuer)
     if site != site_of(upstream) or (issuer != attempt.issuer and "error" not in answer):
         raise not_connected("The answer came from another provider than the one that was asked.")
@@ -132,9 +132,9 @@ def finish_connecting(attempt: Attempt, site: str, answer: Mapping[str, str]) ->
         raise
 
 
-def still_admitted(attempt: Attempt) -> Visit:
-    visit = admit(attempt.user, attempt.upstream_id, attempt.caller_id)
-    if terms_of(visit.upstream) != attempt.terms:
+def reauthorize(attempt: Attempt) -> ConnectRequest:
+    visit = authorize_link(attempt.user, attempt.upstream_id, attempt.caller_id)
+    if consent_digest_of(visit.upstream) != attempt.terms:
         raise not_connected("The Upstream's settings were changed meanwhile.")
     return visit
 
@@ -144,8 +144,8 @@ def not_connected(detail: str) -> Problem:
 
 
 @invalidating_transaction()
-def save_connection(attempt: Attempt, tokens: Tokens) -> Visit:
-    visit = still_admitted(attempt)  # again, now that no block or revocation can come between
+def save_connection(attempt: Attempt, tokens: Tokens) -> ConnectRequest:
+    visit = reauthorize(attempt)  # again, now that no block or revocation can come between
     replaced = visit.upstream.connections.filter(caller_id=visit.caller_id)
     discovers = not visit.named or replaced.filter(discovers=True).exists()
     replaced.delete()

@@ -13,10 +13,15 @@ from gateways.console.form_pages import RemovalPage
 from gateways.console.list_pages import ListPage
 from gateways.console.site import page, url
 from upstreams.admin.base import UpstreamPage
+from upstreams.auth.oauth.account_settings import connect_url, has_accounts, redirect_uri
 from upstreams.auth.oauth.actions import disconnect
-from upstreams.auth.oauth.methods import connect_url, has_accounts, redirect_uri
 from upstreams.auth.oauth.models import Connection
-from upstreams.auth.oauth.queries import concerning, connections_in, described, wanting_accounts
+from upstreams.auth.oauth.queries import (
+    belonging_to,
+    connections_in,
+    upstreams_with_accounts,
+    with_key_names,
+)
 
 
 class ConnectionList(ListPage):
@@ -52,7 +57,7 @@ class UpstreamAccounts(UpstreamPage, ConnectionList):
         return has_accounts(record)
 
     def rows(self) -> QuerySet[Any]:
-        return described(self.object.connections.all())
+        return with_key_names(self.object.connections.all())
 
     def content(self) -> Iterable[str]:
         upstream = self.object
@@ -76,23 +81,23 @@ class UpstreamAccounts(UpstreamPage, ConnectionList):
 @page("people/<str:pk>/accounts/", "person-accounts", tab="Accounts", order=20)
 class PersonAccounts(PersonPage, ConnectionList):
     def rows(self) -> QuerySet[Any]:
-        return described(connections_in(self.tenant).filter(concerning(self.object)))
+        return with_key_names(connections_in(self.tenant).filter(belonging_to(self.object)))
 
 
 @page("keys/<str:pk>/accounts/", "key-accounts", tab="Accounts", order=20)
 class KeyAccounts(KeyPage, ConnectionList):
     @classmethod
     def applies_to(cls, record: Any) -> bool:
-        return bool(wanting_accounts(record.grants.values("gateway")))
+        return bool(upstreams_with_accounts(record.grants.values("gateway")))
 
     def rows(self) -> QuerySet[Any]:
-        return described(connections_in(self.tenant).filter(caller_id=self.object.caller_id))
+        return with_key_names(connections_in(self.tenant).filter(caller_id=self.object.caller_id))
 
     def content(self) -> Iterable[str]:
         yield from super().content()
         links = (
             [ui.record(upstream), ui.copyable(connect_url(upstream.pk, self.object.caller_id))]
-            for upstream in wanting_accounts(self.object.grants.values("gateway"))
+            for upstream in upstreams_with_accounts(self.object.grants.values("gateway"))
         )
         if table := ui.table(["Upstream", "Link"], links):
             yield ui.card("Connect links", table, note="For the key's owner or an administrator.")

@@ -11,7 +11,7 @@ from gateways.api.fields import Document, Flag, Text
 from gateways.api.pagination import PageQuery, page_of, paged
 from gateways.core.errors import Problem
 from upstreams.auth.oauth.actions import disconnect
-from upstreams.auth.oauth.queries import concerning, connections_in, described
+from upstreams.auth.oauth.queries import belonging_to, connections_in, with_key_names
 
 
 class ConnectionSerializer(Document):
@@ -42,10 +42,10 @@ class ConnectionList(AdminView):
         """The accounts that callers have connected at Upstreams. Tokens are never shown."""
         wanted, connections = self.query(ConnectionFilter), connections_in(self.tenant)
         if person_id := wanted.pop("personId", None):
-            connections = connections.filter(concerning(person_id))
+            connections = connections.filter(belonging_to(person_id))
         if key_id := wanted.pop("keyId", None):
             wanted["caller_id__in"] = self.tenant.keys.filter(pk=key_id).values("caller_id")
-        return paged(self, described(connections.filter(**wanted)), ConnectionSerializer)
+        return paged(self, with_key_names(connections.filter(**wanted)), ConnectionSerializer)
 
 
 @extend_schema(tags=["Upstream connections"])

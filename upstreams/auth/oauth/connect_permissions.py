@@ -9,12 +9,12 @@ from django.utils import timezone
 from gateways.core.errors import Problem
 from gateways.models import AgentKey, ConsoleUser, Person, Tenant, token_digest
 from gateways.people.permissions import console_membership, groups_of, permissions_of
-from upstreams.auth.oauth.methods import has_accounts
+from upstreams.auth.oauth.account_settings import has_accounts
 from upstreams.models import Upstream
 
 
 @dataclass(frozen=True)
-class Visit:
+class ConnectRequest:
     """A visitor at a connect link that is theirs to use."""
 
     upstream: Upstream
@@ -34,14 +34,14 @@ def own_caller_id(user: User) -> str:
     return person.pk if person else token_digest(f"console user {user.pk}")[:32]
 
 
-def admit(user: User, upstream_id: str, named: str) -> Visit:
+def authorize_link(user: User, upstream_id: str, named: str) -> ConnectRequest:
     """Raises Problem, the same for a link that is wrong and for one that is someone else's."""
     upstream = Upstream.objects.select_related("gateway__tenant").filter(pk=upstream_id).first()
     person = Person.objects.filter(user=user).first()
     if upstream and has_accounts(upstream):
         key = live_keys(upstream.tenant).filter(caller_id=named).first()
-        visit = Visit(upstream, user, person, named, key)
-        if is_theirs(visit):
+        visit = ConnectRequest(upstream, user, person, named, key)
+        if may_use_link(visit):
             if upstream.gateway.is_suspended:
                 raise Problem(403, "suspended", "This Gateway or its tenant is suspended.")
             return visit
@@ -52,7 +52,7 @@ def admit(user: User, upstream_id: str, named: str) -> Visit:
     raise Problem(403, "not-your-link", detail)
 
 
-def is_theirs(visit: Visit) -> bool:
+def may_use_link(visit: ConnectRequest) -> bool:
     person, key, gateway = visit.person, visit.key, visit.upstream.gateway
     if person and person.blocks.filter(tenant=gateway.tenant).exists():
         return False

@@ -11,8 +11,8 @@ from gateways.core.errors import RecordsUnavailable
 from gateways.core.json_text import member, raw
 from gateways.freshness import lease
 from gateways.models import random_hex
+from upstreams.auth.oauth.account_settings import connect_url
 from upstreams.auth.oauth.accounts import AuthorizationRequired, connection_ids
-from upstreams.auth.oauth.methods import connect_url
 from upstreams.auth.oauth.tokens import credentials_failure
 from upstreams.kinds import Call
 from upstreams.protocol.results import INPUT_REQUIRED, ToolResult
@@ -43,7 +43,7 @@ async def send_or_ask(call: Call, send: Send) -> ToolResult:
     if state.startswith(STATE):
         answer = member(member(call.inputs, "inputResponses", Params), "connect", Params)
         call.inputs = None
-        return await send(call, await connection_after(call, answer, state.removeprefix(STATE)))
+        return await send(call, await wait_for_connection(call, answer, state.removeprefix(STATE)))
     connection_id = await connection_of(call)
     with contextlib.suppress(AuthorizationRequired):
         if connection_id:
@@ -52,10 +52,10 @@ async def send_or_ask(call: Call, send: Send) -> ToolResult:
     if not (relay and "elicitation.url" in relay.peer.capabilities):
         raise AuthorizationRequired(call.upstream)
     if relay.peer.session:
-        return await send(call, await ask_midway(call, relay, connection_id))
+        return await send(call, await elicit_during_call(call, relay, connection_id))
     if call.method not in NAME_PARAMETERS:
         raise AuthorizationRequired(call.upstream)
-    questions = {"connect": {"method": ELICIT, "params": question(call)}}
+    questions = {"connect": {"method": ELICIT, "params": elicitation_params(call)}}
     members = {"inputRequests": raw(questions), "requestState": raw(STATE + connection_id)}
     return ToolResult({"resultType": INPUT_REQUIRED, **members})
 
@@ -64,7 +64,7 @@ async def connection_of(call: Call) -> str:
     return await connection_ids.get((call.upstream.id, call.caller.id)) or ""
 
 
-def question(call: Call) -> dict[str, Raw]:
+def elicitation_params(call: Call) -> dict[str, Raw]:
     return {
         "mode": raw("url"),
         "message": raw(f"Connect your {call.upstream.name} account to use this tool."),
@@ -72,19 +72,19 @@ def question(call: Call) -> dict[str, Raw]:
     }
 
 
-async def ask_midway(call: Call, relay: Relay, failed: str) -> str:
+async def elicit_during_call(call: Call, relay: Relay, failed: str) -> str:
     named = {"elicitationId": raw(random_hex())}
     try:
         with relay.clock_stopped():
-            outcome = await relay.ask(ELICIT, question(call) | named)
+            outcome = await relay.ask(ELICIT, elicitation_params(call) | named)
     except Unanswered:
         outcome = {}
-    connection_id = await connection_after(call, member(outcome, "result", Params), failed)
+    connection_id = await wait_for_connection(call, member(outcome, "result", Params), failed)
     await relay.notify("notifications/elicitation/complete", named)
     return connection_id
 
 
-async def connection_after(call: Call, answer: Params | None, failed: str) -> str:
+async def wait_for_connection(call: Call, answer: Params | None, failed: str) -> str:
     """Accepting means only that the user opens the link, so wait for them to finish there."""
     accepted = member(answer, "action", str) == "accept"
     deadline = time.monotonic() + (WAIT_SECONDS if accepted else 0)

@@ -45,7 +45,7 @@ class RegisteredClient(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Authority:
+class AuthorizationTarget:
     """Where and for what a person is asked to sign in."""
 
     server: ServerMetadata
@@ -60,7 +60,7 @@ class Authority:
         return OAuthClient(self.server.token_endpoint, client_id, method, self.resource, secret)
 
 
-async def find_authority(provider: Provider, method: str, body: Any) -> Authority:
+async def discover_target(provider: Provider, method: str, body: Any) -> AuthorizationTarget:
     """`method` and `body` are the kind's `challenge_request`. Raises FetchFailed."""
     try:
         challenge = await challenge_of(provider, method, body)
@@ -71,7 +71,7 @@ async def find_authority(provider: Provider, method: str, body: Any) -> Authorit
     scopes = challenge.get("scope", "").split() or described.scopes_supported or []
     if scopes and OFFLINE in (server.scopes_supported or ()) and OFFLINE not in scopes:
         scopes = [*scopes, OFFLINE]  # or some providers give no refresh token
-    return Authority(server, described.resource, provider.given_scope or " ".join(scopes))
+    return AuthorizationTarget(server, described.resource, provider.given_scope or " ".join(scopes))
 
 
 async def challenge_of(provider: Provider, method: str, body: Any) -> dict[str, str]:
@@ -93,7 +93,7 @@ async def challenge_of(provider: Provider, method: str, body: Any) -> dict[str, 
 
 
 async def describe_resource(provider: Provider, named_url: str | None) -> ResourceMetadata:
-    origin, path = split(provider.resource)
+    origin, path = origin_and_path(provider.resource)
     usual = f"{origin}/.well-known/oauth-protected-resource"
     try:
         urls = [named_url] if named_url else [usual + path, usual]
@@ -103,7 +103,7 @@ async def describe_resource(provider: Provider, named_url: str | None) -> Resour
             raise
         # Before 2025-06-18, a server was its own authorization server.
         return ResourceMetadata(provider.resource, [origin])
-    if not covers(checked(provider, described.resource), provider.resource):
+    if not covers(require_secure_url(provider, described.resource), provider.resource):
         # Otherwise it would be handed tokens that are meant for another server.
         raise FetchFailed(f"the Upstream's metadata is that of {described.resource}")
     if not described.authorization_servers:
@@ -112,7 +112,7 @@ async def describe_resource(provider: Provider, named_url: str | None) -> Resour
 
 
 async def describe_server(provider: Provider, issuer: str) -> ServerMetadata:
-    origin, path = split(checked(provider, issuer))
+    origin, path = origin_and_path(require_secure_url(provider, issuer))
     urls = [
         f"{origin}/.well-known/oauth-authorization-server{path}",
         f"{origin}/.well-known/openid-configuration{path}",
@@ -123,13 +123,13 @@ async def describe_server(provider: Provider, issuer: str) -> ServerMetadata:
         raise FetchFailed(f"the metadata of {issuer} is that of {server.issuer}")
     if "S256" not in (server.code_challenge_methods_supported or ["S256"]):
         raise FetchFailed(f"{issuer} does not support PKCE with S256")
-    checked(provider, server.authorization_endpoint)
-    checked(provider, server.token_endpoint)
+    require_secure_url(provider, server.authorization_endpoint)
+    require_secure_url(provider, server.token_endpoint)
     return server
 
 
 async def register(
-    provider: Provider, authority: Authority, redirect_uri: str
+    provider: Provider, authority: AuthorizationTarget, redirect_uri: str
 ) -> tuple[OAuthClient, float | None]:
     """A new client, and when it expires. Raises FetchFailed."""
     server = authority.server
@@ -149,8 +149,8 @@ async def register(
         "token_endpoint_auth_method": method,
         **({"scope": authority.scope} if authority.scope else {}),
     }
-    url = checked(provider, server.registration_endpoint)
-    answer = read(await provider.fetch(url, json=request), RegisteredClient, url)
+    url = require_secure_url(provider, server.registration_endpoint)
+    answer = parse_document(await provider.fetch(url, json=request), RegisteredClient, url)
     method = answer.token_endpoint_auth_method or method
     client = authority.client(answer.client_id, method, answer.client_secret or "")
     return client, answer.client_secret_expires_at or None
@@ -160,20 +160,22 @@ async def first_document(provider: Provider, urls: list[str], shape: type[T]) ->
     failures = []
     for url in dict.fromkeys(urls):
         try:
-            return read(await provider.fetch(checked(provider, url)), shape, url)
+            return parse_document(
+                await provider.fetch(require_secure_url(provider, url)), shape, url
+            )
         except FetchFailed as failure:
             failures.append(str(failure))
     raise FetchFailed(f"no OAuth metadata was found: {'; '.join(failures)}")
 
 
-def read(document: dict[str, Any], shape: type[T], url: str) -> T:
+def parse_document(document: dict[str, Any], shape: type[T], url: str) -> T:
     try:
         return msgspec.convert(document, shape, strict=False)
     except msgspec.ValidationError as error:
         raise FetchFailed(f"the answer of {url} is not usable: {error}") from None
 
 
-def checked(provider: Provider, url: str) -> str:
+def require_secure_url(provider: Provider, url: str) -> str:
     """An address that the Upstream named must be as well protected as the Upstream's own."""
     try:
         scheme, host = origin_of(url)
@@ -185,11 +187,11 @@ def checked(provider: Provider, url: str) -> str:
     return url
 
 
-def split(url: str) -> tuple[str, str]:
+def origin_and_path(url: str) -> tuple[str, str]:
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc}", parts.path.rstrip("/")
 
 
 def covers(resource: str, endpoint: str) -> bool:
-    is_within = f"{split(endpoint)[1]}/".startswith(f"{split(resource)[1]}/")
+    is_within = f"{origin_and_path(endpoint)[1]}/".startswith(f"{origin_and_path(resource)[1]}/")
     return is_within and origin_of(resource) == origin_of(endpoint)

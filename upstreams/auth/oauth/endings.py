@@ -8,9 +8,9 @@ from django.dispatch import receiver
 
 from gateways.models import AgentKey, Person, Tenant
 from gateways.people.signals import person_blocked
-from upstreams.auth.oauth.accounts import end
+from upstreams.auth.oauth.account_settings import consent_digest_of
+from upstreams.auth.oauth.accounts import delete_connections
 from upstreams.auth.oauth.actions import disconnect
-from upstreams.auth.oauth.methods import terms_of
 from upstreams.auth.oauth.models import Connection
 from upstreams.models import Upstream
 
@@ -39,11 +39,11 @@ def end_with_ownership(instance: AgentKey, **_: Any) -> None:
 @receiver(post_save, sender=Upstream)
 def end_with_terms(instance: Upstream, created: bool, **_: Any) -> None:
     if not created:
-        instance.connections.exclude(terms=terms_of(instance)).delete()
+        instance.connections.exclude(terms=consent_digest_of(instance)).delete()
 
 
 @receiver(pre_delete, sender=User)
 def end_with_user(instance: User, **_: Any) -> None:
     """The rows would go anyway, but workers must hear of it."""
     if connections := Connection.objects.filter(user=instance):
-        end(connections)
+        delete_connections(connections)

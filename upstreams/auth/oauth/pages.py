@@ -20,10 +20,10 @@ from gateways.signin.browser.pages import HOME, person_of, refuse, show, sign_in
 from gateways.signin.idp.http import FetchFailed
 from upstreams.actions import rediscover_upstream
 from upstreams.auth.oauth import actions
-from upstreams.auth.oauth.connect_permissions import Visit, administers, admit
-from upstreams.auth.oauth.methods import connect_url, site_of
+from upstreams.auth.oauth.account_settings import connect_url, site_of
+from upstreams.auth.oauth.connect_permissions import ConnectRequest, administers, authorize_link
 from upstreams.auth.oauth.models import Connection
-from upstreams.auth.oauth.queries import concerning, described, wanting_accounts
+from upstreams.auth.oauth.queries import belonging_to, upstreams_with_accounts, with_key_names
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def connect(request: HttpRequest, upstream_id: str, caller_id: str = "") -> Http
     if not isinstance(request.user, User):
         return ask_to_sign_in(request, caller_id)
     try:
-        visit = admit(request.user, upstream_id, caller_id)
+        visit = authorize_link(request.user, upstream_id, caller_id)
     except Problem as problem:
         other = sign_in_buttons(request) if person_of(request) is None else ""
         return refuse(request, problem.status, "You cannot use this link", problem.detail, other)
@@ -69,7 +69,7 @@ def sign_in_buttons(request: HttpRequest) -> str:
     )
 
 
-def ask_to_confirm(request: HttpRequest, visit: Visit) -> HttpResponse:
+def ask_to_confirm(request: HttpRequest, visit: ConnectRequest) -> HttpResponse:
     upstream, key = visit.upstream, visit.key
     if key:
         used_by = f"The key {key}"
@@ -94,7 +94,7 @@ def callback(request: HttpRequest, site: str) -> HttpResponse:
     again = ""
     try:
         attempt = actions.take_attempt(request.user, request.GET.get("state", ""))
-        visit = actions.still_admitted(attempt)
+        visit = actions.reauthorize(attempt)
         again = try_again(visit)
         actions.finish_connecting(attempt, site, request.GET.dict())
     except Problem as problem:
@@ -108,7 +108,7 @@ def callback(request: HttpRequest, site: str) -> HttpResponse:
     return show(request, title, [ui.card("", ui.empty("check_circle", title, detail, mine))])
 
 
-def discover(request: HttpRequest, visit: Visit) -> HttpResponse:
+def discover(request: HttpRequest, visit: ConnectRequest) -> HttpResponse:
     try:
         upstream = rediscover_upstream(visit.upstream, actor=f"user {visit.user.get_username()}")
         found = ui.count(upstream.catalog.tool_count, "tool")
@@ -120,7 +120,7 @@ def discover(request: HttpRequest, visit: Visit) -> HttpResponse:
     return HttpResponseRedirect(url_of(visit.upstream))
 
 
-def provider_failed(request: HttpRequest, visit: Visit, error: Exception) -> HttpResponse:
+def provider_failed(request: HttpRequest, visit: ConnectRequest, error: Exception) -> HttpResponse:
     """The cause may name hosts, so it is for administrators."""
     cause = printable(str(error), 1000).rstrip(".")
     logger.warning("Cannot connect an account at Upstream %s: %s", visit.upstream.pk, cause)
@@ -133,7 +133,7 @@ def provider_failed(request: HttpRequest, visit: Visit, error: Exception) -> Htt
     return refuse(request, 400 if refused else 424, FAILED, detail, try_again(visit))
 
 
-def try_again(visit: Visit) -> str:
+def try_again(visit: ConnectRequest) -> str:
     return ui.button("Try again", connect_url(visit.upstream.pk, visit.named), style="primary")
 
 
@@ -146,7 +146,7 @@ def my_accounts(request: HttpRequest, person: Person, gateways: list[Gateway]) -
 def my_rows(
     request: HttpRequest, person: Person, gateways: list[Gateway]
 ) -> Iterator[Sequence[Any]]:
-    connections = described(Connection.objects.filter(concerning(person)))
+    connections = with_key_names(Connection.objects.filter(belonging_to(person)))
     for one in connections:
         address = reverse("my-account-end", args=[one.pk])
         whose = "" if one.person == person else f"as {one.account_holder}"
@@ -157,7 +157,7 @@ def my_rows(
             ui.post_button(request, "Disconnect", address, style="small"),
         ]
     connected = {one.upstream_id for one in connections if one.caller_id == person.pk}
-    for upstream in wanting_accounts(gateways):
+    for upstream in upstreams_with_accounts(gateways):
         if upstream.pk not in connected:
             yield [
                 ui.stacked(upstream.name, upstream.gateway.name),
@@ -168,9 +168,9 @@ def my_rows(
 
 
 @require_POST
-def end_mine(request: HttpRequest, pk: str) -> HttpResponse:
+def disconnect_my_account(request: HttpRequest, pk: str) -> HttpResponse:
     if person := person_of(request):
-        mine = Connection.objects.filter(concerning(person), pk=pk)
+        mine = Connection.objects.filter(belonging_to(person), pk=pk)
         actions.disconnect(mine, actor=f"user {request.user.get_username()}")
     return HttpResponseRedirect(HOME)
 
@@ -179,5 +179,5 @@ urlpatterns = [
     path("connect/callback/<str:site>", callback),
     path("connect/<slug:upstream_id>", connect),
     path("connect/<slug:upstream_id>/<slug:caller_id>", connect),
-    path("me/accounts/<slug:pk>/end", end_mine, name="my-account-end"),
+    path("me/accounts/<slug:pk>/end", disconnect_my_account, name="my-account-end"),
 ]

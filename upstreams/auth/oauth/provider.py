@@ -13,8 +13,8 @@ import msgspec
 from gateways.core.encryption import decrypt, encrypt
 from gateways.signin.idp.http import FetchFailed, fetch_json
 from upstreams.auth.credentials import Credentials
-from upstreams.auth.url_methods import client_secret_name, token_query_name
-from upstreams.auth.url_secrets import spellings, with_secrets
+from upstreams.auth.methods import client_secret_name, token_query_name
+from upstreams.auth.url_secrets import encodings_of, with_secrets
 from upstreams.models import Upstream
 
 # Long, because giving up on a refresh can lose the only copy of the next refresh token.
@@ -24,7 +24,7 @@ BASIC, POST, PUBLIC = "client_secret_basic", "client_secret_post", "none"
 SECRET_PARAMETERS = ("client_secret", "code", "code_verifier", "refresh_token")
 
 
-class TokenAnswer(msgspec.Struct):
+class TokenResponse(msgspec.Struct):
     access_token: Annotated[str, msgspec.Meta(pattern=r"^[!-~]+\Z", max_length=32_768)]
     refresh_token: str | None = None
     expires_in: float | None = None
@@ -103,20 +103,20 @@ class Provider:
         url, asked_at = with_secrets(client.token_url, {}, hidden), time.time()
         try:
             answer = await self.fetch(url, headers, data=form, seconds=TOKEN_SECONDS)
-            tokens = tokens_in(answer, asked_at)
+            tokens = parse_tokens(answer, asked_at)
         except FetchFailed as error:
             sent = [secret, *headers.values(), *(form.get(name, "") for name in SECRET_PARAMETERS)]
-            message = self.credentials.quote(str(error), *sent, *spellings({}, hidden))
+            message = self.credentials.quote(str(error), *sent, *encodings_of({}, hidden))
             raise FetchFailed(message, error.error) from None
         # A provider that does not rotate refresh tokens sends none with a refresh.
         return replace(tokens, refresh=tokens.refresh or form.get("refresh_token", ""))
 
 
-def tokens_in(document: dict[str, Any], asked_at: float) -> Tokens:
+def parse_tokens(document: dict[str, Any], asked_at: float) -> Tokens:
     if code := document.get("error"):  # GitHub and Slack refuse with status 200
         raise FetchFailed(f"the token endpoint answered {code}", str(code))
     try:
-        answer = msgspec.convert(document, TokenAnswer, strict=False)
+        answer = msgspec.convert(document, TokenResponse, strict=False)
     except msgspec.ValidationError as error:
         raise FetchFailed(f"the token endpoint's answer is not usable: {error}") from None
     if (answer.token_type or "").lower() in ("dpop", "mac"):

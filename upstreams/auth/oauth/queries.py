@@ -5,9 +5,9 @@ from typing import Any
 from django.db.models import OuterRef, Q, QuerySet, Subquery
 
 from gateways.models import AgentKey, Person, Tenant
-from upstreams.auth.oauth.methods import has_accounts
+from upstreams.auth.methods import USER
+from upstreams.auth.oauth.account_settings import has_accounts
 from upstreams.auth.oauth.models import Connection
-from upstreams.auth.url_methods import USER
 from upstreams.models import Upstream
 from upstreams.stored_validation import is_readable
 
@@ -16,13 +16,13 @@ def connections_in(tenant: Tenant) -> QuerySet[Connection]:
     return Connection.objects.filter(upstream__gateway__tenant=tenant)
 
 
-def concerning(person: Person | str) -> Q:
+def belonging_to(person: Person | str) -> Q:
     """Their own accounts, and any that are connected to their keys."""
     keys = AgentKey.objects.filter(owner=person)
     return Q(person=person) | Q(caller_id__in=keys.values("caller_id"))
 
 
-def described(connections: QuerySet[Connection]) -> QuerySet[Any]:
+def with_key_names(connections: QuerySet[Connection]) -> QuerySet[Any]:
     """With `key_id` and `key_name`, newest first."""
     keys = AgentKey.objects.filter(caller_id=OuterRef("caller_id")).order_by("-created_at")
     return (
@@ -34,7 +34,7 @@ def described(connections: QuerySet[Connection]) -> QuerySet[Any]:
     )
 
 
-def wanting_accounts(gateways: Any) -> list[Upstream]:
+def upstreams_with_accounts(gateways: Any) -> list[Upstream]:
     upstreams = Upstream.objects.filter(gateway__in=gateways, enabled=True)
     upstreams = upstreams.filter(settings__icontains=USER)  # spares loading all the others
     ordered = upstreams.select_related("gateway").order_by("name", "pk")

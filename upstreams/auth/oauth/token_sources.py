@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Hashable
 from weakref import WeakValueDictionary
 
-from upstreams.auth.oauth.accounts import Account
+from upstreams.auth.methods import CLIENT_CREDENTIALS, USER, method_of
+from upstreams.auth.oauth.accounts import AccountTokens
 from upstreams.auth.oauth.provider import Provider
 from upstreams.auth.oauth.tokens import ClientCredentials, TokenSource
-from upstreams.auth.url_methods import CLIENT_CREDENTIALS, USER, method_of
 from upstreams.models import Upstream
 
 _sources: WeakValueDictionary[Hashable, TokenSource] = WeakValueDictionary()
@@ -17,7 +17,7 @@ def token_source(upstream: Upstream, connection_id: str) -> TokenSource | None:
     """None if the Upstream does not use OAuth. Raises ToolFailure."""
     source: TokenSource
     if (options := method_of(upstream, USER)) is not None:
-        source = Account(Provider(upstream, options), upstream, connection_id)
+        source = AccountTokens(Provider(upstream, options), upstream, connection_id)
     elif options := method_of(upstream, CLIENT_CREDENTIALS):
         source = ClientCredentials(Provider(upstream, options))
     else:

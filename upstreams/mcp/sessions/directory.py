@@ -19,7 +19,7 @@ from gateways.core.concurrency import spawn
 from gateways.core.encryption import UnreadableSecrets, decrypt, encrypt
 from gateways.core.errors import ToolFailure
 from gateways.core.lifecycle import WORKER_ID
-from upstreams.mcp.server_messages import SessionOwner
+from upstreams.mcp.sessions.server_messages import SessionOwner
 from upstreams.models import Upstream
 
 logger = logging.getLogger(__name__)

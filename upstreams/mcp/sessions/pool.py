@@ -13,11 +13,11 @@ from django.conf import settings
 from gateways.core.concurrency import from_database, log_errors, spawn
 from gateways.core.errors import RecordsUnavailable, ToolFailure
 from upstreams.catalog.list_changes import list_changed
-from upstreams.mcp.client import Client
-from upstreams.mcp.failures import too_busy
-from upstreams.mcp.server_messages import GATEWAY, SessionOwner
+from upstreams.mcp.sessions.client import Client
 from upstreams.mcp.sessions.directory import RENEW_SECONDS
 from upstreams.mcp.sessions.reachability import are_reachable, same_connection
+from upstreams.mcp.sessions.server_messages import GATEWAY, SessionOwner
+from upstreams.mcp.transports.failures import too_busy
 from upstreams.models import Upstream
 
 IDLE_SECONDS = 1800

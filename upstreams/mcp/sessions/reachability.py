@@ -6,7 +6,7 @@ from django.utils import timezone
 from gateways.models import Grant
 from gateways.people.models import Block
 from upstreams.auth.oauth.accounts import still_connected
-from upstreams.mcp.server_messages import SessionOwner
+from upstreams.mcp.sessions.server_messages import SessionOwner
 from upstreams.models import Upstream
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from gateways.core.concurrency import spawn
 from gateways.core.errors import ToolFailure
-from upstreams.mcp.failures import FAULTS
 from upstreams.mcp.transports.base import Link
+from upstreams.mcp.transports.failures import REQUEST_ERRORS
 
 # Some servers, and proxies, hold back a stream's headers until its first event.
 OPENING_SECONDS = 1
@@ -65,7 +65,7 @@ class Session:
         began = time.monotonic()
         try:
             # RuntimeError: the client was closed meanwhile.
-            with contextlib.suppress(*FAULTS, ToolFailure, RuntimeError):
+            with contextlib.suppress(*REQUEST_ERRORS, ToolFailure, RuntimeError):
                 if not await self.link.listen(self._opened.set):
                     self._next_try = math.inf
         finally:

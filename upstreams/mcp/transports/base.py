@@ -16,14 +16,14 @@ from upstreams.protocol.messages import Message, encode
 
 MAX_RESPONSE_BYTES = 32 * 2**20
 MAX_ERROR_BYTES = 2**16
-COURTESY_TIMEOUT_SECONDS = 2
+BEST_EFFORT_SECONDS = 2
 
 # Awaited for one message after another, so it holds up those behind it, the answer included.
 Listener = Callable[[Message], Awaitable[None]]
 
 
 @dataclass
-class HttpRefusal(Exception):
+class HttpError(Exception):
     status: int
     text: str
     message: Message | None  # the body, if it is JSON-RPC
@@ -34,15 +34,15 @@ class HttpRefusal(Exception):
         return self.message is not None and isinstance(self.message.id, int)
 
 
-class TurnedAway(HttpRefusal):
+class RejectedUnread(HttpError):
     """The Upstream refused a request unread: it lost our session, or changed its era."""
 
 
-class SeemsTurnedAway(TurnedAway):
+class UnconfirmedRejection(RejectedUnread):
     """A tool that ran could have answered the same, so a call's refusal needs confirming."""
 
 
-class SessionInDoubt(HttpRefusal):
+class SessionMaybeLost(HttpError):
     """The Upstream may have lost our session, but may also have run the request."""
 
 
@@ -103,9 +103,9 @@ class Link(ABC):
 
     async def tell(self, body: bytes) -> None:
         """Send a message whose loss does no harm."""
-        lost = (aiohttp.ClientError, OSError, HttpRefusal, StreamEnded, Overloaded, ToolFailure)
+        lost = (aiohttp.ClientError, OSError, HttpError, StreamEnded, Overloaded, ToolFailure)
         with contextlib.suppress(*lost, RuntimeError):  # RuntimeError: closed meanwhile
-            async with asyncio.timeout(COURTESY_TIMEOUT_SECONDS):
+            async with asyncio.timeout(BEST_EFFORT_SECONDS):
                 await self.send(body)
 
     def cancel(self, request_id: int) -> None:

@@ -4,8 +4,8 @@ from aiohttp import ClientError, ClientHandlerType, ClientRequest, ClientRespons
 
 from gateways.core.outbound.http import ResponseTooLarge, read_limited
 from upstreams.auth.oauth.tokens import TokenSource, send_with
-from upstreams.mcp.failures import failure_for
-from upstreams.mcp.transports.base import MAX_ERROR_BYTES, HttpRefusal
+from upstreams.mcp.transports.base import MAX_ERROR_BYTES, HttpError
+from upstreams.mcp.transports.failures import failure_for
 from upstreams.protocol.messages import InvalidMessage, parse_message
 
 
@@ -27,4 +27,4 @@ async def check_unread(request: ClientRequest, response: ClientResponse) -> None
     finally:
         response.close()
     if sent.method == "tools/call" and answer.id == sent.id:
-        raise failure_for(HttpRefusal(response.status, "", answer), sent=True, quote=str)
+        raise failure_for(HttpError(response.status, "", answer), sent=True, quote=str)

@@ -13,14 +13,14 @@ from upstreams.mcp.transports.base import MAX_RESPONSE_BYTES, Link, Listener
 from upstreams.mcp.transports.event_stream import EventParser
 from upstreams.mcp.transports.flow_control import PIECE_BYTES, CircuitBreaker, InboundMeter
 from upstreams.mcp.transports.multiplex import MultiplexedLink
-from upstreams.mcp.transports.refusals import classified
+from upstreams.mcp.transports.rejections import classify
 from upstreams.mcp.transports.streamable_http import (
     StreamableHttp,
     drain,
     is_event_stream,
     post,
     read_events,
-    refusal,
+    read_http_error,
 )
 from upstreams.protocol.messages import InvalidMessage
 
@@ -38,7 +38,7 @@ class OldSse(StreamableHttp):
         )
         try:
             if stream.status != 200:
-                raise await refusal(stream)
+                raise await read_http_error(stream)
             events = EventParser(MAX_RESPONSE_BYTES)
             target = await message_url(stream, events, self._client.url)
         except BaseException:
@@ -97,7 +97,7 @@ class SseLink(MultiplexedLink):
         async with response:
             if response.status < 300:
                 return await drain(response)
-            raise classified(await refusal(response), has_session=True)
+            raise classify(await read_http_error(response), has_session=True)
 
     def _hang_up(self) -> None:
         self._stream.close()

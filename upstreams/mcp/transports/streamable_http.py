@@ -19,21 +19,21 @@ from gateways.core.outbound.http import HttpClient, ResponseTooLarge, on_connect
 from upstreams.auth.credentials import Credentials
 from upstreams.auth.oauth.token_sources import token_source
 from upstreams.kinds import Call
-from upstreams.mcp.failures import NEVER_CONNECTED, failure_for
 from upstreams.mcp.transports.base import (
-    COURTESY_TIMEOUT_SECONDS,
+    BEST_EFFORT_SECONDS,
     MAX_ERROR_BYTES,
     MAX_RESPONSE_BYTES,
-    HttpRefusal,
+    HttpError,
     Link,
     Listener,
     StreamEnded,
     Transport,
 )
 from upstreams.mcp.transports.event_stream import EventParser
+from upstreams.mcp.transports.failures import NEVER_CONNECTED, failure_for
 from upstreams.mcp.transports.flow_control import PIECE_BYTES, CircuitBreaker, InboundMeter
 from upstreams.mcp.transports.oauth import with_access_token
-from upstreams.mcp.transports.refusals import classified
+from upstreams.mcp.transports.rejections import classify
 from upstreams.models import Upstream
 from upstreams.protocol import versions
 from upstreams.protocol.messages import (
@@ -45,7 +45,7 @@ from upstreams.protocol.messages import (
 from upstreams.protocol.param_headers import encode_value
 
 DEFAULT_RETRY_MILLISECONDS = 1000
-FRUITLESS_RESUMES = 3
+MAX_EMPTY_RESUMES = 3
 SESSION_ID = "Mcp-Session-Id"
 HEADER_TEXT = re.compile("[ -~]{1,512}")
 
@@ -131,7 +131,7 @@ class HttpLink(Link):
         except BaseException:
             response.close()  # which a modern Upstream takes as a cancel
             raise
-        if not answers(answer, request_id):
+        if not is_response_to(answer, request_id):
             raise InvalidMessage("The reply does not answer the request.")
         return answer
 
@@ -148,7 +148,7 @@ class HttpLink(Link):
             fruitless = 0 if events.last_event_id not in (b"", resume_from) else fruitless + 1
             resume_from = events.last_event_id or resume_from
             retry = retry if events.retry_milliseconds is None else events.retry_milliseconds
-            if not resume_from or fruitless > FRUITLESS_RESUMES or self._modern:
+            if not resume_from or fruitless > MAX_EMPTY_RESUMES or self._modern:
                 raise StreamEnded
             await asyncio.sleep(retry / 1000)
             resuming = self._headers | {"Last-Event-ID": resume_from.decode(errors="replace")}
@@ -165,7 +165,7 @@ class HttpLink(Link):
     ) -> Message | None:
         async def take(text: bytes) -> Message | None:
             message = parse_message(text)
-            if answers(message, request_id):
+            if is_response_to(message, request_id):
                 return message
             if message.method is not None:
                 await listener(message)
@@ -205,14 +205,16 @@ class HttpLink(Link):
         if self.session_id:
             with contextlib.suppress(aiohttp.ClientError, OSError):
                 async with (
-                    asyncio.timeout(COURTESY_TIMEOUT_SECONDS),
+                    asyncio.timeout(BEST_EFFORT_SECONDS),
                     self._client.request("DELETE", headers=self._headers),
                 ):
                     pass
 
-    async def _refusal(self, response: ClientResponse) -> HttpRefusal:
+    async def _refusal(self, response: ClientResponse) -> HttpError:
         has_session = bool(self.session_id)
-        return classified(await refusal(response), has_session=has_session, modern=self._modern)
+        return classify(
+            await read_http_error(response), has_session=has_session, modern=self._modern
+        )
 
 
 def modern_headers(method: str, params: dict[str, Any], call: Call | None) -> dict[str, str]:
@@ -233,7 +235,7 @@ def is_event_stream(response: ClientResponse) -> bool:
     return response.headers.get("Content-Type", "").lower().startswith("text/event-stream")
 
 
-def answers(message: Message, request_id: int) -> bool:
+def is_response_to(message: Message, request_id: int) -> bool:
     if message.method is not None:
         return False
     if message.error is not None:
@@ -327,9 +329,9 @@ async def drain(response: ClientResponse) -> None:
     response.close()
 
 
-async def refusal(response: ClientResponse) -> HttpRefusal:
+async def read_http_error(response: ClientResponse) -> HttpError:
     body, message = b"", None
     with contextlib.suppress(aiohttp.ClientError, ResponseTooLarge, InvalidMessage):
         body = await read_limited(response, MAX_ERROR_BYTES)
         message = parse_message(body)
-    return HttpRefusal(response.status, body.decode(errors="replace"), message)
+    return HttpError(response.status, body.decode(errors="replace"), message)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from upstreams.auth.url_secrets import SECRET_NAME, looks_random, spellings, split_secrets
+from upstreams.auth.url_secrets import SECRET_NAME, encodings_of, looks_random, split_secrets
 from upstreams.mcp.transports.stdio.servers import Command
 
 # Shorter values are switches such as "1" or "true", and hiding them would garble every message.
@@ -15,20 +15,22 @@ ASSIGNMENT = re.compile(r"([\w-]+)[=:]\s*(?:Bearer |Basic )?(.+)")
 
 
 def without_secrets(text: str, command: Command) -> str:
-    for value in sorted({*command.env.values(), *in_arguments(command)}, key=len, reverse=True):
+    for value in sorted(
+        {*command.env.values(), *secrets_in_arguments(command)}, key=len, reverse=True
+    ):
         if len(value) >= SHORTEST_SECRET:
             text = text.replace(value, "[redacted]")
     return URL_PASSWORD.sub("[redacted]", text)
 
 
-def in_arguments(command: Command) -> Iterator[str]:
+def secrets_in_arguments(command: Command) -> Iterator[str]:
     for previous, argument in pairwise(("", *command.args)):
         assignment = ASSIGNMENT.fullmatch(argument)
         if assignment and SECRET_NAME.search(assignment[1]):
             yield assignment[2]
         elif "://" in argument:
             split = split_secrets(argument)
-            yield from spellings(split.query, split.placeholders)
+            yield from encodings_of(split.query, split.placeholders)
         elif OPTION.fullmatch(previous) and SECRET_NAME.search(previous):
             yield argument
         elif "/" not in argument and looks_random(argument):

@@ -19,7 +19,7 @@ from upstreams.mcp.transports.stdio.servers import Command, is_installed
 INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER")
 # Waits on a pipe that only the gateway holds, then ends the process group that it is given. The
 # pipe closes when the server is to stop, or when the gateway dies, however it dies.
-GUARDIAN = "trap '' HUP INT TERM; read _; sleep 1; kill -TERM -$0 && sleep 2 && kill -KILL -$0"
+WATCHDOG = "trap '' HUP INT TERM; read _; sleep 1; kill -TERM -$0 && sleep 2 && kill -KILL -$0"
 KILL_DELAY_SECONDS = 2  # as in GUARDIAN
 STDERR_TAIL_BYTES = 2**14
 STDERR_PAUSE_SECONDS = 0.005
@@ -70,7 +70,7 @@ class Process:
             server = self._start()
             started.callback(end_group, server)
             guardian = subprocess.Popen(
-                ["/bin/sh", "-c", GUARDIAN, str(server.pid)],
+                ["/bin/sh", "-c", WATCHDOG, str(server.pid)],
                 stdin=self._guardian_stdin,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

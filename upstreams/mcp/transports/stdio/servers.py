@@ -44,7 +44,9 @@ class ServerEntry(msgspec.Struct):
     cwd: str | None = None
 
 
-def expanded(value: Scalar, variables: Mapping[str, str], advice: Callable[[str], str]) -> str:
+def expand_variables(
+    value: Scalar, variables: Mapping[str, str], advice: Callable[[str], str]
+) -> str:
     """Replace `${NAME}`, `${env:NAME}` and `${NAME:-default}`."""
 
     def replace(found: re.Match[str]) -> str:
@@ -56,7 +58,7 @@ def expanded(value: Scalar, variables: Mapping[str, str], advice: Callable[[str]
     return VARIABLE.sub(replace, value) if isinstance(value, str) else json.dumps(value)
 
 
-def with_home(path: str) -> str:
+def expand_home(path: str) -> str:
     """Unlike pathlib's, this keeps a leading `./` and leaves an unknown user as written."""
     return os.path.expanduser(path)  # noqa: PTH111
 
@@ -74,7 +76,7 @@ def read_command(entry: Any, expand: Callable[[Scalar], str]) -> Command:
         raise BadEntry(f"{error}.".replace("$.", "")) from None
     env = {name: expand(value) for name, value in (written.env or {}).items() if value is not None}
     args = tuple(map(expand, written.args or ()))
-    program, folder = (with_home(expand(path)) for path in (written.command, written.cwd or ""))
+    program, folder = (expand_home(expand(path)) for path in (written.command, written.cwd or ""))
     return Command(program, args, env, folder, wants_sandbox(entry))
 
 
@@ -89,7 +91,7 @@ def find_command(name: str) -> Command:
     if entry is None:
         raise BadEntry("The file of stdio servers (CONTEXTGW_STDIO_SERVERS) has no such entry.")
     advice = "Its entry uses ${{{}}}, which is not set in the gateway's environment.".format
-    return read_command(entry, lambda value: expanded(value, os.environ, advice))
+    return read_command(entry, lambda value: expand_variables(value, os.environ, advice))
 
 
 def entries() -> dict[str, Any]:

@@ -31,12 +31,12 @@ class Slot:
             _taken.discard(self)
 
 
-async def take_slot(upstream_id: str) -> Slot:
+async def acquire_slot(upstream_id: str) -> Slot:
     """Makes room by stopping the process that has been idle longest. Raises Overloaded."""
     slot = Slot(upstream_id)
     stopping: Slot | None = None
     seen, deadline = set[Slot](), 0.0
-    while rivals := claim(slot):
+    while rivals := try_acquire(slot):
         if set(rivals) != seen:  # processes come and go, so its turn will come
             seen, deadline = set(rivals), time.monotonic() + WAIT_SECONDS
         elif time.monotonic() > deadline:
@@ -49,7 +49,7 @@ async def take_slot(upstream_id: str) -> Slot:
     return slot
 
 
-def claim(slot: Slot) -> list[Slot]:
+def try_acquire(slot: Slot) -> list[Slot]:
     """Take the slot, or return those of which one must go first."""
     limit = settings.STDIO_MAX_PROCESSES
     with _lock:

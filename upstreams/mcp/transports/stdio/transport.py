@@ -26,7 +26,7 @@ from upstreams.mcp.transports.stdio.servers import (
     entries,
     find_command,
 )
-from upstreams.mcp.transports.stdio.slots import Slot, take_slot
+from upstreams.mcp.transports.stdio.slots import Slot, acquire_slot
 from upstreams.models import Upstream
 from upstreams.protocol import versions
 
@@ -61,7 +61,7 @@ class Stdio(Transport):
             raise StreamEnded(str(error)) from None
         self.may_be_modern = self._name not in _known_as_legacy
         _known_as_legacy.discard(self._name)
-        slot = await take_slot(self._upstream_id)
+        slot = await acquire_slot(self._upstream_id)
         try:
             slot.link = StdioLink(listener, self._intake, self._name, self._command, slot)
         except BaseException:

@@ -7,7 +7,7 @@ from urllib.parse import quote, urlsplit
 from django.conf import settings
 
 from gateways.models import token_digest
-from upstreams.auth.url_methods import USER, full_address, method_of, readable_secrets, stored_url
+from upstreams.auth.methods import USER, full_address, method_of, readable_secrets, stored_url
 from upstreams.models import Upstream
 
 
@@ -15,13 +15,13 @@ def has_accounts(upstream: Upstream) -> bool:
     return method_of(upstream, USER) is not None
 
 
-def terms_of(upstream: Upstream) -> str:
+def consent_digest_of(upstream: Upstream) -> str:
     """A digest of what people agree to when they connect. A connection holds for no other."""
     address = full_address(stored_url(upstream), upstream.settings, readable_secrets(upstream))
-    return terms_digest(address, method_of(upstream, USER))
+    return consent_digest(address, method_of(upstream, USER))
 
 
-def terms_digest(address: str, method: dict[str, Any] | None) -> str:
+def consent_digest(address: str, method: dict[str, Any] | None) -> str:
     return token_digest(json.dumps([address, method], sort_keys=True))
 
 

@@ -16,20 +16,25 @@ from gateways.core.concurrency import SingleFlight
 from gateways.core.errors import ToolFailure
 from gateways.core.json_text import member, raw
 from upstreams.kinds import Call, Progress
-from upstreams.mcp.failures import FAULTS, ErrorAnswer, failure_for, rpc_error
-from upstreams.mcp.handshake import Handshake, Result
-from upstreams.mcp.server_messages import GATEWAY, Audience, Listener, SessionOwner
 from upstreams.mcp.sessions.directory import FRESH_SECONDS, DirectoryEntry, SavedSession
+from upstreams.mcp.sessions.handshake import Handshake, Result
+from upstreams.mcp.sessions.server_messages import (
+    GATEWAY,
+    MessageRouter,
+    RequestListener,
+    SessionOwner,
+)
 from upstreams.mcp.sessions.session import Session
 from upstreams.mcp.transports import base
 from upstreams.mcp.transports.base import (
-    COURTESY_TIMEOUT_SECONDS,
+    BEST_EFFORT_SECONDS,
     Link,
-    SeemsTurnedAway,
-    SessionInDoubt,
-    TurnedAway,
+    RejectedUnread,
+    SessionMaybeLost,
+    UnconfirmedRejection,
 )
 from upstreams.mcp.transports.factory import transport_for
+from upstreams.mcp.transports.failures import REQUEST_ERRORS, ErrorResponse, failure_for, rpc_error
 from upstreams.mcp.transports.flow_control import CircuitBreaker
 from upstreams.models import Upstream
 from upstreams.protocol import versions
@@ -38,7 +43,7 @@ from upstreams.protocol.messages import Message, encode
 from upstreams.relay import Relay
 
 HANDSHAKE_TIMEOUT_SECONDS = 20
-DEMANDS = {
+REQUIREMENT_MEMBERS = {
     versions.MISSING_CAPABILITY: "requiredCapabilities",
     versions.URL_ELICITATION_REQUIRED: "elicitations",
 }
@@ -68,7 +73,7 @@ class Client:
         owner: SessionOwner = GATEWAY,
         on_list_changed: Callable[[], None] = lambda: None,
     ) -> None:
-        self.audience = Audience(on_list_changed, is_private=owner.is_private)
+        self.audience = MessageRouter(on_list_changed, is_private=owner.is_private)
         self._capabilities = owner.capabilities
         self._is_private = owner.is_private
         self._keeps_state = owner.caller_id is not None
@@ -103,33 +108,33 @@ class Client:
             session = await self.connect()
             try:
                 return await self._ask(session, method, params, call)
-            except TurnedAway:
+            except RejectedUnread:
                 if call:
                     call.sent = False
             session = await self.connect()
             return await self._ask(session, method, params, call)
-        except FAULTS as fault:
-            if isinstance(fault, SessionInDoubt) and self.entry and session.saved:
+        except REQUEST_ERRORS as fault:
+            if isinstance(fault, SessionMaybeLost) and self.entry and session.saved:
                 await self.entry.discard(session.saved)
                 await asyncio.sleep(FRESH_SECONDS)  # after which no worker relies on it
             sent = call is not None and call.sent
             failure = failure_for(fault, sent=sent, quote=self._transport.quote)
-            raise with_demands(failure, fault) from None
+            raise with_requirements(failure, fault) from None
         finally:
             if tracked:
                 self.audience.leave(tracked)
 
-    async def _confirm(self, refusal: SeemsTurnedAway, session: Session) -> None:
+    async def _confirm(self, refusal: UnconfirmedRejection, session: Session) -> None:
         """Raises SessionInDoubt, unless a ping, which runs no tool, is turned away as well."""
         params = {"_meta": modern_meta(self._capabilities)} if session.modern else {}
         ping = encode(id=next(_request_ids), method="ping", params=params)
-        with contextlib.suppress(*FAULTS, ToolFailure):
+        with contextlib.suppress(*REQUEST_ERRORS, ToolFailure):
             try:
-                await asyncio.wait_for(session.link.send(ping), COURTESY_TIMEOUT_SECONDS)
-            except TurnedAway as again:
+                await asyncio.wait_for(session.link.send(ping), BEST_EFFORT_SECONDS)
+            except RejectedUnread as again:
                 if again.status == refusal.status:
                     return
-        raise SessionInDoubt(refusal.status, refusal.text, refusal.message)
+        raise SessionMaybeLost(refusal.status, refusal.text, refusal.message)
 
     async def listen(
         self, session: Session, notifications: dict[str, Any], listener: base.Listener
@@ -161,7 +166,7 @@ class Client:
         started = time.monotonic()
         try:
             session = await self._handshake()
-        except FAULTS as fault:
+        except REQUEST_ERRORS as fault:
             failure = failure_for(fault, sent=False, quote=self._transport.quote)
             self._outage.note(failure, since=started)
             raise failure from None
@@ -237,13 +242,13 @@ class Client:
             if call and call.inputs:
                 params = params | call.inputs
         params = params | {"_meta": meta} if meta else params
-        on_progress = progress_of(call) if call and call.on_progress else None
-        listener = Listener(self.audience, session.link, request_id, on_progress, relay)
+        on_progress = progress_callback(call) if call and call.on_progress else None
+        listener = RequestListener(self.audience, session.link, request_id, on_progress, relay)
         try:
             answer = await session.link.request(request_id, method, params, listener, call)
-        except (TurnedAway, SessionInDoubt) as refusal:
+        except (RejectedUnread, SessionMaybeLost) as refusal:
             try:
-                if call and isinstance(refusal, SeemsTurnedAway):
+                if call and isinstance(refusal, UnconfirmedRejection):
                     await self._confirm(refusal, session)
             finally:
                 if session is self.session:  # and not one whose handshake is still trying eras
@@ -258,7 +263,7 @@ class Client:
                 self.audience.withdraw(session.link, relay)
             raise
         if answer.error:
-            raise ErrorAnswer(answer.error)
+            raise ErrorResponse(answer.error)
         return answer.result or {}
 
     async def _suit(self, session: Session, relay: Relay) -> None:
@@ -268,7 +273,7 @@ class Client:
         peer = relay.peer
         if peer.log_level and not is_wanted(peer.log_level, session.log_level):
             if "logging" in session.server["capabilities"]:
-                with contextlib.suppress(ErrorAnswer):
+                with contextlib.suppress(ErrorResponse):
                     await self._ask(session, "logging/setLevel", {"level": peer.log_level})
             session.log_level = peer.log_level
         if peer.roots_revision != session.roots_revision and "roots" in self._capabilities:
@@ -294,7 +299,7 @@ class Client:
         await self._transport.close()
 
 
-def progress_of(call: Call) -> Progress | None:
+def progress_callback(call: Call) -> Progress | None:
     """Of a tool with redaction rules only the numbers, since a message may quote its data."""
     report = call.on_progress
     if not (report and call.method == "tools/call" and call.name in call.upstream.redacted_tools):
@@ -305,9 +310,9 @@ def progress_of(call: Call) -> Progress | None:
     )
 
 
-def with_demands(failure: ToolFailure, fault: Exception) -> ToolFailure:
+def with_requirements(failure: ToolFailure, fault: Exception) -> ToolFailure:
     """Keep the part of an error that says what the client must do first."""
     error = rpc_error(fault)
-    if error and (name := DEMANDS.get(error.code)) and isinstance(error.data, dict):
+    if error and (name := REQUIREMENT_MEMBERS.get(error.code)) and isinstance(error.data, dict):
         failure.details[name] = error.data.get(name)
     return failure

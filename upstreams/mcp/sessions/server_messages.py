@@ -47,7 +47,7 @@ class SessionOwner(NamedTuple):
 GATEWAY = SessionOwner()
 
 
-class Audience:
+class MessageRouter:
     def __init__(self, on_list_changed: Callable[[], None], *, is_private: bool) -> None:
         self.on_list_changed = on_list_changed
         self.on_updated: Callable[[str], None] | None = None
@@ -118,11 +118,11 @@ class Audience:
                 call.privacy.note_question()
                 waiting.enter_context(call.clock_stopped())
             waiting.callback(self._questions.pop, request.id)
-            task = spawn(answer(link, request, relay))
+            task = spawn(relay_request(link, request, relay))
             task.add_done_callback(lambda _: waiting.close())
             self._questions[request.id] = relay, task
         else:
-            refusal = error(versions.METHOD_NOT_FOUND, "No client can be asked this now.")
+            refusal = error_outcome(versions.METHOD_NOT_FOUND, "No client can be asked this now.")
             await link.tell(encode(id=request.id, **refusal))
 
     def withdraw(self, link: Link, relay: Relay) -> None:
@@ -130,27 +130,27 @@ class Audience:
         for request_id, (asked, task) in self._questions.items():
             if asked is relay:
                 task.cancel()
-                refusal = error(versions.INTERNAL_ERROR, "The client has left.")
+                refusal = error_outcome(versions.INTERNAL_ERROR, "The client has left.")
                 spawn(link.tell(encode(id=request_id, **refusal)))
 
 
-async def answer(link: Link, request: Message, relay: Relay) -> None:
+async def relay_request(link: Link, request: Message, relay: Relay) -> None:
     try:
         outcome = await relay.ask(request.method or "", request.params or {})
     except Unanswered as why:
-        outcome = error(versions.INTERNAL_ERROR, str(why))
+        outcome = error_outcome(versions.INTERNAL_ERROR, str(why))
     await link.tell(encode(id=request.id, **outcome))
 
 
-def error(code: int, message: str) -> Outcome:
+def error_outcome(code: int, message: str) -> Outcome:
     return {"error": {"code": code, "message": message}}
 
 
 @dataclass(slots=True)
-class Listener:
+class RequestListener:
     """Handles what an Upstream sends on a request's stream before the answer."""
 
-    audience: Audience
+    audience: MessageRouter
     link: Link
     request_id: int
     on_progress: Progress | None

@@ -2,8 +2,8 @@
 
 from gateways.access import Caller
 from upstreams.mcp.configuration import SHARED
-from upstreams.mcp.server_messages import ALL_CALLERS, GATEWAY, WITHOUT_ROOTS, SessionOwner
 from upstreams.mcp.sessions.pool import pool
+from upstreams.mcp.sessions.server_messages import ALL_CALLERS, GATEWAY, WITHOUT_ROOTS, SessionOwner
 from upstreams.models import Upstream
 from upstreams.protocol.versions import MODERN
 from upstreams.relay import ClientFeatures
@@ -26,7 +26,7 @@ def is_stateful(upstream: Upstream) -> bool:
     return catalog is not None and "issuesSessionIds" in catalog.server
 
 
-def as_known_to(upstream: Upstream, peer: ClientFeatures) -> ClientFeatures:
+def features_to_declare(upstream: Upstream, peer: ClientFeatures) -> ClientFeatures:
     """Without roots, if the server would open them as folders of this host or keep them for all."""
     if "roots" in peer.capabilities and (
         upstream.settings["transport"] == "stdio" or (is_shared(upstream) and is_stateful(upstream))
@@ -47,7 +47,7 @@ def owner_for(
             if peer is None or is_modern(upstream):
                 return own
             # A legacy handshake fixes the capabilities, and each client has its own roots.
-            capabilities = as_known_to(upstream, peer).capabilities
+            capabilities = features_to_declare(upstream, peer).capabilities
             client = peer.session if "roots" in capabilities else ""
             return own._replace(capabilities=capabilities, client=client)
     return SessionOwner(account=account) if account else GATEWAY

@@ -9,9 +9,9 @@ from msgspec import Raw
 
 from gateways.core.errors import printable
 from gateways.core.json_text import member
-from upstreams.mcp.failures import ErrorAnswer, rpc_error
 from upstreams.mcp.sessions.session import Session
-from upstreams.mcp.transports.base import HttpRefusal, Link, StreamEnded, Transport
+from upstreams.mcp.transports.base import HttpError, Link, StreamEnded, Transport
+from upstreams.mcp.transports.failures import ErrorResponse, rpc_error
 from upstreams.protocol import versions
 from upstreams.protocol.capabilities import Capabilities, as_json
 from upstreams.protocol.messages import InvalidMessage, encode
@@ -38,7 +38,7 @@ class Handshake:
         except StreamEnded:
             # Some legacy servers exit when the first request is not `initialize`.
             return await self._initialize(await self.open_link())
-        except ErrorAnswer as answer:
+        except ErrorResponse as answer:
             # A server that was slow to start took the probe, and is modern from then on.
             slow = answer.error.code in (versions.UNSUPPORTED_VERSION, versions.METHOD_NOT_FOUND)
             if slow and (session := await self._discover(link)):
@@ -56,8 +56,8 @@ class Handshake:
             if patience.expired():
                 return None
             raise
-        except (HttpRefusal, ErrorAnswer, InvalidMessage) as fault:
-            if isinstance(fault, HttpRefusal) and fault.status in (401, 403, 429, 502, 503, 504):
+        except (HttpError, ErrorResponse, InvalidMessage) as fault:
+            if isinstance(fault, HttpError) and fault.status in (401, 403, 429, 502, 503, 504):
                 raise
             error = rpc_error(fault)
             if error and error.code in (versions.HEADER_MISMATCH, versions.MISSING_CAPABILITY):
@@ -66,7 +66,9 @@ class Handshake:
         if versions.MODERN not in member(result, "supportedVersions", list[str], []):
             return None
         meta = member(result, "_meta", dict[str, Raw])
-        session.server = describe(result, member(meta, versions.SERVER_INFO, dict), versions.MODERN)
+        session.server = describe_server(
+            result, member(meta, versions.SERVER_INFO, dict), versions.MODERN
+        )
         return session
 
     async def _initialize(self, link: Link) -> Session:
@@ -82,14 +84,14 @@ class Handshake:
         if version not in USABLE_LEGACY:
             raise InvalidMessage("It speaks no protocol version that the gateway knows.")
         link.speak(version)
-        session.server = describe(result, member(result, "serverInfo", dict), version)
+        session.server = describe_server(result, member(result, "serverInfo", dict), version)
         if link.session_id:
             session.server["issuesSessionIds"] = True
         await link.send(encode(method="notifications/initialized"))
         return session
 
 
-def describe(result: Result, info: dict[str, Any] | None, version: str) -> dict[str, Any]:
+def describe_server(result: Result, info: dict[str, Any] | None, version: str) -> dict[str, Any]:
     named = {key: (info or {}).get(key) for key in ("name", "version")}
     capabilities = member(result, "capabilities", dict, {})
     announces = any(

@@ -7,20 +7,20 @@ import aiohttp
 
 from gateways.core.errors import Completion, Stage, ToolFailure
 from gateways.core.outbound.http import ResponseTooLarge, connection_cause
-from upstreams.mcp.transports.base import MAX_RESPONSE_BYTES, HttpRefusal, Overloaded, StreamEnded
+from upstreams.mcp.transports.base import MAX_RESPONSE_BYTES, HttpError, Overloaded, StreamEnded
 from upstreams.protocol.messages import InvalidMessage, RpcError
 
 
 @dataclass
-class ErrorAnswer(Exception):
+class ErrorResponse(Exception):
     error: RpcError
 
 
-FAULTS = (
+REQUEST_ERRORS = (
     aiohttp.ClientError,
     OSError,
-    HttpRefusal,
-    ErrorAnswer,
+    HttpError,
+    ErrorResponse,
     InvalidMessage,
     ResponseTooLarge,
     StreamEnded,
@@ -43,14 +43,14 @@ def failure_for(fault: Exception, *, sent: bool, quote: Callable[[str], str]) ->
     completion: Completion = "unknown" if sent else "not_dispatched"
     stage: Stage = "call" if sent else "initialize"
     cause, details = "", {}
-    if isinstance(fault, HttpRefusal) and fault.status in REFUSALS:
+    if isinstance(fault, HttpError) and fault.status in REFUSALS:
         reason, message = REFUSALS[fault.status]
         completion = completion if fault.is_answer else "not_dispatched"
         cause = f"It answered HTTP {fault.status}."
     elif error := rpc_error(fault):
         reason, details = "upstream_error", {"upstreamCode": error.code}
         message = f"The Upstream answered with error {error.code}: {quote(error.message)}"
-    elif isinstance(fault, HttpRefusal):
+    elif isinstance(fault, HttpError):
         reason = "upstream_unavailable" if fault.status in (502, 503, 504) else "upstream_error"
         message = f"The Upstream answered HTTP {fault.status}."
         cause = http_advice(fault.status)
@@ -78,9 +78,9 @@ def too_busy(cause: str) -> ToolFailure:
 
 
 def rpc_error(fault: Exception) -> RpcError | None:
-    if isinstance(fault, HttpRefusal):
+    if isinstance(fault, HttpError):
         return fault.message.error if fault.message else None
-    return fault.error if isinstance(fault, ErrorAnswer) else None
+    return fault.error if isinstance(fault, ErrorResponse) else None
 
 
 def http_advice(status: int) -> str:

@@ -5,7 +5,12 @@ An error that only mentions a session proves nothing, since a tool that ran may 
 
 import re
 
-from upstreams.mcp.transports.base import HttpRefusal, SeemsTurnedAway, SessionInDoubt, TurnedAway
+from upstreams.mcp.transports.base import (
+    HttpError,
+    RejectedUnread,
+    SessionMaybeLost,
+    UnconfirmedRejection,
+)
 from upstreams.protocol import versions
 
 SERVER_ERROR = -32000
@@ -43,7 +48,7 @@ SUGGESTS_LOST_SESSION = re.compile(
 )
 
 
-def classified(refusal: HttpRefusal, *, has_session: bool, modern: bool = False) -> HttpRefusal:
+def classify(refusal: HttpError, *, has_session: bool, modern: bool = False) -> HttpError:
     """As a TurnedAway or a SessionInDoubt, if it is either."""
     error = refusal.message.error if refusal.message else None
     code, text = (error.code, error.message) if error else (None, refusal.text.strip())
@@ -58,8 +63,8 @@ def classified(refusal: HttpRefusal, *, has_session: bool, modern: bool = False)
         is_in_doubt = code not in ANSWERS_ON_A_LIVE_SESSION
     else:
         is_unread, is_in_doubt = False, has_session and names_lost_session
-    kind: type[HttpRefusal] = SessionInDoubt if is_in_doubt else HttpRefusal
+    kind: type[HttpError] = SessionMaybeLost if is_in_doubt else HttpError
     if is_unread:
         has_usual_words = is_from_transport or names_lost_session or text in ("", "Not Found")
-        kind = TurnedAway if has_usual_words and not refusal.is_answer else SeemsTurnedAway
+        kind = RejectedUnread if has_usual_words and not refusal.is_answer else UnconfirmedRejection
     return kind(refusal.status, refusal.text, refusal.message)
