@@ -13,7 +13,7 @@ from gateways.core.encryption import decrypts_to, encrypt
 from gateways.core.errors import Faults, Problem
 from gateways.freshness import invalidating_transaction, wait_out_lease
 from gateways.models import Gateway
-from upstreams import policies
+from upstreams.catalog import policy_fit
 from upstreams.catalog.diff import catalog_changes, described
 from upstreams.catalog.discovery import (
     DiscoveryFailed,
@@ -35,6 +35,7 @@ from upstreams.catalog.schedule import record_check
 from upstreams.kinds import KINDS
 from upstreams.models import DEFINITIONS, Catalog, CatalogUpdates, PendingCatalog, Upstream
 from upstreams.naming import derive_namespace
+from upstreams.policies import Policies
 from upstreams.stored_validation import is_readable, require_readable
 
 Discover = Callable[[Upstream], Catalog]
@@ -45,7 +46,7 @@ AUTOMATIC = "catalog updates"  # the actor of what no administrator asked for
 class Outcome:
     upstream: Upstream
     failure: DiscoveryFailed | None = None
-    dropped_policies: list[dict[str, Any]] = field(default_factory=list)
+    dropped_policies: list[policy_fit.DroppedPolicy] = field(default_factory=list)
 
 
 def without_definitions(upstreams: QuerySet[Upstream]) -> QuerySet[Upstream]:
@@ -88,7 +89,7 @@ def draft_upstream(
     with faults.gathering():
         configure(upstream, config)
     with faults.gathering():
-        policies.check_cache_is_on(upstream, upstream.tool_policies, {})
+        policy_fit.check_cache_is_on(upstream, upstream.tool_policies, {})
     faults.refuse()
     require_free_namespace(upstream)
     return upstream
@@ -101,7 +102,7 @@ def create_upstream(
     upstream = draft_upstream(gateway, **values)
     try:
         catalog, failure = discover(upstream), None
-        policies.check_fit(upstream, upstream.tool_policies, catalog, {})
+        policy_fit.check_fit(upstream, upstream.tool_policies, catalog, {})
     except DiscoveryFailed as error:
         catalog, failure = None, error
     with invalidating_transaction():
@@ -119,7 +120,7 @@ def create_upstream(
 def draft_change(
     upstream: Upstream,
     config: dict[str, Any] | None = None,
-    tool_policies: policies.Policies | None = None,
+    tool_policies: Policies | None = None,
     **values: Any,
 ) -> tuple[list[str], list[str]]:
     """Check a change as far as that needs no discovery, and assign all of it but the policies.
@@ -135,11 +136,11 @@ def draft_change(
             reconfigured = configure(upstream, config)
     if tool_policies is not None:
         with faults.gathering():
-            policies.check_cache_is_on(upstream, tool_policies, upstream.tool_policies)
+            policy_fit.check_cache_is_on(upstream, tool_policies, upstream.tool_policies)
     if tool_policies is not None and config is None:
         with faults.gathering():
             catalog = upstream.active_catalog
-            policies.check_fit(upstream, tool_policies, catalog, upstream.tool_policies)
+            policy_fit.check_fit(upstream, tool_policies, catalog, upstream.tool_policies)
     faults.refuse()
     return changed, reconfigured
 
@@ -151,7 +152,7 @@ def update_upstream(
     *,
     actor: str,
     config: dict[str, Any] | None = None,
-    tool_policies: policies.Policies | None = None,
+    tool_policies: Policies | None = None,
     discover: Discover = discover_catalog,
     **values: Any,
 ) -> Outcome:
@@ -176,13 +177,13 @@ def update_upstream(
         catalog, failure = None, error
     is_reviewed = needs_review(upstream, address)
     in_scope = with_approved_tools(upstream, catalog) if catalog and is_reviewed else catalog
-    dropped: list[dict[str, Any]] = []
+    dropped: list[policy_fit.DroppedPolicy] = []
     if tool_policies is not None and config is not None:
-        policies.check_fit(
+        policy_fit.check_fit(
             upstream, tool_policies, in_scope or seen_catalog, upstream.tool_policies
         )
     elif catalog:
-        tool_policies, dropped = policies.still_fitting(upstream, in_scope)
+        tool_policies, dropped = policy_fit.prune_stored(upstream, in_scope)
     if tool_policies is not None:
         changed += upstream.assign({"tool_policies": tool_policies})
 

@@ -1,11 +1,14 @@
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 from django.db import models
 from django.utils import timezone
 
 from gateways.core.encryption import decrypt
 from gateways.models import Gateway, Revised, Tenant, random_hex
+from upstreams.policies import EMPTY_POLICY, Policies, ToolPolicy
 
 if TYPE_CHECKING:
     from upstreams.catalog.diff import Change
@@ -22,6 +25,28 @@ class CatalogUpdates(models.TextChoices):
     AUTO = "AUTO"
 
 
+class PoliciesField(models.JSONField):
+    """A JSON column that is read as `Policies`."""
+
+    def from_db_value(self, value: Any, expression: Any, connection: Any) -> Any:
+        stored = super().from_db_value(value, expression, connection)
+        # A damaged value is left for `is_readable` to find, so that its row can still be deleted.
+        with suppress(msgspec.ValidationError):
+            return msgspec.convert(stored, Policies)
+        return stored
+
+    def get_prep_value(self, value: Any) -> Any:
+        return msgspec.to_builtins(value)
+
+    def deconstruct(self) -> Any:
+        """Migrations and restores see the plain JSON, whatever `ToolPolicy` becomes."""
+        name, _, arguments, options = super().deconstruct()
+        return name, "django.db.models.JSONField", arguments, options
+
+    def clone(self) -> Any:
+        return models.JSONField(**self.deconstruct()[3])
+
+
 class Upstream(Revised):
     id = models.CharField(primary_key=True, max_length=35, default=new_upstream_id)
     gateway = models.ForeignKey(Gateway, models.PROTECT, related_name="upstreams")
@@ -34,7 +59,9 @@ class Upstream(Revised):
         max_length=8, choices=CatalogUpdates, default=CatalogUpdates.REVIEW
     )
     calls_per_minute = models.PositiveIntegerField(null=True, blank=True)
-    tool_policies = models.JSONField(default=dict, blank=True)
+    tool_policies: Policies = PoliciesField(  # type: ignore[assignment]
+        default=dict, blank=True
+    )
     # A handle records these when it is made, and ends for good when either is renewed.
     handle_epoch = models.CharField(max_length=32, default=random_hex, blank=True, editable=False)
     tool_handle_epochs = models.JSONField(default=dict, blank=True, editable=False)
@@ -75,15 +102,18 @@ class Upstream(Revised):
         # A review is not urgent enough to keep a process running.
         return announces and self.settings.get("transport") != "stdio"
 
+    def policy_of(self, tool: str) -> ToolPolicy:
+        return self.tool_policies.get(tool, EMPTY_POLICY)
+
     @cached_property
     def redacted_tools(self) -> frozenset[str]:
-        return frozenset(name for name, policy in self.tool_policies.items() if "redact" in policy)
+        return frozenset(name for name, policy in self.tool_policies.items() if policy.redact)
 
     @cached_property
     def redaction_paths(self) -> tuple[str, ...]:
         """Of all its tools."""
         policies = self.tool_policies.values()
-        return tuple(sorted({path for policy in policies for path in policy.get("redact", ())}))
+        return tuple(sorted({path for policy in policies for path in policy.redact}))
 
     def renew_handle_epochs(self, before: "Upstream", *, shares_paths: bool) -> None:
         """End the handles that hold what agents may no longer get."""
@@ -92,9 +122,9 @@ class Upstream(Revised):
         if before.enabled and not self.enabled:
             self.handle_epoch, self.tool_handle_epochs = random_hex(), {}
         for tool, policy in self.tool_policies.items():
-            earlier = before.tool_policies.get(tool, {})
-            is_switched_off = earlier.get("enabled", True) and not policy.get("enabled", True)
-            new_paths = set(policy.get("redact", ())) - set(earlier.get("redact", ()))
+            earlier = before.policy_of(tool)
+            is_switched_off = earlier.is_enabled and not policy.is_enabled
+            new_paths = set(policy.redact) - set(earlier.redact)
             if new_paths and shares_paths:
                 self.handle_epoch = random_hex()
             elif new_paths or is_switched_off:

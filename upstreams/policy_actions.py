@@ -3,12 +3,15 @@
 import json
 from typing import Any
 
+import msgspec
+
 from gateways.core.errors import InvalidData, Problem, pointer
 from gateways.freshness import invalidating_transaction
 from gateways.models import token_digest
 from upstreams.actions import Outcome, find_upstream, read_pending, update_upstream
+from upstreams.catalog.policy_fit import prune_stored
 from upstreams.models import Upstream
-from upstreams.policies import still_fitting
+from upstreams.policies import EMPTY_POLICY, ToolPolicy
 from upstreams.protocol.tool_definitions import Definition, read_definitions
 
 
@@ -25,7 +28,8 @@ def find_tool(upstream: Upstream, name: str) -> Definition | None:
 
 def policy_revision(upstream: Upstream, tool: str) -> str:
     """Changes with this tool's policy, and with nothing else."""
-    return token_digest(json.dumps(upstream.tool_policies.get(tool, {}), sort_keys=True))[:32]
+    stored = msgspec.to_builtins(upstream.policy_of(tool))
+    return token_digest(json.dumps(stored, sort_keys=True))[:32]
 
 
 @invalidating_transaction()
@@ -37,14 +41,15 @@ def update_tool_policy(
     Like every write of policies, it drops the parts that no longer fit the catalog.
     """
     upstream = find_upstream(upstream.gateway, upstream.pk)
-    if not members.get("allowAbsent"):
+    if not members.get("allow_absent"):
         find_tool(upstream, tool)
     if revision not in (None, current := policy_revision(upstream, tool)):
         detail = "This tool's policy was changed meanwhile. Read it again and retry."
         raise Problem(412, "revision-conflict", detail, currentRevision=current)
-    policies, dropped = still_fitting(upstream, upstream.active_catalog)
-    merged = policies.pop(tool, {}) | members
-    if policy := {name: value for name, value in merged.items() if value is not None}:
+    policies, dropped = prune_stored(upstream, upstream.active_catalog)
+    merged = msgspec.structs.asdict(policies.pop(tool, EMPTY_POLICY)) | members
+    policy = ToolPolicy(**{name: value for name, value in merged.items() if value is not None})
+    if policy != EMPTY_POLICY:
         policies[tool] = policy
     try:
         outcome = update_upstream(upstream, upstream.revision, actor=actor, tool_policies=policies)

@@ -1,32 +1,20 @@
 """Upstreams whose rows this version cannot use: of an unknown kind, or edited by hand."""
 
-from typing import Any
-
 import msgspec
 
 from gateways.core.errors import Problem
 from upstreams.kinds import KINDS
 from upstreams.models import Upstream
+from upstreams.policies import Policies
 
 UNREADABLE = "This Upstream's stored settings cannot be read. Delete it and add it again."
-
-
-class _Cache(msgspec.Struct, rename="camel"):
-    ttl_seconds: int
-
-
-class _Policy(msgspec.Struct):
-    enabled: bool = True
-    redact: list[str] = []
-    cache: _Cache | msgspec.UnsetType = msgspec.UNSET
-    compression: dict[str, Any] = {}
 
 
 def is_readable(upstream: Upstream) -> bool:
     if upstream.kind not in KINDS:
         return False
     try:
-        msgspec.convert(upstream.tool_policies, dict[str, _Policy])
+        msgspec.convert(upstream.tool_policies, Policies)
         KINDS[upstream.kind].check_stored(upstream)
     except (msgspec.DecodeError, ValueError):
         return False

@@ -3,6 +3,7 @@
 from collections.abc import Container
 from typing import Any
 
+from msgspec.structs import replace
 from rest_framework.serializers import Serializer
 
 from gateway_project.config_as_code.entries import shape_of
@@ -14,10 +15,11 @@ from gateways.models import Gateway
 from gateways.people.models import SubjectGrant
 from repocontext.api.documents import CredentialSettings, RepoCreate, RepoSettings
 from repocontext.models import Credential, Repo
-from upstreams import policies
 from upstreams.api.documents import UpstreamCreate, UpstreamSettings
+from upstreams.catalog import policy_fit
 from upstreams.kinds import KINDS
 from upstreams.models import Upstream
+from upstreams.policies import Policies, without_empty
 
 REPO_IDS = "repoIds"
 
@@ -57,18 +59,15 @@ def upstream_entry(upstream: Upstream, repo_ids: Container[str]) -> dict[str, An
     return fixed | {kind.member: config} | presented(UpstreamSettings, upstream)
 
 
-def policies_in_effect(upstream: Upstream) -> policies.Policies:
+def policies_in_effect(upstream: Upstream) -> Policies:
     """Without those that do nothing, which a new Upstream would be refused for."""
-    kept: policies.Policies = upstream.tool_policies
+    kept = upstream.tool_policies
     if kept and upstream.active_catalog:
-        kept = policies.prune(upstream, kept, upstream.active_catalog, guarded={})[0]
-        kept |= policies.guards_of_absent_tools(upstream)
-    idle = () if upstream.gateway.cache else ("cache",)
-    trimmed = {
-        name: {part: value for part, value in kept[name].items() if part not in idle}
-        for name in sorted(kept)
-    }
-    return {name: policy for name, policy in trimmed.items() if policy}
+        kept = policy_fit.prune(upstream, kept, upstream.active_catalog, previous={})[0]
+        kept |= policy_fit.guards_of_absent_tools(upstream)
+    if not upstream.gateway.cache:
+        kept = {name: replace(policy, cache=None) for name, policy in kept.items()}
+    return without_empty(dict(sorted(kept.items())))
 
 
 def credential_entry(credential: Credential) -> dict[str, Any]:

@@ -16,8 +16,9 @@ from gateways.api.fields import Document
 from gateways.core.errors import InvalidData, pointer
 from gateways.models import Gateway
 from repocontext.models import Repo
-from upstreams import actions, policies
+from upstreams import actions
 from upstreams.api.documents import UpstreamCreate, UpstreamSettings, with_config
+from upstreams.catalog import policy_fit
 from upstreams.catalog.diff import catalog_changes
 from upstreams.catalog.discovery import DiscoveryFailed, discover_catalog, refuse_if_suspended
 from upstreams.catalog.publish import (
@@ -29,6 +30,7 @@ from upstreams.catalog.publish import (
 from upstreams.kinds import KINDS
 from upstreams.models import Catalog, CatalogUpdates, Upstream
 from upstreams.naming import derive_namespace
+from upstreams.policies import Policies
 
 PARALLEL_DISCOVERIES = 8
 
@@ -37,7 +39,7 @@ class PlannedUpstream(NamedTuple):
     entry: FileEntry
     draft: Upstream
     stored: Upstream | None
-    stated: policies.Policies | None  # unless the file leaves its policies as they are
+    stated: Policies | None  # unless the file leaves its policies as they are
 
 
 class UpstreamPlanner:
@@ -112,7 +114,7 @@ class UpstreamPlanner:
         values |= self.plan.with_defaults(values, UpstreamSettings, Upstream())
         stated = values.get("tool_policies")
         if stated is not None and not self.plan.prune:
-            stated = values["tool_policies"] = policies.guards_of_absent_tools(stored) | stated
+            stated = values["tool_policies"] = policy_fit.guards_of_absent_tools(stored) | stated
         if stated is not None and self.has_policies(stored, stated):
             del values["tool_policies"]
         config = self.cleared(stored) | values.pop("config", {})
@@ -120,7 +122,7 @@ class UpstreamPlanner:
         draft.assign(values)
         if draft.catalog_updates == CatalogUpdates.AUTO and (held := actions.read_pending(stored)):
             self.plan.notes.append(entry.at("/catalogUpdates", auto_publish_warning(held)))
-        policies.check_cache_is_on(draft, draft.tool_policies, stored.tool_policies)
+        policy_fit.check_cache_is_on(draft, draft.tool_policies, stored.tool_policies)
         member = KINDS[stored.kind].member
         if config or member in entry.members:
             draft.settings = self.knowing_repos(stored.kind, stored.settings)
@@ -133,10 +135,10 @@ class UpstreamPlanner:
             self.to_discover.append(PlannedUpstream(entry, draft, stored, stated=stated))
         elif "tool_policies" in values:
             catalog = stored.active_catalog
-            policies.check_fit(draft, draft.tool_policies, catalog, stored.tool_policies)
+            policy_fit.check_fit(draft, draft.tool_policies, catalog, stored.tool_policies)
         return draft
 
-    def has_policies(self, stored: Upstream, wanted: policies.Policies) -> bool:
+    def has_policies(self, stored: Upstream, wanted: Policies) -> bool:
         return bool(
             wanted == stored.tool_policies or wanted == documents.policies_in_effect(stored)
         )
@@ -180,10 +182,9 @@ class UpstreamPlanner:
             finally:
                 connections.close_all()
             if stated is not None:
-                policies.check_fit(draft, stated, catalog, stored.tool_policies if stored else {})
-            elif dropped := policies.still_fitting(draft, catalog)[1]:
-                tools = ", ".join(policy["tool"] for policy in dropped)
-                note = f"Policies that no longer fit were dropped: {tools}."
+                policy_fit.check_fit(draft, stated, catalog, stored.tool_policies if stored else {})
+            elif dropped := policy_fit.prune_stored(draft, catalog)[1]:
+                note = policy_fit.dropped_policies_warning(dropped)
                 self.plan.notes.append(entry.at("", note))
 
     def held(self, entry: FileEntry, draft: Upstream, found: Catalog) -> Catalog:

@@ -16,9 +16,10 @@ from gateways.freshness import wait_out_lease
 from gateways.models import AgentKey, Gateway, Tenant
 from upstreams.actions import create_upstream, update_upstream
 from upstreams.models import Upstream
+from upstreams.policies import CachePolicy, ToolPolicy
 
 ACTOR = "demo"
-TRACKER_POLICIES = {"get_issue": {"cache": {"ttlSeconds": 60}}}
+TRACKER_POLICIES = {"get_issue": ToolPolicy(cache=CachePolicy(ttl_seconds=60))}
 
 
 def derived_secret(purpose: str) -> str:

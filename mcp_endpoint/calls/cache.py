@@ -22,7 +22,7 @@ from mcp_endpoint.catalog.toolset import Tool
 from mcp_endpoint.relay.notifications import client_features_of
 from mcp_endpoint.request import Request
 from mcp_endpoint.wire.requests import forwarded_meta
-from upstreams.policies import not_cacheable_reason
+from upstreams.catalog.policy_fit import not_cacheable_reason
 from upstreams.protocol.results import Coverage, Fetch, ToolResult
 from upstreams.relay import Privacy
 
@@ -57,6 +57,7 @@ async def through_cache(
     invocation: Invocation, tool: Tool, arguments: Raw, fetch: Fetch
 ) -> ToolResult:
     """For a tool with a cache policy: its stored result, or else that of `fetch`."""
+    assert tool.policy.cache
     reason = bypass_reason(invocation, tool)
     if reason or not (inputs := await canonical_inputs(invocation.request, arguments)):
         record(invocation, "bypass", reason or "uncanonical_arguments")
@@ -95,7 +96,7 @@ async def through_cache(
         if result.is_final and not privacy.answered and session_scope() == session:
             share(flight, entry := entry_of(result))
             if not result.is_error:
-                await write(invocation, store, key, entry, tool.policy["cache"]["ttlSeconds"])
+                await write(invocation, store, key, entry, tool.policy.cache.ttl_seconds)
         return result
     except ToolFailure as failure:
         if session_scope() == session:

@@ -14,7 +14,7 @@ from handles.storage import Guard, Owner, hold
 from handles.stubs import Captured
 from mcp_endpoint.calllog.metrics import COMPRESSION_CREATES
 from mcp_endpoint.calls.invocation import Invocation
-from mcp_endpoint.catalog.toolset import Tool, forbids_capture
+from mcp_endpoint.catalog.toolset import Tool
 from mcp_endpoint.request import Request
 from mcp_endpoint.wire.older_versions import text_part
 from mcp_endpoint.wire.responses import HANDLE_KEY
@@ -36,7 +36,7 @@ def owner_of(request: Request) -> Owner:
 
 
 def guard_of(tool: Tool) -> Guard:
-    return Guard(tool.upstream.handle_epoch_of(tool.definition.name), tool.policy.get("redact", []))
+    return Guard(tool.upstream.handle_epoch_of(tool.definition.name), tool.policy.redact)
 
 
 async def capture_if_large(
@@ -59,7 +59,7 @@ async def capture_if_large(
 
 
 def check_capture_allowed(tool: Tool) -> None:
-    if forbids_capture(tool.policy):
+    if tool.policy.forbids_capture:
         raise ToolFailure(
             "handle_not_created",
             "This tool's results are never held as handles. Run it the ordinary way.",
@@ -94,7 +94,7 @@ def not_held(error: HandleError, *, ran: bool) -> ToolFailure:
 async def store(
     invocation: Invocation, tool: Tool, arguments: Raw, result: ToolResult, min_bytes: int
 ) -> Captured:
-    policy, gateway_id = tool.policy.get("compression", {}), invocation.entry.gateway_id
+    gateway_id = invocation.entry.gateway_id
     try:
         captured = await hold(
             owner_of(invocation.request),
@@ -102,7 +102,7 @@ async def store(
             source={"upstreamId": tool.upstream.pk, "originalName": tool.definition.name},
             guard=guard_of(tool),
             arguments=arguments,
-            ttl_seconds=policy.get("ttlSeconds", settings.COMPRESSION_TTL_SECONDS),
+            ttl_seconds=tool.policy.handle_ttl_seconds or settings.COMPRESSION_TTL_SECONDS,
             min_bytes=min_bytes,
         )
     except HandleError as error:

@@ -138,9 +138,9 @@ async def run(
         await enforce_limits(request, upstream)
 
     fetch = partial(dispatch, invocation, tool, arguments)
-    if "redact" in tool.policy:
+    if tool.policy.redact:
         fetch = partial(redacted, tool, request.requester, fetch)
-    if "cache" in tool.policy and not retry:
+    if tool.policy.cache and not retry:
         result = await through_cache(invocation, tool, arguments, fetch)
     else:
         result = await fetch()

@@ -18,9 +18,9 @@ from mcp_endpoint.catalog.toolset import Tool
 from upstreams.kinds import Call
 from upstreams.models import Upstream
 from upstreams.protocol.results import TRUE, Fetch, ToolResult
-from upstreams.redaction.matches import record_matches
 from upstreams.redaction.paths import compile_paths
 from upstreams.redaction.results import NotRedactable, redact_bodies
+from upstreams.redaction_matches import record_matches
 
 # Bytes times paths. More than this would hold up the event loop.
 MAX_INLINE_WORK = 32 * 1024
@@ -32,7 +32,7 @@ Members = dict[str, Raw]
 
 
 async def redacted(tool: Tool, requester: Requester, fetch: Fetch) -> ToolResult:
-    paths, result = tool.policy["redact"], await without_error_text(fetch)
+    paths, result = tool.policy.redact, await without_error_text(fetch)
     if not result.is_final:
         question = members_named(result, QUESTION_MEMBERS)
         return ToolResult(await redacted_content(paths, requester, question))
@@ -65,7 +65,7 @@ def paths_for(call: Call) -> Sequence[str]:
     """A tool has its own. Prompts and resources get those of all their Upstream's tools."""
     if call.method != "tools/call":
         return call.upstream.redaction_paths
-    return list(call.upstream.tool_policies.get(call.name, {}).get("redact", ()))
+    return call.upstream.policy_of(call.name).redact
 
 
 def is_redacted_name(upstream: Upstream, name: str | None) -> bool:

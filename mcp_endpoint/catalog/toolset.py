@@ -19,6 +19,7 @@ from mcp_endpoint.wire.responses import TOOL_KEY
 from upstreams.kinds import KINDS, Kind
 from upstreams.models import Catalog, Upstream
 from upstreams.naming import exposed_names, tool_names
+from upstreams.policies import ToolPolicy
 from upstreams.protocol.param_headers import HeaderMarks
 from upstreams.protocol.tool_definitions import Definition
 from upstreams.protocol.versions import GATEWAY_PREFIX
@@ -31,7 +32,7 @@ class Tool:
     kind: Kind
     definition: Definition  # as the Upstream gave it, under its original name
     catalog_revision: str
-    policy: dict[str, Any]
+    policy: ToolPolicy
     header_marks: HeaderMarks | None
     # The definition as each era lists it.
     modern_listing: Raw
@@ -134,12 +135,12 @@ def compile_tools(upstream: Upstream, catalog: Catalog) -> Iterator[Tool]:
         name, version = catalog.server["name"], catalog.server.get("version", "")
         shared["upstream"] = raw({"serverName": name, "serverVersion": version})
     for text, definition in zip(received, definitions, strict=True):
-        policy = upstream.tool_policies.get(definition.name, {})
-        if not policy.get("enabled", True):
+        policy = upstream.policy_of(definition.name)
+        if not policy.is_enabled:
             continue
         identity = {"upstreamId": upstream.pk, "originalName": definition.name}
         members = listed_members(text, definition)
-        if "redact" in policy:
+        if policy.redact:
             # Clients would reject "[redacted]" where the schema promises anything but a string.
             members.pop("outputSchema", None)
             definition.output_schema = NULL
@@ -148,7 +149,7 @@ def compile_tools(upstream: Upstream, catalog: Catalog) -> Iterator[Tool]:
         wrapped = legacy_output_schema(definition.output_schema)
         captured = (
             gateway.compression
-            and not forbids_capture(policy)
+            and not policy.forbids_capture
             and KINDS[upstream.kind].allows_automatic_capture(definition.name)
         )
         widens = captured and gateway.widen_output_schemas and not gateway.searches_tools
@@ -171,10 +172,6 @@ def compile_tools(upstream: Upstream, catalog: Catalog) -> Iterator[Tool]:
             schema_admits_stub=widens or definition.output_schema == NULL,
             invocation={"tool": raw(identity), **shared},
         )
-
-
-def forbids_capture(policy: dict[str, Any]) -> bool:
-    return "capture" in policy.get("compression", {})
 
 
 def listed_members(text: Raw, definition: Definition) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from gateways.console.site import page, url, url_of
 from upstreams import actions
 from upstreams.admin.base import KIND_FORMS, UpstreamForm, UpstreamPage, form_of
 from upstreams.api.documents import UpstreamCreate, UpstreamSerializer, UpstreamUpdate, with_config
+from upstreams.catalog.policy_fit import DroppedPolicy, dropped_policies_warning
 from upstreams.catalog.publish import auto_publish_warning
 from upstreams.kinds import KINDS
 from upstreams.models import CatalogUpdates, Upstream
@@ -59,9 +60,9 @@ def ask_for_account(form: FormPage, upstream: Upstream) -> HttpResponseBase:
     return form.done(message, url("upstream-accounts", upstream))
 
 
-def warn_of_dropped_policies(request: HttpRequest, outcome: actions.Outcome) -> None:
-    if dropped := ", ".join(policy["tool"] for policy in outcome.dropped_policies):
-        messages.warning(request, f"Policies that no longer fit were dropped: {dropped}.")
+def warn_of_dropped_policies(request: HttpRequest, dropped: list[DroppedPolicy]) -> None:
+    if dropped:
+        messages.warning(request, dropped_policies_warning(dropped))
 
 
 def discovered(upstream: Upstream) -> str:
@@ -104,7 +105,7 @@ class UpstreamSettings(UpstreamPage, FormPage):
         outcome = actions.update_upstream(self.object, actor=self.actor, **values)
         if had_changes and outcome.upstream.catalog_updates == CatalogUpdates.AUTO:
             messages.warning(self.request, "Published the held changes, since review is now off.")
-        warn_of_dropped_policies(self.request, outcome)
+        warn_of_dropped_policies(self.request, outcome.dropped_policies)
         if outcome.failure:
             return ask_for_account(self, outcome.upstream)
         if "config" not in values:

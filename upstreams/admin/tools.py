@@ -16,15 +16,16 @@ from gateways.console.forms import DocumentForm
 from gateways.console.list_pages import ListPage
 from gateways.console.site import page, url, url_of
 from gateways.core.errors import Problem
-from upstreams.actions import Outcome
 from upstreams.admin.base import UpstreamPage, form_of
 from upstreams.admin.settings import warn_of_dropped_policies
+from upstreams.api.documents import ToolPolicySerializer
 from upstreams.api.policies import ToolPolicyUpdate
+from upstreams.catalog.policy_fit import guards_of_absent_tools, not_cacheable_reason
 from upstreams.models import Upstream
-from upstreams.policies import guards_of_absent_tools, not_cacheable_reason
+from upstreams.policies import EMPTY_POLICY, ToolPolicy
 from upstreams.policy_actions import find_tool, policy_revision, update_tool_policy
 from upstreams.protocol.tool_definitions import Definition, read_definitions
-from upstreams.redaction.matches import first_matches
+from upstreams.redaction_matches import first_matches
 
 NOT_CACHEABLE = {
     "DESTRUCTIVE": "it is marked as destructive",
@@ -47,16 +48,15 @@ def hint_badges(tool: Definition) -> str:
     return ui.badge("Read-only", "info") if hints.get("readOnlyHint") is True else ""
 
 
-def policy_badges(policy: dict[str, Any], unmatched_paths: int = 0) -> str:
-    words = {} if policy.get("enabled", True) else {"enabled": "Off"}
-    if "redact" in policy:
-        words["redact"] = "Redacted"
-    if cache := policy.get("cache"):
-        words["cache"] = f"Cached {cache['ttlSeconds']:,} s"
-    if handles := policy.get("compression"):
-        seconds = handles.get("ttlSeconds")
-        words["compression"] = f"Handles last {seconds:,} s" if seconds else "Never a handle"
-    badges = list(map(ui.badge, words.values()))
+def policy_badges(policy: ToolPolicy, unmatched_paths: int = 0) -> str:
+    labels = [
+        not policy.is_enabled and "Off",
+        policy.redact and "Redacted",
+        policy.cache and f"Cached {policy.cache.ttl_seconds:,} s",
+        policy.handle_ttl_seconds and f"Handles last {policy.handle_ttl_seconds:,} s",
+        policy.forbids_capture and "Never a handle",
+    ]
+    badges = [ui.badge(str(label)) for label in labels if label]
     if unmatched_paths:
         badges.append(ui.badge(f"{ui.count(unmatched_paths, 'path')} never matched", "warning"))
     return ui.group(*badges) or ui.muted("Default")
@@ -90,7 +90,7 @@ class UpstreamTools(UpstreamPage, ListPage):
 
     def policy(self, tool: str) -> str:
         unmatched = list(self.matches.get(tool, {}).values()).count(None)
-        return policy_badges(self.object.tool_policies.get(tool, {}), unmatched)
+        return policy_badges(self.object.policy_of(tool), unmatched)
 
     def buttons(self) -> Iterable[str]:
         connect = ui.button(
@@ -132,7 +132,7 @@ class PolicyForm(DocumentForm):
         "Offer this tool",
         "When off, it exists for nobody, whatever their grants.",
         on=None,
-        initial=True,
+        initial=EMPTY_POLICY.is_enabled,
     )
     redact = fields.Lines(
         "/redact",
@@ -152,7 +152,7 @@ class PolicyForm(DocumentForm):
         "When off, its results always come whole.",
         on=None,
         off="NEVER",
-        initial=True,
+        initial=not EMPTY_POLICY.forbids_capture,
     )
     handle_life = fields.Number(
         "/compression/ttlSeconds",
@@ -206,13 +206,13 @@ class ToolPage(UpstreamPage, FormPage):
         return {"revision": policy_revision(self.object, self.name)}
 
     def make_form(self, data: Any, stored: dict[str, Any]) -> DocumentForm:
-        policy = self.object.tool_policies.get(self.name, {})
+        policy = dict(ToolPolicySerializer(self.object.policy_of(self.name)).data)
         return PolicyForm(data, page=self, stored=policy, prefix="policy")
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
         outcome = update_tool_policy(self.object, self.name, actor=self.actor, **values)
-        others = [misfit for misfit in outcome.dropped_policies if misfit["tool"] != self.name]
-        warn_of_dropped_policies(self.request, Outcome(self.object, dropped_policies=others))
+        others = [one for one in outcome.dropped_policies if one.tool != self.name]
+        warn_of_dropped_policies(self.request, others)
         return self.done(f"Saved the policy of {self.name}.", url_of(self.object))
 
 

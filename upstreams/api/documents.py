@@ -5,60 +5,25 @@ from typing import Any
 from rest_framework import serializers
 from rest_framework.exceptions import ValidationError
 
+from gateways.api.derived_fields import StructDocument
 from gateways.api.fields import Choice, Document, Flag, Name, RateLimit, Revision, Text, Whole
 from gateways.api.schema import ProblemSerializer
 from gateways.core.errors import Faults, pointer
 from upstreams.kinds import KINDS
 from upstreams.models import CatalogUpdates, Upstream
 from upstreams.naming import MAX_NAMESPACE_LENGTH, NAMESPACE_PATTERN
-from upstreams.redaction.paths import parse_path
+from upstreams.policies import ToolPolicy
 
-MAX_PATH_LENGTH = 256
 NOT_CACHEABLE = ["DESTRUCTIVE", "NOT_READ_ONLY", "INVALID_ANNOTATION", "ALWAYS_FRESH"]
 
 
-class CachePolicy(Document):
-    ttlSeconds = Whole(min_value=1, max_value=86_400)
+class ToolPolicySerializer(StructDocument):
+    struct = ToolPolicy
 
-
-class CompressionPolicy(Document):
-    ttlSeconds = Whole(min_value=1, max_value=86_400, required=False)
-    capture = Choice(["NEVER"], required=False)
-
-    def validate(self, values: dict[str, Any]) -> dict[str, Any]:
-        if len(values) != 1:
-            raise ValidationError("Give either ttlSeconds or capture.")
-        return values
-
-
-class RedactionPath(Text):
-    def to_internal_value(self, data: Any) -> str:
-        path = super().to_internal_value(data)
-        try:
-            parse_path(path[:MAX_PATH_LENGTH])
-        except ValueError as error:
-            raise ValidationError(str(error)) from None
-        return path
-
-
-class ToolPolicy(Document):
-    enabled = Flag(required=False, help_text="When false, the tool exists for nobody.")
-    redact = serializers.ListField(
-        child=RedactionPath(max_length=MAX_PATH_LENGTH),
-        allow_empty=False,
-        max_length=64,
-        required=False,
-    )
-    cache = CachePolicy(required=False)
-    compression = CompressionPolicy(required=False)
-    allowAbsent = Flag(
-        required=False, help_text="Accept `enabled` and `redact` though the catalog lacks the tool."
-    )
-
-    def validate(self, values: dict[str, Any]) -> dict[str, Any]:
+    def validate(self, values: dict[str, Any]) -> Any:
         if not values:
             raise ValidationError("A policy must not be empty.")
-        return values
+        return super().validate(values)
 
 
 class UpstreamSettings(Document):
@@ -67,7 +32,9 @@ class UpstreamSettings(Document):
     timeoutSeconds = Whole(source="timeout_seconds", min_value=1, max_value=3600, required=False)
     catalogUpdates = Choice(CatalogUpdates.values, source="catalog_updates", required=False)
     rateLimit = RateLimit(source="calls_per_minute")
-    toolPolicies = serializers.DictField(child=ToolPolicy(), source="tool_policies", required=False)
+    toolPolicies = serializers.DictField(
+        child=ToolPolicySerializer(), source="tool_policies", required=False
+    )
 
 
 class UpstreamCreate(UpstreamSettings):
@@ -173,11 +140,11 @@ class CatalogFailure(ProblemSerializer):
     authorizeUrl = Text(required=False, help_text="Where an administrator connects an account.")
 
 
-class DroppedPolicy(Document):
+class DroppedPolicySerializer(Document):
     tool = Text()
     reason = Choice(["NOT_IN_CATALOG", "NOT_CACHEABLE"])
-    policy = ToolPolicy()
-    notCacheableReason = Choice(NOT_CACHEABLE, required=False)
+    policy = ToolPolicySerializer()
+    notCacheableReason = Choice(NOT_CACHEABLE, source="not_cacheable_reason", required=False)
 
 
 class UpstreamSerializer(UpstreamSummary, UpstreamSettings):
@@ -186,7 +153,9 @@ class UpstreamSerializer(UpstreamSummary, UpstreamSettings):
     checkedAt = serializers.DateTimeField(source="last_check.checked_at", required=False)
     checkError = Text(source="last_check.error", required=False, help_text="Of the last check.")
     initialCatalogFailure = CatalogFailure(required=False, help_text="Only from a create.")
-    droppedToolPolicies = DroppedPolicy(many=True, required=False, help_text="Only from a change.")
+    droppedToolPolicies = DroppedPolicySerializer(
+        many=True, required=False, help_text="Only from a change."
+    )
 
     def get_fields(self) -> dict[str, Any]:
         members = {kind.member: kind.response_document(required=False) for kind in KINDS.values()}
@@ -205,4 +174,4 @@ class ToolSerializer(Document):
     annotations = serializers.DictField(required=False)
     cacheable = Flag()
     notCacheableReason = Choice(NOT_CACHEABLE, required=False)
-    policy = ToolPolicy(required=False)
+    policy = ToolPolicySerializer(required=False)

@@ -9,11 +9,11 @@ from rest_framework.response import Response
 
 from gateways.api.fields import Document, Revision, Text
 from gateways.api.schema import problems
-from upstreams.api.documents import DroppedPolicy, ToolPolicy
+from upstreams.api.documents import DroppedPolicySerializer, ToolPolicySerializer
 from upstreams.api.views import UpstreamView
 from upstreams.models import Upstream
 from upstreams.policy_actions import find_tool, policy_revision, update_tool_policy
-from upstreams.redaction.matches import first_matches
+from upstreams.redaction_matches import first_matches
 
 
 class ToolPolicyUpdate(Document):
@@ -24,7 +24,7 @@ class ToolPolicyUpdate(Document):
     )
 
     def get_fields(self) -> dict[str, Any]:
-        members = ToolPolicy().get_fields()
+        members = ToolPolicySerializer().get_fields()
         for member in members.values():
             member.allow_null = True
         return super().get_fields() | members
@@ -37,16 +37,18 @@ class RedactionPathStatus(Document):
 
 class ToolPolicyStatus(Document):
     revision = Revision()
-    policy = ToolPolicy()
+    policy = ToolPolicySerializer()
     redactionPaths = RedactionPathStatus(many=True)
-    droppedToolPolicies = DroppedPolicy(many=True, required=False, help_text="Only from a change.")
+    droppedToolPolicies = DroppedPolicySerializer(
+        many=True, required=False, help_text="Only from a change."
+    )
 
 
 def policy_response(upstream: Upstream, tool: str, dropped: Any = None) -> Response:
     matches = first_matches(upstream).get(tool, {})
     status = {
         "revision": policy_revision(upstream, tool),
-        "policy": upstream.tool_policies.get(tool, {}),
+        "policy": upstream.policy_of(tool),
         "redactionPaths": [{"path": path, "firstMatchedAt": at} for path, at in matches.items()],
         "droppedToolPolicies": dropped or None,
     }

@@ -18,6 +18,7 @@ from gateways.core.errors import Faults, Problem
 from upstreams import actions
 from upstreams.api.documents import (
     CatalogFailure,
+    DroppedPolicySerializer,
     ToolSerializer,
     UpstreamCreate,
     UpstreamPage,
@@ -28,9 +29,9 @@ from upstreams.api.documents import (
     refuse_other_kinds,
     with_config,
 )
+from upstreams.catalog.policy_fit import not_cacheable_reason
 from upstreams.kinds import KINDS
 from upstreams.models import Upstream
-from upstreams.policies import not_cacheable_reason
 from upstreams.protocol.tool_definitions import Definition, read_definitions
 from upstreams.stored_validation import is_readable
 
@@ -48,7 +49,9 @@ def outcome_document(outcome: actions.Outcome) -> dict[str, Any]:
         failure = outcome.failure.document() | {"occurredAt": timezone.now()}
         document["initialCatalogFailure"] = CatalogFailure(failure).data
     if outcome.dropped_policies:
-        document["droppedToolPolicies"] = outcome.dropped_policies
+        document["droppedToolPolicies"] = DroppedPolicySerializer(
+            outcome.dropped_policies, many=True
+        ).data
     return document
 
 

@@ -78,7 +78,7 @@ class ModelChange(SurfacePage, FormPage):
             outcome = update_upstream(self.object, self.seen, actor=self.actor, config=config)
         except InvalidData as invalid:
             raise self.placed(invalid, entities, shown=bool(replacement)) from None
-        warn_of_dropped_policies(self.request, outcome)
+        warn_of_dropped_policies(self.request, outcome.dropped_policies)
         saved = f"Saved. It has {tool_count(outcome.upstream)}."
         return self.done(saved, url("surface-indexing", self.object))
 

@@ -23,7 +23,7 @@ RECORD_PLACES: tuple[list[str], ...] = ([], ["results"])  # in a lookup's answer
 
 def tools_of(upstream: Upstream) -> dict[str, GeneratedTool]:
     policies = upstream.tool_policies
-    redactions = frozenset((n, tuple(policies[n]["redact"])) for n in upstream.redacted_tools)
+    redactions = frozenset((n, tuple(policies[n].redact)) for n in upstream.redacted_tools)
     return tools_for(upstream.settings["dataModelJson"], redactions)
 
 

@@ -53,6 +53,6 @@ def first_matches(upstream: Upstream) -> dict[str, dict[str, datetime | None]]:
         return {}
     times = {(one.tool, one.path): one.matched_at for one in upstream.redaction_matches.all()}
     return {
-        tool: {path: times.get((tool, path)) for path in upstream.tool_policies[tool]["redact"]}
+        tool: {path: times.get((tool, path)) for path in upstream.policy_of(tool).redact}
         for tool in upstream.redacted_tools
     }
