@@ -23,10 +23,12 @@ def wire_apps() -> None:
     """Give the lower apps what they need from the higher ones, which they cannot import."""
     if STANDALONE_COMMANDS.intersection(sys.argv[1:2]):
         return
+    from gateways.actions import hooks
     from gateways.databases import record_sources
     from repocontext.hotviews.lookup import pre_render
     from repocontext.kind import RepoContextKind
     from repocontext.signals import gather_finished
+    from upstreams.auth.oauth import actions as oauth
     from upstreams.kinds import KINDS
     from upstreams.mcp.kind import McpKind
     from upstreams.surfaces.configuration import bound_database_ids
@@ -35,6 +37,9 @@ def wire_apps() -> None:
     KINDS.update({kind.name: kind for kind in (McpKind(), SurfaceKind(), RepoContextKind())})
     record_sources.append(bound_database_ids)
     gather_finished.connect(pre_render)
+    hooks.on_key_revoked.append(oauth.disconnect_revoked_key)
+    hooks.on_key_disowned.append(oauth.disconnect_previous_owner)
+    hooks.on_person_blocked.append(oauth.disconnect_blocked_person)
 
 
 def wire_console() -> admin.AdminSite:

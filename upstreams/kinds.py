@@ -10,6 +10,7 @@ from msgspec import Raw
 
 from gateways.access import Caller
 from gateways.api.fields import Document
+from gateways.core.errors import ToolFailure
 from upstreams.models import Upstream
 from upstreams.protocol.param_headers import HeaderMarks
 from upstreams.protocol.results import ToolResult
@@ -57,6 +58,19 @@ class Call:
         self.sent = True
 
 
+@dataclass(eq=False)
+class HeldElsewhere(Exception):
+    """Nothing was sent: the request must go to the worker that holds the Upstream session."""
+
+    worker: str
+    take_over: Callable[[], Awaitable[None]]  # claims the session if that worker does not answer
+
+
+def holder_unreachable() -> ToolFailure:
+    message = "The worker that holds this caller's session cannot be reached. Retry shortly."
+    return ToolFailure("gateway_unavailable", message, stage="connect")
+
+
 @dataclass(eq=False, slots=True)
 class Subscription:
     """A wish to hear of updates to resources, or to have the Upstream's lists followed."""
@@ -68,8 +82,8 @@ class Subscription:
     peer: ClientFeatures | None = None
     lists: bool = False
     account: str = ""  # filled in by `Subscriptions`
-    # Holds it in the worker that the kind's exception names, for as long as that one lasts.
-    forward: "Callable[[Subscription, Any], Awaitable[None]] | None" = None
+    # Subscribes on the worker that holds the session, and returns when that worker is lost.
+    forward: "Callable[[Subscription, HeldElsewhere], Awaitable[None]] | None" = None
     # Set once it is in place at the Upstream, or the first attempt has failed.
     tried: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -168,6 +182,13 @@ class Kind(ABC):
         """Returns the function that ends the subscription. Raises ToolFailure."""
         subscription.tried.set()
         return lambda: None
+
+    async def release_sessions(self) -> list[tuple[Upstream, Any]]:
+        """As a worker stops: the sessions that others can resume, each with a JSON identifier."""
+        return []
+
+    async def adopt_session(self, upstream: Upstream, session: Raw) -> None:  # noqa: B027
+        """Try to become the holder of a session that a worker released. Raises ToolFailure."""
 
     def allows_caching(self, tool_name: str) -> bool:
         return True

@@ -6,6 +6,7 @@ from typing import Any
 
 from django.utils import timezone
 
+from gateways.actions import hooks
 from gateways.audit import record_change
 from gateways.core.errors import InvalidData, Problem, pointer
 from gateways.freshness import invalidating_transaction
@@ -78,9 +79,13 @@ def update_secret(
     row: AgentKey, values: dict[str, Any], grants: list[GrantValues] | None
 ) -> list[str]:
     """Save one row of a key, and return the names of what changed."""
+    previous_owner_id = row.owner_id
     if changed := row.assign(values):
         check_owner(row)
         row.save()
+    if previous_owner_id and previous_owner_id != row.owner_id:
+        for hook in hooks.on_key_disowned:
+            hook(row, previous_owner_id)
     if grants is not None:
         before = normalized_grants(row.grants.all())
         if normalized_grants(replace_grants(row, grants)) != before:
@@ -142,6 +147,9 @@ def delete_secrets(rows: list[AgentKey], actor: str) -> None:
     for row in reversed(rows):
         record_change(row.tenant, actor, "revoked", row)
         row.delete()
+    if rows and not secrets_of(rows[0]):
+        for hook in hooks.on_key_revoked:
+            hook(rows[0])
 
 
 def check_owner(key: AgentKey) -> None:

@@ -5,6 +5,7 @@ from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import QuerySet
 
+from gateways.actions import hooks
 from gateways.actions.keys import revoke_key
 from gateways.actions.tenants import revoke_admin_token
 from gateways.actions.users import delete_user, set_role
@@ -14,7 +15,6 @@ from gateways.freshness import invalidating_transaction
 from gateways.models import ConsoleUser, Person, Tenant
 from gateways.people.emails import people_matching_placeholder, resolve_subject
 from gateways.people.models import Authorization, Block, SubjectGrant
-from gateways.people.signals import person_blocked
 from gateways.tool_rules import Rule
 
 
@@ -124,7 +124,8 @@ def block_person(tenant: Tenant, person: Person, *, actor: str) -> None:
     """
     if Block.objects.get_or_create(tenant=tenant, person=person)[1]:
         record_change(tenant, actor, "blocked", person)
-    person_blocked.send(Person, person=person, tenant=tenant, actor=actor)
+    for hook in hooks.on_person_blocked:
+        hook(tenant, person, actor)
     for key in tenant.keys.filter(owner=person):
         revoke_key(key, actor=actor)
     for token in tenant.admin_tokens.filter(owner=person):

@@ -53,7 +53,7 @@ def set_password(user: User, password: str, *, actor: str) -> None:
         record_change(tenant, actor, "changed", member or user, ["password"])
 
 
-@transaction.atomic
+@invalidating_transaction()  # their connections to Upstreams go by cascade
 def delete_user(member: ConsoleUser, *, actor: str) -> None:
     record_change(member.tenant, actor, "deleted", member)
     # Someone who also signs in to Gateways keeps their account for that.

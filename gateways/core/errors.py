@@ -7,6 +7,9 @@ from typing import Any, Literal
 Completion = Literal["not_dispatched", "dispatched", "unknown"]
 Stage = Literal["credentials", "connect", "initialize", "call", "result"]
 
+# Ends the message of a ToolFailure whose completion is unknown.
+MAY_HAVE_RUN = " The tool may have run; check before repeating a change."
+
 
 class Problem(Exception):
     """A refused request, sent as an RFC 9457 document. `detail` is safe to show."""

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from gateways.core.concurrency import log_errors, spawn
 from gateways.core.errors import RecordsUnavailable
 from mcp_endpoint.catalog.change_notifier import change_notifier
-from upstreams.kinds import Subscription
+from upstreams.kinds import KINDS, Subscription
 from upstreams.models import Upstream
 from upstreams.subscriptions import RETRY_SECONDS, Subscriptions
 
@@ -18,7 +18,7 @@ def listened_to(upstreams: list[Upstream]) -> list[Upstream]:
     return [
         upstream
         for upstream in upstreams
-        if upstream.is_listened_to and not upstream.gateway.is_suspended
+        if KINDS[upstream.kind].watches_lists(upstream) and not upstream.gateway.is_suspended
     ]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from django.core import signing
 from msgspec import Raw
 
-from gateways.core.errors import ToolFailure
+from gateways.core.errors import MAY_HAVE_RUN, ToolFailure
 from gateways.core.json_text import NULL, canonical, member, raw
 from mcp_endpoint.calls.cache import MAX_SORTED_BYTES
 from mcp_endpoint.relay import parked_calls
@@ -19,9 +19,7 @@ from mcp_endpoint.relay.notifications import PROGRESS, client_features_of, notif
 from mcp_endpoint.request import Request
 from mcp_endpoint.wire.requests import forwarded_meta, members_of
 from mcp_endpoint.wire.responses import RpcFailure
-from upstreams.kinds import KINDS, Call
-from upstreams.mcp.sessions.directory import HeldElsewhere, holder_unreachable
-from upstreams.mcp.transports.failures import MAY_HAVE_RUN
+from upstreams.kinds import KINDS, Call, HeldElsewhere, holder_unreachable
 from upstreams.models import Upstream
 from upstreams.protocol import versions
 from upstreams.protocol.capabilities import as_object, needed_for

@@ -6,15 +6,13 @@ import secrets
 from collections.abc import AsyncIterator
 
 from gateways.core.concurrency import spawn
-from gateways.core.errors import ToolFailure
+from gateways.core.errors import MAY_HAVE_RUN, ToolFailure
 from mcp_endpoint.relay import holder_messages as messages
 from mcp_endpoint.relay.bus import bus
 from mcp_endpoint.relay.notifications import PROGRESS
 from mcp_endpoint.relay.pipes import Pipe, PipeBroken
 from mcp_endpoint.wire.responses import encode
-from upstreams.kinds import Call, Subscription
-from upstreams.mcp.sessions.directory import HeldElsewhere, holder_unreachable
-from upstreams.mcp.transports.failures import MAY_HAVE_RUN
+from upstreams.kinds import Call, HeldElsewhere, Subscription, holder_unreachable
 from upstreams.protocol.results import ToolResult
 from upstreams.relay import Relay, Unanswered
 

@@ -21,8 +21,6 @@ from mcp_endpoint.relay.notifications import PROGRESS, notify_session_stream
 from mcp_endpoint.relay.pipes import Pipe, PipeBroken
 from mcp_endpoint.wire.responses import encode
 from upstreams.kinds import KINDS, Call, Subscription
-from upstreams.mcp.sessions.pool import pool
-from upstreams.mcp.sessions.server_messages import SessionOwner
 from upstreams.models import Upstream
 from upstreams.relay import ClientFeatures, Outcome, Params, Privacy, Relay, Unanswered
 
@@ -96,8 +94,11 @@ class Holder:
         if self._calls:
             await asyncio.wait(self._calls, timeout=max(0, self._deadline - time.monotonic()))
         self._is_stopping = True
-        if sessions := await pool.hand_over():
-            handed = [(upstream.gateway_id, upstream.id, owner) for upstream, owner in sessions]
+        if handed := [
+            (upstream.gateway_id, upstream.id, session)
+            for kind in KINDS.values()
+            for upstream, session in await kind.release_sessions()
+        ]:
             await bus.send(EVERYONE, HANDOVER, encode(handed))
 
     async def _serve(self, invitation: bytes) -> None:
@@ -197,10 +198,10 @@ async def serve_subscription(pipe: Pipe, job: messages.SubscriptionJob) -> None:
 async def adopt(handed: bytes) -> None:
     """Every worker tries, and one gets each session."""
 
-    async def adopt_one(gateway_id: str, upstream_id: str, owner: SessionOwner) -> None:
+    async def adopt_one(gateway_id: str, upstream_id: str, session: msgspec.Raw) -> None:
         with contextlib.suppress(ToolFailure, RecordsUnavailable):
             if upstream := await find_upstream(gateway_id, upstream_id):
-                await pool.client_for(upstream, owner).renew()
+                await KINDS[upstream.kind].adopt_session(upstream, session)
 
-    sessions = msgspec.json.decode(handed, type=list[tuple[str, str, SessionOwner]])
+    sessions = msgspec.json.decode(handed, type=list[tuple[str, str, msgspec.Raw]])
     await asyncio.gather(*itertools.starmap(adopt_one, sessions))

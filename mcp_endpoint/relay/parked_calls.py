@@ -14,13 +14,12 @@ import msgspec
 from msgspec import Raw, Struct
 
 from gateways.core.concurrency import spawn
-from gateways.core.errors import ToolFailure
+from gateways.core.errors import MAY_HAVE_RUN, ToolFailure
 from gateways.core.json_text import raw
 from mcp_endpoint.relay.bus import LAYER_SECONDS, bus
 from mcp_endpoint.relay.notifications import PROGRESS, client_wants
 from mcp_endpoint.wire.responses import encode
 from upstreams.kinds import Call
-from upstreams.mcp.transports.failures import MAY_HAVE_RUN
 from upstreams.protocol.results import INPUT_REQUIRED, ToolResult
 from upstreams.relay import (
     ANSWER_SECONDS,

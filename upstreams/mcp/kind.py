@@ -18,6 +18,7 @@ from upstreams.mcp.documents import McpSettings
 from upstreams.mcp.sessions.client import SessionIdIssued
 from upstreams.mcp.sessions.pool import pool
 from upstreams.mcp.sessions.routing import features_to_declare, is_modern, owner_for
+from upstreams.mcp.sessions.server_messages import SessionOwner
 from upstreams.models import CatalogUpdates, Upstream
 from upstreams.protocol.results import COMPLETE, INPUT_REQUIRED, ToolResult
 from upstreams.protocol.versions import NAME_PARAMETERS, OWN_PREFIXES
@@ -86,6 +87,12 @@ class McpKind(HttpKind):
         announces = catalog is not None and "announcesChanges" in catalog.server
         # A review is not urgent enough to keep a process running.
         return announces and upstream.settings["transport"] != "stdio"
+
+    async def release_sessions(self) -> list[tuple[Upstream, SessionOwner]]:
+        return await pool.hand_over()
+
+    async def adopt_session(self, upstream: Upstream, session: Raw) -> None:
+        await pool.client_for(upstream, msgspec.json.decode(session, type=SessionOwner)).renew()
 
     def subscribe(self, subscription: Subscription) -> Callable[[], None]:
         return notification_stream.subscribe(subscription)

@@ -7,9 +7,8 @@ from collections.abc import Callable
 
 from gateways.core.concurrency import log_errors, spawn
 from gateways.core.errors import ToolFailure
-from upstreams.kinds import Subscription
+from upstreams.kinds import HeldElsewhere, Subscription
 from upstreams.mcp.sessions.client import Client
-from upstreams.mcp.sessions.directory import HeldElsewhere
 from upstreams.mcp.sessions.pool import PooledClient, pool
 from upstreams.mcp.sessions.routing import owner_for
 from upstreams.mcp.sessions.session import Session

@@ -16,7 +16,7 @@ from gateways.audit import record_change
 from gateways.core.encryption import UnreadableSecrets, decrypt, encrypt
 from gateways.core.errors import Problem, printable
 from gateways.freshness import invalidating_transaction
-from gateways.models import token_digest
+from gateways.models import AgentKey, Person, Tenant, token_digest
 from gateways.signin.idp.http import FetchFailed
 from upstreams.auth.methods import USER, method_of
 from upstreams.auth.oauth.account_settings import consent_digest_of, redirect_uri, site_of
@@ -170,3 +170,17 @@ def disconnect(connections: QuerySet[Connection], *, actor: str) -> int:
         record_change(connection.upstream.tenant, actor, "deleted", connection)
         connection.delete()
     return len(ended)
+
+
+def disconnect_blocked_person(tenant: Tenant, person: Person, actor: str) -> None:
+    """Including the accounts that they connected to other people's keys, which act as them."""
+    disconnect(person.connections.filter(upstream__gateway__tenant=tenant), actor=actor)
+
+
+def disconnect_revoked_key(key: AgentKey) -> None:
+    Connection.objects.filter(caller_id=key.caller_id).delete()
+
+
+def disconnect_previous_owner(key: AgentKey, owner_id: str) -> None:
+    """A key's new owner does not inherit the last one's accounts."""
+    Connection.objects.filter(caller_id=key.caller_id, person=owner_id).delete()

@@ -9,7 +9,7 @@ import logging
 import secrets
 import time
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import msgspec
@@ -17,8 +17,8 @@ from django.conf import settings
 
 from gateways.core.concurrency import spawn
 from gateways.core.encryption import UnreadableSecrets, decrypt, encrypt
-from gateways.core.errors import ToolFailure
 from gateways.core.lifecycle import WORKER_ID
+from upstreams.kinds import HeldElsewhere, holder_unreachable
 from upstreams.mcp.sessions.server_messages import SessionOwner
 from upstreams.models import Upstream
 
@@ -127,24 +127,6 @@ class SavedSession(msgspec.Struct):
     server: dict[str, Any]
 
 
-class HeldElsewhere(Exception):
-    """Nothing was sent: the request must go to the worker that holds the session."""
-
-    def __init__(self, entry: "DirectoryEntry") -> None:
-        super().__init__()
-        self._entry, self._holder = entry, entry.holder
-        self.worker = entry.holder.partition(" ")[0] or WORKER_ID  # whose next client claims it
-
-    async def take_over(self) -> None:
-        """For when that worker does not answer."""
-        await self._entry.sync(dead=self._holder)
-
-
-def holder_unreachable() -> ToolFailure:
-    message = "The worker that holds this caller's session cannot be reached. Retry shortly."
-    return ToolFailure("gateway_unavailable", message, stage="connect")
-
-
 class DirectoryEntry:
     """A client's view of its session's entry. While Redis is down, it acts on what it last saw."""
 
@@ -178,7 +160,8 @@ class DirectoryEntry:
         if self.is_held_here or not needs_holder:
             return
         if not directory.is_down:
-            raise HeldElsewhere(self)
+            worker = self.holder.partition(" ")[0] or WORKER_ID  # whose next client claims it
+            raise HeldElsewhere(worker, take_over=partial(self.sync, dead=self.holder))
         if not self.resumable:
             if self._is_private:
                 raise holder_unreachable()

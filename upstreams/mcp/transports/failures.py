@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import aiohttp
 
-from gateways.core.errors import Completion, Stage, ToolFailure
+from gateways.core.errors import MAY_HAVE_RUN, Completion, Stage, ToolFailure
 from gateways.core.outbound.http import ResponseTooLarge, connection_cause
 from upstreams.mcp.transports.base import MAX_RESPONSE_BYTES, HttpError, Overloaded, StreamEnded
 from upstreams.protocol.messages import InvalidMessage, RpcError
@@ -36,7 +36,6 @@ REFUSALS = {
     401: ("upstream_rejected_credentials", "The Upstream rejected the gateway's credential."),
     403: ("upstream_permission_denied", "The Upstream does not let the gateway do this."),
 }
-MAY_HAVE_RUN = " The tool may have run; check before repeating a change."
 
 
 def failure_for(fault: Exception, *, sent: bool, quote: Callable[[str], str]) -> ToolFailure:
