@@ -42,7 +42,7 @@ class RepoContext(RepoPage):
         yield ui.columns(left, confidence(views["confidence_summary"], warnings))
 
 
-def words(name: str) -> str:
+def label(name: str) -> str:
     return name.replace("_", " ").capitalize().replace("Os ", "OS ").replace("Ci", "CI")
 
 
@@ -57,10 +57,10 @@ def omitted(view: View) -> str:
 def risk_flags(view: View) -> str:
     rows = (
         [
-            ui.badge(words(flag["severity"]), SEVERITY[flag["severity"]]),
-            ui.join([ui.tag("div", "link", words(flag["id"])), ui.muted(flag["detail"])]),
+            ui.badge(label(flag["severity"]), SEVERITY[flag["severity"]]),
+            ui.join([ui.tag("div", "link", label(flag["id"])), ui.muted(flag["detail"])]),
             evidence(flag["evidence"]),
-            words(flag["confidence"]),
+            label(flag["confidence"]),
         ]
         for flag in view["flags"]
     )
@@ -109,12 +109,12 @@ def skills(view: View) -> str:
 
 def confidence(view: View, warnings: dict[str, list[str]]) -> str:
     def level(name: str) -> str:
-        return ui.badge(words(name), CONFIDENCE[name])
+        return ui.badge(label(name), CONFIDENCE[name])
 
     rows = (
         [
-            ui.stacked(words(name), " ".join(warnings.get(name, [])[:WARNINGS_SHOWN])),
-            ui.muted("OK" if probe["status"] == "ok" else words(probe["status"])),
+            ui.stacked(label(name), " ".join(warnings.get(name, [])[:WARNINGS_SHOWN])),
+            ui.muted("OK" if probe["status"] == "ok" else label(probe["status"])),
             probe["status"] != "not_applicable" and level(probe["confidence"]),
         ]
         for name, probe in view["probes"].items()

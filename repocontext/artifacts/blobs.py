@@ -20,12 +20,12 @@ ROOT = "repocontext"
 
 
 class MissingBlob(Exception):
-    """It is missing, or is not what its name says."""
+    """The blob is absent, or its content does not match its hash."""
 
 
 @contextmanager
 def _storage_errors() -> Iterator[None]:
-    """Each storage backend has errors of its own, with no class in common."""
+    """Raise RecordsUnavailable for any backend's error. They share no base class."""
     try:
         yield
     except MissingBlob:
@@ -76,7 +76,7 @@ class Blobs:
 
     @_storage_errors()
     def delete(self, name: str) -> None:
-        """One of the files that `unused` lists."""
+        """Delete a file by the name that `unused` returned."""
         default_storage.delete(f"{self.folder}/{name}")
 
     def _path(self, blob: str) -> str:

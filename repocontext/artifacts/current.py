@@ -23,6 +23,8 @@ class NotGathered(Exception):
 
 
 class Artifact:
+    """The stored outputs of one gather."""
+
     def __init__(self, gather: Gather) -> None:
         self.gather = gather
         self.manifest = msgspec.convert(gather.manifest, Manifest)
@@ -32,12 +34,12 @@ class Artifact:
         return self.read(self.manifest.probes[probe].blob)
 
     def read(self, blob: str) -> bytes:
-        """An output or a trace, without what this release's rules take for a secret."""
+        """Read an output or a trace, redacted under the current rules."""
         content = self.blobs.read(blob)
         return self._redactor.data(content) if self._redactor else content
 
     def files(self, bundle: str) -> dict[str, str]:
-        """The same for a skill's files, by path."""
+        """Read a skill's files by path, redacted under the current rules."""
         files = msgspec.json.decode(self.blobs.read(bundle), type=dict[str, str])
         if redactor := self._redactor:
             return {path: redactor.file(path, text) for path, text in files.items()}
@@ -47,12 +49,9 @@ class Artifact:
     def _redactor(self) -> "StoredFactRedactor | None":
         if self.manifest.redaction_version >= REDACTION_VERSION:
             return None
-        from repocontext.artifacts.redact_on_read import PROBES_WITH_COMMANDS, StoredFactRedactor
+        from repocontext.artifacts.redact_on_read import StoredFactRedactor  # slow to import
 
-        outputs = [
-            self.blobs.read(self.manifest.probes[name].blob) for name in PROBES_WITH_COMMANDS
-        ]
-        return StoredFactRedactor(outputs, self.gather.repo.builds)
+        return StoredFactRedactor(self.blobs, self.manifest, self.gather.repo.builds)
 
 
 def current_gather(repo_id: str) -> Gather | None:
@@ -61,7 +60,7 @@ def current_gather(repo_id: str) -> Gather | None:
 
 @contextmanager
 def open_artifact(gather: Gather | None) -> Iterator[Artifact]:
-    """An artifact that turns out to be unreadable is gathered again."""
+    """Open a gather's artifact, or raise NotGathered. An unreadable one queues a repair."""
     if gather is None:
         raise NotGathered("Its first gather has not finished. Try again in a moment.")
     if gather.manifest is None:

@@ -1,4 +1,4 @@
-"""The cold slices of an artifact: probe outputs, parse trees, traces and the files of skills."""
+"""Read what the hot views leave out: probe outputs, parse trees, traces and skills' files."""
 
 import hashlib
 import re
@@ -13,7 +13,7 @@ from repocontext.artifacts.current import Artifact, NotGathered, current_gather,
 from repocontext.models import Trace
 
 PAGE_BYTES = 24_000
-_MOST_NAMED = 30
+_MAX_CHOICES_LISTED = 30
 _SECRET_FLAGS = frozenset({"committed_secret", "secret_in_build"})
 
 
@@ -52,7 +52,7 @@ def read_skill(repo_id: str, name: str, file: str | None = None) -> dict[str, An
 
 
 def read_warnings(repo_id: str) -> dict[str, list[str]]:
-    """By probe."""
+    """Each probe's warnings, by its name."""
     with open_artifact(current_gather(repo_id)) as artifact:
         outputs = {name: artifact.output(name) for name in sorted(artifact.manifest.probes)}
     return {
@@ -67,7 +67,7 @@ def _origin(artifact: Artifact) -> dict[str, Any]:
 
 def _require_choice(name: str, choices: Any, what: str) -> str:
     if name not in choices:
-        listed = ", ".join(list(choices)[:_MOST_NAMED]) or "none"
+        listed = ", ".join(list(choices)[:_MAX_CHOICES_LISTED]) or "none"
         raise ToolFailure("not_found", f"There is no such {what}. Choices: {listed}.")
     return name
 
@@ -118,9 +118,9 @@ _READERS = {"probe": _probe, "dockerfile": _dockerfile, "trace": _trace}
 
 
 def _page(data: bytes, cursor: str | None) -> dict[str, Any]:
-    """Every page has all the members. The items of their lists are shared out among the pages."""
-    edition = hashlib.sha256(data).hexdigest()[:12]
-    if not (position := re.fullmatch(rf"{edition}\.([0-9]{{1,9}})", cursor or f"{edition}.0")):
+    """One page of `data`: all of its members, with a share of the items of their lists."""
+    data_hash = hashlib.sha256(data).hexdigest()[:12]
+    if not (position := re.fullmatch(rf"{data_hash}\.([0-9]{{1,9}})", cursor or f"{data_hash}.0")):
         message = "The cursor is not of this detail as it is now. Start again without one."
         raise ToolFailure("invalid_arguments", message)
     members = msgspec.json.decode(data, type=dict[str, Raw] | None)
@@ -134,4 +134,4 @@ def _page(data: bytes, cursor: str | None) -> dict[str, Any]:
         name, item = items[end]
         page[name].append(item)
         end, size = end + 1, size + len(item) + 1
-    return {"data": page, "next_cursor": f"{edition}.{end}" if end < len(items) else None}
+    return {"data": page, "next_cursor": f"{data_hash}.{end}" if end < len(items) else None}

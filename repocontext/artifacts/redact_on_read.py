@@ -1,4 +1,4 @@
-"""Hides, as they are read, the secrets in facts that were stored under earlier rules."""
+"""Apply the current secret rules to facts that were stored under earlier ones."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,7 +6,9 @@ from typing import Any
 import msgspec
 
 from gateways.core.secret_names import is_reference, is_secret
+from repocontext.artifacts.blobs import Blobs
 from repocontext.dockerfile.stages import hide_secret
+from repocontext.probes.manifest import Manifest
 from repocontext.secrets.known_values import REDACTED, KnownSecrets
 from repocontext.secrets.redaction import (
     redact_arguments,
@@ -18,27 +20,25 @@ from repocontext.secrets.redaction import (
 
 # The probes that serve a repository's own commands and variables.
 PROBES_WITH_COMMANDS = ("dockerfiles", "ci")
+_DECLARATIONS = ("ARG", "ENV", "LABEL", "ONBUILD")
 
 
 class StoredFactRedactor:
-    def __init__(self, outputs: list[bytes], builds: dict[str, Any]) -> None:
-        """From the outputs of `SOURCES` and the repo's build settings, which others may repeat."""
+    def __init__(self, blobs: Blobs, manifest: Manifest, builds: dict[str, Any]) -> None:
+        """Collect the secrets in stored commands and build settings, which outputs may repeat."""
         arguments = (pair for build in builds.values() for pair in build["build_args"].items())
         secrets = [value for name, value in arguments if is_secret(name, value)]
-        for output in outputs:
-            secrets += _secrets_in(msgspec.json.decode(output))
+        for probe in PROBES_WITH_COMMANDS:
+            secrets += _secrets_in(msgspec.json.decode(blobs.read(manifest.probes[probe].blob)))
         self._known = KnownSecrets(secrets)
 
     def data(self, content: bytes) -> bytes:
-        """A probe's output, or a trace."""
+        """Redact a probe's output or a trace."""
         data = msgspec.json.decode(content)
         for record in _records_in(data):
             if _is_variable(record) and not is_reference(record["value"]):
                 record["value"] = redact_setting(record["name"], record["value"])
-            elif (
-                record.get("keyword") in ("ARG", "ENV", "LABEL", "ONBUILD")
-                and "arguments" in record
-            ):
+            elif record.get("keyword") in _DECLARATIONS and "arguments" in record:
                 record["arguments"] = list(map(hide_secret, record["arguments"]))
         return msgspec.json.encode(redact_data(data, self._known))
 

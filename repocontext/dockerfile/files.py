@@ -9,7 +9,7 @@ from repocontext.dockerfile import shell
 from repocontext.dockerfile.stages import Build, Copy, Run
 
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_MOST_HOPS = 3  # through COPY --from
+_MAX_HOPS = 3  # through COPY --from
 
 
 class Files(Protocol):
@@ -35,13 +35,13 @@ def find_program(
     folders = [workdir] if "/" in word else [*_search_path(build), workdir]
     for folder in folders:
         target = posixpath.normpath(posixpath.join(folder, word))
-        if origin := _trace_copies(build, build.final, target, files, before, _MOST_HOPS):
+        if origin := _trace_copies(build, build.final, target, files, before, _MAX_HOPS):
             return origin
     return None
 
 
 def pipelines_of(run: Run) -> Iterator[shell.Pipeline]:
-    """What a RUN executes, in either form. A heredoc counts when a shell reads it."""
+    """The pipelines that a RUN executes, including those of a heredoc that a shell reads."""
     argv = run.command.argv
     if run.command.form == "exec":
         yield from shell.expand([argv])

@@ -1,4 +1,4 @@
-"""From a Dockerfile's text to its instructions."""
+"""Parse a Dockerfile's text into instructions."""
 
 import json
 import re
@@ -47,7 +47,7 @@ class Dockerfile(msgspec.Struct):
 
 
 def read_dockerfile(text: str) -> Dockerfile:
-    """Raises Unreadable, naming the line, where BuildKit's parser would refuse the file."""
+    """Raises UnreadableFile, naming the line, where BuildKit's parser would refuse the file."""
     physical = [line.rstrip("\r") for line in text.removeprefix("\ufeff").split("\n")]
     escape = _escape(physical)
     lines = enumerate(physical, start=1)

@@ -17,7 +17,7 @@ _QUOTING = re.compile(r""""((?:[^"\\]|\\.)*+)"|'([^']*+)'|\\(.)""", re.DOTALL)
 _HEREDOC = re.compile(r"""(?<!<)<<-?[ \t]*["'\\]?([A-Za-z_]\w*)""")
 _ASSIGNMENT = re.compile(r"\w+=")
 _KEYWORDS = frozenset({"if", "then", "elif", "else", "do", "while", "until", "!", "{", "time"})
-_DEEPEST = 4
+_MAX_DEPTH = 4
 
 # Programs that start another: their options that take a value, and their own operands.
 _LAUNCHERS: dict[str, tuple[tuple[str, ...], int]] = {
@@ -48,7 +48,7 @@ def is_shell(command: Sequence[str]) -> bool:
 
 
 def strip_launchers(argv: Sequence[str]) -> Command:
-    """The command that is left once launchers such as tini and gosu have had their arguments."""
+    """Remove wrappers such as tini and gosu, with their arguments, from the front of a command."""
     at = 0
     while launcher := _LAUNCHERS.get(program_name(argv[at : at + 1])):
         valued, operands = launcher
@@ -86,7 +86,7 @@ def has_shell_shebang(text: str) -> bool:
 
 
 def pipelines(script: str, depth: int = 0) -> Iterator[Pipeline]:
-    """Each pipeline of a script, those in `sh -c` text included, with launchers peeled off."""
+    """Each pipeline of a script, those in `sh -c` text included, without launchers."""
     for pipeline in _split(_without_data_heredocs(script.replace("\\\n", ""))):
         yield from expand(pipeline, depth)
 
@@ -96,7 +96,7 @@ def expand(pipeline: Pipeline, depth: int = 0) -> Iterator[Pipeline]:
     if commands:
         yield commands
     for command in commands:
-        if (text := _text_to_run(command)) and depth < _DEEPEST:
+        if (text := _text_to_run(command)) and depth < _MAX_DEPTH:
             inner = list(pipelines(text, depth + 1))
             # `sh -c "$(curl ...)"` runs the output, just as `curl ... | sh` does.
             if inner and text.startswith(("$(", "`")):

@@ -1,4 +1,4 @@
-"""What each stage of a Dockerfile sets, with inheritance and variables worked out."""
+"""Evaluate a Dockerfile's stages, resolving inheritance and variables."""
 
 import posixpath
 import re
@@ -17,10 +17,10 @@ from repocontext.secrets.known_values import REDACTED
 from repocontext.secrets.redaction import redact_arguments, redact_setting, suspected_secrets
 
 _IGNORED_KEYWORDS = {"LABEL", "MAINTAINER", "ONBUILD", "STOPSIGNAL", "VOLUME"}
-_MOST_STAGES = 1000
+_MAX_STAGES = 1000
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
-_LONGEST_CREDENTIAL = 256
-_MOST_SUBSTITUTIONS = 1000  # in one command, so that it cannot grow without bound
+_MAX_CREDENTIAL_LENGTH = 256
+_MAX_SUBSTITUTIONS = 1000  # in one command, so that it cannot grow without bound
 
 
 class Setting(msgspec.Struct, frozen=True):
@@ -62,7 +62,7 @@ class Variable(msgspec.Struct):
 
 
 class Config(msgspec.Struct):
-    """What a stage hands on to a stage that is built FROM it."""
+    """The settings that a stage built FROM this one inherits."""
 
     base_image: Setting
     shell: list[str] = field(default_factory=lambda: ["/bin/sh", "-c"])
@@ -85,7 +85,7 @@ class Stage(msgspec.Struct):
 
 
 class Build(msgspec.Struct):
-    """One Dockerfile. Values that variables give to secret names are already gone from it."""
+    """One evaluated Dockerfile. The values of secret variables are already redacted."""
 
     path: str
     preamble: list[Instruction]
@@ -115,7 +115,7 @@ def evaluate(
     """`on_secret` gets each secret that a variable holds, which other lines may repeat."""
     evaluator = _Evaluator(path, dockerfile.escape, build_args or {}, on_secret)
     for instruction in dockerfile.instructions:
-        evaluator.take(instruction)
+        evaluator.apply(instruction)
     build = evaluator.build
     if not build.stages:
         raise UnreadableFile("has no FROM instruction")
@@ -148,7 +148,7 @@ class _Evaluator:
     def stage(self) -> Stage:
         return self.build.stages[-1]
 
-    def take(self, instruction: Instruction) -> None:
+    def apply(self, instruction: Instruction) -> None:
         keyword, line = instruction.keyword, instruction.start_line
         handler = getattr(self, f"_on_{keyword.lower()}", None)
         if handler is None and keyword not in _IGNORED_KEYWORDS:
@@ -159,11 +159,8 @@ class _Evaluator:
             raise UnreadableFile(f"has {keyword} without arguments on line {line}")
         if handler:
             handler(instruction)
-        if (instruction.arguments[0] if keyword == "ONBUILD" else keyword) in (
-            "ARG",
-            "ENV",
-            "LABEL",
-        ):
+        inner_keyword = instruction.arguments[0] if keyword == "ONBUILD" else keyword
+        if inner_keyword in ("ARG", "ENV", "LABEL"):
             instruction.arguments = [hide_secret(pair) for pair in instruction.arguments]
         elif instruction.form:
             self._report_variables_used_as_secrets(instruction)
@@ -175,14 +172,12 @@ class _Evaluator:
 
         def substitute(variable: re.Match[str]) -> str:
             value = scope.get(variable[1] or variable[2])
-            is_usable = value and value.resolved and len(value.text) <= _LONGEST_CREDENTIAL
+            is_usable = value and value.resolved and len(value.text) <= _MAX_CREDENTIAL_LENGTH
             return value.text if value and is_usable else variable[0]
 
-        for text in (
-            " ".join(instruction.arguments),
-            *(one.content for one in instruction.heredocs),
-        ):
-            if (expanded := _VARIABLE.sub(substitute, text, _MOST_SUBSTITUTIONS)) != text:
+        heredocs = [heredoc.content for heredoc in instruction.heredocs]
+        for text in (" ".join(instruction.arguments), *heredocs):
+            if (expanded := _VARIABLE.sub(substitute, text, _MAX_SUBSTITUTIONS)) != text:
                 for secret in set(suspected_secrets(expanded)).difference(suspected_secrets(text)):
                     self.on_secret(secret)
 
@@ -204,8 +199,8 @@ class _Evaluator:
         words, line = instruction.arguments, instruction.start_line
         if len(words) != 1 and (len(words) != 3 or words[1].upper() != "AS"):
             raise UnreadableFile(f"has a FROM that is not `FROM image [AS name]` on line {line}")
-        if len(self.build.stages) == _MOST_STAGES:
-            raise UnreadableFile(f"has more than {_MOST_STAGES:,} stages")
+        if len(self.build.stages) == _MAX_STAGES:
+            raise UnreadableFile(f"has more than {_MAX_STAGES:,} stages")
         self.env, self.args = {}, self.global_args
         base = self._setting(instruction)
         parent = self.build.stage_named(base.value)

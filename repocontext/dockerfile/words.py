@@ -7,8 +7,8 @@ from typing import NamedTuple
 from repocontext.errors import UnreadableFile
 
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(\}|:?[-+?])?)", re.ASCII)
-_LONGEST_VALUE = 64 * 1024  # `ENV A=$A$A` doubles a value with each line
-_DEEPEST = 32
+_MAX_VALUE_LENGTH = 64 * 1024  # `ENV A=$A$A` doubles a value with each line
+_MAX_DEPTH = 32
 
 
 class Value(NamedTuple):
@@ -35,14 +35,14 @@ class _Expansion:
         self.at = 0
 
     def until(self, closer: str, depth: int) -> Value:
-        if depth > _DEEPEST:
+        if depth > _MAX_DEPTH:
             raise UnreadableFile("nests variables too deeply")
         parts: list[Value] = []
         while self.at < len(self.word) and self.word[self.at] != closer:
             parts.append(self._next(closer == '"', depth))
         self.at += 1
-        if sum(len(part.text) for part in parts) > max(_LONGEST_VALUE, len(self.word)):
-            raise UnreadableFile(f"has a value that expands past {_LONGEST_VALUE:,} characters")
+        if sum(len(part.text) for part in parts) > max(_MAX_VALUE_LENGTH, len(self.word)):
+            raise UnreadableFile(f"has a value that expands past {_MAX_VALUE_LENGTH:,} characters")
         return Value(
             "".join(part.text for part in parts),
             all(part.resolved for part in parts),

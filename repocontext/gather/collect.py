@@ -121,7 +121,7 @@ def _collect(gather: Gather, claim: Claim, result: GatherResult, progress: Progr
     with open_tree(mirror, tip.commit, repo.exclude) as tree:
         progress(f"reading {len(tree.files):,} files at {tip.commit[:12]}")
         runner = ProbeRunner(tree, context, cache, cast(Mode, gather.mode))
-        last_trace = _hide_in_traces(repo, claim, runner.survey.known)
+        last_trace = _hide_in_traces(repo, claim, runner.secret_scan.known)
         runner.context = replace(context, trace=_as_input(last_trace))
         manifest = runner.run(tip.commit, lambda: _context(row.first() or repo), progress)
     manifest.last_trace = last_trace.pk if last_trace else 0

@@ -1,4 +1,4 @@
-"""The environment in which git reaches one source, and nothing else."""
+"""Environment variables that let git reach one source and nothing else."""
 
 import base64
 import os
@@ -37,7 +37,7 @@ class GitAccess:
 
 
 def isolated_environment(config: dict[str, str] | None = None) -> dict[str, str]:
-    """No prompts, no protocols, and no configuration but ours."""
+    """An environment with no prompts, no allowed protocols and no configuration but ours."""
     settings = _CONFIG | (config or {})
     environment = {
         "PATH": os.environ.get("PATH", os.defpath),

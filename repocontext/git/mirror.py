@@ -22,9 +22,9 @@ from repocontext.secrets.redaction import redact
 
 _TIP = "refs/gathered/tip"
 _COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
-_MOST_PACKS = 32
-# An older git ignores, without a word, the setting that holds it to the checked address.
-_OLDEST_GIT = (2, 37)
+_MAX_PACKS = 32
+# An older git silently ignores the setting that pins it to the checked address.
+_MIN_GIT_VERSION = (2, 37)
 # A git that predates GIT_NO_LAZY_FETCH would fill a partial clone's gaps by running whatever that
 # clone's configuration names. With no protocol allowed, it cannot.
 _LOCAL_OPTIONS = ["--upload-pack=GIT_ALLOW_PROTOCOL=none git-upload-pack"]
@@ -57,7 +57,7 @@ class Mirror:
     def fetch(self, source: GitSource, ref: str, access: GitAccess) -> ResolvedRef:
         """Resolve `ref` at the source now, and fetch its commit without history."""
         self._deadline = time.monotonic() + self.limits.fetch_seconds
-        with self._exclusive() as scratch:
+        with self._locked_copy() as scratch:
             self._environment = fetch_environment(source, access, scratch)
             self._check_version()
             wanted = self._resolve(source, ref)
@@ -71,7 +71,7 @@ class Mirror:
             self._git("fetch", *options, "--", source.location, refspec)
             commit = self._git("rev-parse", "--verify", f"{_TIP}^{{commit}}").strip()
             packs = len(self._packs("*.pack"))
-            if packs > (1 if self._size() > self.limits.mirror_bytes / 2 else _MOST_PACKS):
+            if packs > (1 if self._size() > self.limits.mirror_bytes / 2 else _MAX_PACKS):
                 self._git("repack", "-a", "-d", "-n", "-q")  # drops what older commits held
             if self._size() > self.limits.mirror_bytes:
                 shutil.rmtree(self.git_dir)
@@ -90,9 +90,9 @@ class Mirror:
 
     def _check_version(self) -> None:
         found = re.findall(r"\d+", self._git("version"))[:2]
-        if tuple(map(int, found)) < _OLDEST_GIT:
+        if tuple(map(int, found)) < _MIN_GIT_VERSION:
             raise GatherError(
-                f"Gathers need git {'.'.join(map(str, _OLDEST_GIT))} or later, and the host "
+                f"Gathers need git {'.'.join(map(str, _MIN_GIT_VERSION))} or later, and the host "
                 f"that runs them has {'.'.join(found) or 'an unknown version'}."
             )
 
@@ -114,7 +114,7 @@ class Mirror:
         raise GatherError("The repository is empty: its default branch has no commits.")
 
     @contextmanager
-    def _exclusive(self) -> Iterator[Path]:
+    def _locked_copy(self) -> Iterator[Path]:
         """Lock a copy to fetch into, and yield a scratch folder.
 
         A git that outlived its worker may hold the usual copy for long, so another is made.
@@ -141,7 +141,7 @@ class Mirror:
             unfinished.touch()
         with self._start(arguments) as process:
             try:
-                output, errors = self._finish(process, grows=arguments[0] == "fetch")
+                output, errors = self._wait(process, grows=arguments[0] == "fetch")
             except BaseException:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
@@ -167,8 +167,8 @@ class Mirror:
         except FileNotFoundError:
             raise GatherError("git is not installed on the host that runs gathers.") from None
 
-    def _finish(self, process: subprocess.Popen[str], *, grows: bool) -> tuple[str, str]:
-        """What older commits hold is not counted, since it is dropped after the fetch."""
+    def _wait(self, process: subprocess.Popen[str], *, grows: bool) -> tuple[str, str]:
+        """Wait within the time and size limits. Older commits do not count: they are pruned."""
         while True:
             streams = None
             with suppress(subprocess.TimeoutExpired):

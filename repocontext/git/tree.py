@@ -18,8 +18,8 @@ SKIPPED_FOLDERS = frozenset(
     {"node_modules", "vendor", "third_party", "testdata", "fixtures", ".venv"}
 )
 SYMLINK = "120000"
-_MOST_HOPS = 8
-_LONGEST_LINK = 4096
+_MAX_HOPS = 8
+_MAX_LINK_LENGTH = 4096
 # A few trees that nest each other can list billions of paths. So a listing stops at this many
 # times the limit on files, or at this many bytes for each of those.
 _LISTED_PER_FILE = 3
@@ -39,22 +39,22 @@ class TreeFile(msgspec.Struct, frozen=True, gc=False, array_like=True):
 
 class Tree:
     def __init__(
-        self, entries: dict[str, TreeFile], requests: IO[bytes], replies: IO[bytes], cut_short: bool
+        self, entries: dict[str, TreeFile], requests: IO[bytes], replies: IO[bytes], truncated: bool
     ) -> None:
         self._entries = entries
         self._requests = requests
         self._replies = replies
         self._link_targets: dict[str, str] = {}
-        self.cut_short = cut_short
+        self.truncated = truncated
         self.files: list[TreeFile] = []
 
-    def choose_files(self, most: int) -> None:
-        """Fill `files`: what probes look at unasked. Past `most`, the deepest are left out."""
+    def choose_files(self, limit: int) -> None:
+        """Fill `files`, which probes' globs match. Past `limit`, the deepest are dropped."""
         skipped = cache(lambda folder: not SKIPPED_FOLDERS.isdisjoint(folder.split("/")))
         files = [e for path, e in self._entries.items() if not skipped(path.rpartition("/")[0])]
-        if len(files) > most:
-            self.cut_short = True
-            kept = sorted(files, key=lambda entry: entry.path.count("/"))[:most]
+        if len(files) > limit:
+            self.truncated = True
+            kept = sorted(files, key=lambda entry: entry.path.count("/"))[:limit]
             files = sorted(kept, key=lambda entry: entry.path)
         listed = (self.lookup(entry.path) if entry.mode == SYMLINK else entry for entry in files)
         self.files = [entry for entry in listed if entry is not None]
@@ -128,13 +128,13 @@ class Tree:
                 if entry is None or entry.mode != SYMLINK:
                     resolved = step
                     continue
-                if (hops := hops + 1) > _MOST_HOPS:
-                    raise UnreadableFile(f"is a symlink that takes more than {_MOST_HOPS} hops")
+                if (hops := hops + 1) > _MAX_HOPS:
+                    raise UnreadableFile(f"is a symlink that takes more than {_MAX_HOPS} hops")
                 pending += self._target(entry).split("/")[::-1]
         return resolved
 
     def _target(self, link: TreeFile) -> str:
-        if link.size > _LONGEST_LINK:
+        if link.size > _MAX_LINK_LENGTH:
             raise UnreadableFile("is a symlink with too long a target")
         if link.blob not in self._link_targets:
             self._link_targets[link.blob] = self.read(link).decode(errors="backslashreplace")
@@ -145,18 +145,18 @@ class Tree:
 
 @contextmanager
 def open_tree(mirror: Mirror, commit: str, exclude: Sequence[str] = ()) -> Iterator[Tree]:
-    entries, cut_short = _list(mirror, commit)
+    entries, truncated = _list(mirror, commit)
     if exclude:
         excluded = GitIgnoreSpec.from_lines(exclude).match_file
         entries = {path: entry for path, entry in entries.items() if not excluded(path)}
     with mirror.reader("cat-file", "--batch") as git:
-        tree = Tree(entries, cast(IO[bytes], git.stdin), cast(IO[bytes], git.stdout), cut_short)
+        tree = Tree(entries, cast(IO[bytes], git.stdin), cast(IO[bytes], git.stdout), truncated)
         tree.choose_files(mirror.limits.files)
         yield tree
 
 
 def _list(mirror: Mirror, commit: str) -> tuple[dict[str, TreeFile], bool]:
-    most = _LISTED_PER_FILE * max(mirror.limits.files, Limits.files)
+    limit = _LISTED_PER_FILE * max(mirror.limits.files, Limits.files)
     entries, unfinished, listed, size = {}, b"", 0, 0
     with mirror.reader("ls-tree", "-r", "-z", "--long", commit) as git:
         while piece := cast(IO[bytes], git.stdout).read(MIB):
@@ -167,7 +167,7 @@ def _list(mirror: Mirror, commit: str) -> tuple[dict[str, TreeFile], bool]:
                 if kind == "blob":  # the rest are submodules
                     entries[path] = TreeFile(path, intern(mode), blob, int(length))
             listed, size = listed + piece.count(0), size + len(piece)
-            if listed > most or size > most * _BYTES_PER_LISTED:
+            if listed > limit or size > limit * _BYTES_PER_LISTED:
                 return entries, True
     if git.returncode:
         raise GatherError("The commit's files could not be listed.")

@@ -1,4 +1,4 @@
-"""Answering with a repo's views. Being right never depends on what the hot store holds."""
+"""Read a repo's views from the hot store, or render them if its entry is missing or outdated."""
 
 import logging
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ _DECODER = msgspec.json.Decoder(RenderedViews)
 
 @dataclass(frozen=True, slots=True)
 class StoreLookup:
-    """What the hot store held."""
+    """The result of reading the hot store."""
 
     stored: bytes | None = None
     reachable: bool = True
@@ -51,26 +51,28 @@ class StoreLookup:
 
 def read_store(repo_id: str) -> StoreLookup:
     try:
-        return StoreLookup(view_store(hurried=True).get(repo_id))
+        return StoreLookup(view_store(short_timeout=True).get(repo_id))
     except ViewStoreUnavailable:
         return StoreLookup(reachable=False)
 
 
 def resolve_views(repo_id: str, lookup: StoreLookup) -> tuple[RenderedViews, ViewSource]:
-    """Judge an entry by the repo's row, read after it. Raises NotGathered.
+    """Check the stored entry against the repo's row, and render on a miss. Raises NotGathered.
 
-    A stamp known through the lease may be older than the entry, so it is no ground for evicting.
+    The row is read here, after the entry: a cached stamp may be older, and must not evict it.
     """
     gather = current_gather(repo_id)
     if gather and (entry := lookup.hit(gather.stamp)):
         return entry, "hot"
     if lookup.stored is not None:
         with suppress(ViewStoreUnavailable):
-            view_store(hurried=True).evict(repo_id, only=lookup.stored)
+            view_store(short_timeout=True).evict(repo_id, only=lookup.stored)
     entry = render_entry(gather)
     if lookup.reachable:
         with suppress(ViewStoreUnavailable):
-            view_store(hurried=True).put(repo_id, msgspec.json.encode(entry), only_if_absent=True)
+            view_store(short_timeout=True).put(
+                repo_id, msgspec.json.encode(entry), only_if_absent=True
+            )
     return entry, "cold"
 
 

@@ -1,4 +1,4 @@
-"""From an artifact to its views. Pure, so a hot answer and a cold one cannot differ."""
+"""Render the views from probe outputs. It is pure, so hot and cold answers cannot differ."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -35,7 +35,7 @@ from repocontext.probes.images.entrypoint import Image
 from repocontext.probes.index_health import INDEX_HEALTH, Reason
 from repocontext.probes.languages import Language
 
-_MOST_DETAILS = 5
+_MAX_DETAILS = 5
 
 OneView = TypeVar("OneView", bound=View)
 
@@ -82,7 +82,7 @@ def render(artifact: RenderInput) -> Views:
 
 
 def labels(contents: Mapping[str, bytes]) -> list[str]:
-    """What repos are listed by, such as `language:go`, `risk_flag:custom_certs` and `stale`.
+    """The labels that `list_repos` filters by, such as `language:go` and `stale`.
 
     The language with the most bytes comes first.
     """
@@ -109,12 +109,12 @@ def _flags(findings: Iterable[Finding]) -> list[RiskFlag]:
 
 
 def _flag(findings: list[Finding]) -> RiskFlag:
-    """One finding is enough to raise a flag, so the surest gives its confidence."""
+    """Merge findings into one flag. One is enough to raise it, so it has the highest confidence."""
     findings = sorted(findings, key=lambda finding: LEVELS.index(finding.confidence))
     first = findings[0]
     details = list(dict.fromkeys(finding.detail for finding in findings))
-    if (more := len(details) - _MOST_DETAILS) > 0:
-        details[_MOST_DETAILS:] = [f"And {more} more."]
+    if (more := len(details) - _MAX_DETAILS) > 0:
+        details[_MAX_DETAILS:] = [f"And {more} more."]
     evidence = list(dict.fromkeys(item for finding in findings for item in finding.evidence))
     return RiskFlag(
         id=first.flag,

@@ -4,7 +4,6 @@ Nothing here is trusted. A reader checks each entry against the repo's current s
 """
 
 import tempfile
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -23,32 +22,17 @@ class ViewStoreUnavailable(Exception):
     pass
 
 
-class ViewStore(ABC):
-    """Every method may raise EntriesUnavailable."""
+class ViewStore:
+    """Keeps nothing, as when hot views are off. Subclasses may raise ViewStoreUnavailable."""
 
-    @abstractmethod
-    def get(self, repo_id: str) -> bytes | None: ...
-
-    @abstractmethod
-    def put(self, repo_id: str, entry: bytes, *, only_if_absent: bool = False) -> None: ...
-
-    @abstractmethod
-    def evict(self, repo_id: str, only: bytes | None = None) -> None:
-        """With `only`, an entry that has been replaced meanwhile stays."""
-
-    @abstractmethod
-    def repo_ids(self) -> list[str]: ...
-
-
-class NoViewStore(ViewStore):
-    def get(self, repo_id: str) -> None:
+    def get(self, repo_id: str) -> bytes | None:
         return None
 
     def put(self, repo_id: str, entry: bytes, *, only_if_absent: bool = False) -> None:
         pass
 
     def evict(self, repo_id: str, only: bytes | None = None) -> None:
-        pass
+        """With `only`, an entry that has been replaced meanwhile stays."""
 
     def repo_ids(self) -> list[str]:
         return []
@@ -63,22 +47,22 @@ class RedisViewStore(ViewStore):
         self.errors = (RedisError, OSError)
 
     def get(self, repo_id: str) -> bytes | None:
-        with _failing_on(self.errors):
+        with _unavailable_on(self.errors):
             return cast(bytes | None, self.redis.get(KEY_PREFIX + repo_id))
 
     def put(self, repo_id: str, entry: bytes, *, only_if_absent: bool = False) -> None:
-        with _failing_on(self.errors):
+        with _unavailable_on(self.errors):
             self.redis.set(KEY_PREFIX + repo_id, entry, nx=only_if_absent)
 
     def evict(self, repo_id: str, only: bytes | None = None) -> None:
-        with _failing_on(self.errors):
+        with _unavailable_on(self.errors):
             if only is None:
                 self.redis.delete(KEY_PREFIX + repo_id)
             else:
                 self.redis.eval(_EVICT_IF_UNCHANGED, 1, KEY_PREFIX + repo_id, only)
 
     def repo_ids(self) -> list[str]:
-        with _failing_on(self.errors):
+        with _unavailable_on(self.errors):
             keys = self.redis.scan_iter(f"{KEY_PREFIX}*", count=1000)
             return [key.decode().removeprefix(KEY_PREFIX) for key in keys]
 
@@ -88,12 +72,12 @@ class FileViewStore(ViewStore):
         self.folder = folder
 
     def get(self, repo_id: str) -> bytes | None:
-        with _failing_on(OSError), suppress(FileNotFoundError):
+        with _unavailable_on(OSError), suppress(FileNotFoundError):
             return (self.folder / repo_id).read_bytes()
         return None
 
     def put(self, repo_id: str, entry: bytes, *, only_if_absent: bool = False) -> None:
-        with _failing_on(OSError):
+        with _unavailable_on(OSError):
             self.folder.mkdir(exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self.folder) as drafts, suppress(FileExistsError):
                 draft, file = Path(drafts, "entry"), self.folder / repo_id
@@ -101,7 +85,7 @@ class FileViewStore(ViewStore):
                 file.hardlink_to(draft) if only_if_absent else draft.replace(file)
 
     def evict(self, repo_id: str, only: bytes | None = None) -> None:
-        with _failing_on(OSError):
+        with _unavailable_on(OSError):
             if only is None or self.get(repo_id) == only:
                 (self.folder / repo_id).unlink(missing_ok=True)
 
@@ -109,22 +93,20 @@ class FileViewStore(ViewStore):
         return [file.name for file in self.folder.glob("repo_*")]
 
 
-def view_store(*, hurried: bool = False) -> ViewStore:
-    """`hurried` gives Redis 50 ms to answer, for a reader that can do without it."""
+def view_store(*, short_timeout: bool = False) -> ViewStore:
+    """`short_timeout` gives Redis 50 ms to answer, for a reader that can do without it."""
     if not settings.HOT_VIEWS:
-        return NoViewStore()
+        return ViewStore()
     if not settings.REDIS_URL:
         return FileViewStore(settings.DATA_DIR / "hot-views")
-    return _in_redis("hot_views" if hurried else "default")
+    return _redis_store("hot_views" if short_timeout else "default")
 
 
-@cache
-def _in_redis(alias: str) -> RedisViewStore:
-    return RedisViewStore(alias)
+_redis_store = cache(RedisViewStore)
 
 
 @contextmanager
-def _failing_on(errors: type[Exception] | tuple[type[Exception], ...]) -> Iterator[None]:
+def _unavailable_on(errors: type[Exception] | tuple[type[Exception], ...]) -> Iterator[None]:
     try:
         yield
     except errors as error:

@@ -1,4 +1,4 @@
-"""What a probe is, and the only window it has on a repository."""
+"""The definition of a probe, and `Inputs`, its only access to a repository."""
 
 import hashlib
 import json
@@ -21,7 +21,7 @@ from repocontext.probes.skills_library import SkillLibrary
 from repocontext.secrets.known_values import NONE_KNOWN, KnownSecrets, is_distinctive
 from repocontext.secrets.redaction import distinctive_secrets, redact_file
 
-OtherData = TypeVar("Upstream")
+OtherData = TypeVar("OtherData")
 Parsed = TypeVar("Parsed")
 Hits = list[tuple[str, int]]  # what a scan found in one file: (rule, line)
 
@@ -33,7 +33,7 @@ _SNIFFED_BYTES = 8000  # as far as git looks for a NUL
 
 
 class ProbeFailure(Exception):
-    """The probe cannot give an answer. The message says why."""
+    """Raised when a probe cannot produce an output. The message says why."""
 
 
 class BuildSettings(msgspec.Struct):
@@ -60,7 +60,7 @@ class ProbeContext:
 
 @dataclass(frozen=True)
 class SecretScan:
-    """The secrets in all of a commit's files."""
+    """The result of scanning all of a commit's files for secrets."""
 
     known: KnownSecrets = NONE_KNOWN
     sources: str = ""  # a digest of the files that hold them
@@ -71,17 +71,20 @@ class SecretScan:
 
 @dataclass(frozen=True)
 class Probe(Generic[Data]):
-    """Raise `version` whenever the same inputs would give another output."""
+    """Extracts one kind of facts from a commit.
+
+    Raise `version` whenever the same inputs would give a different output.
+    """
 
     name: str
     version: int
     data: type[Data]
     run: Callable[["Inputs"], Data | None]  # None means that the probe does not apply
-    globs: tuple[str, ...] = ()  # in any case; of base names, unless one holds a slash
-    upstream: tuple["Probe[Any]", ...] = ()
+    globs: tuple[str, ...] = ()  # case-insensitive; on base names, or on paths if with a slash
+    depends_on: tuple["Probe[Any]", ...] = ()
     settings: Callable[[ProbeContext], object] = lambda context: None
-    # Called before the cache key is made. Each file it asks about becomes an input.
-    follow: Callable[["Inputs"], object] | None = None
+    # Called before the cache key is made. Each file that it accesses becomes an input.
+    find_inputs: Callable[["Inputs"], object] | None = None
 
     @cached_property
     def decoder(self) -> msgspec.json.Decoder[Output[Data]]:
@@ -119,19 +122,22 @@ def canonical(data: object) -> bytes:
 
 
 class Inputs:
-    """A probe's files and upstream outputs, and the warnings it has raised so far."""
+    """What a running probe can read: its files and the outputs of the probes it depends on.
+
+    It also collects the probe's warnings, confidence and the secrets that it has come across.
+    """
 
     def __init__(
         self,
         probe: Probe[Any],
         tree: Tree,
         context: ProbeContext,
-        survey: SecretScan,
+        secret_scan: SecretScan,
         outputs: Callable[[Probe[Any]], Any],
     ) -> None:
         self.context = context
-        self.survey = survey
-        self.hid_surveyed = False  # whether the output depends on the survey
+        self.secret_scan = secret_scan
+        self.used_secret_scan = False  # whether the output depends on the secret scan
         self.entries = probe.matching(tree)
         self.referenced: dict[str, TreeFile] = {}
         self.scanned: dict[str, Hits] = {}  # by blob id: earlier gathers' scans, then this one's
@@ -145,62 +151,56 @@ class Inputs:
         self._tree = tree
         self._outputs = outputs
         self._deadline = time.monotonic() + context.limits.probe_seconds
-        self._following = True
-        if probe.follow:
-            probe.follow(self)
-        self._following = False
+        self._finding_inputs = True
+        if probe.find_inputs:
+            probe.find_inputs(self)
+        self._finding_inputs = False
 
     def output(self, probe: Probe[OtherData]) -> Output[OtherData]:
-        if probe not in self._probe.upstream:
-            raise LookupError(f"{probe.name} is not upstream of {self._probe.name}")
+        if probe not in self._probe.depends_on:
+            raise LookupError(f"{probe.name} is not a dependency of {self._probe.name}")
         output: Output[OtherData] = self._outputs(probe)
         return output
 
     def require(self, probe: Probe[OtherData]) -> OtherData | None:
-        """An upstream probe's data. This probe can be no more complete than that one."""
+        """The data of a dependency. If that probe failed or is partial, so is this one."""
         output = self.output(probe)
         if output.status == "failed":
             raise ProbeFailure(f"The {probe.name} probe failed, and this one needs it.")
         if output.status == "partial":
-            self.cut_short(f"The {probe.name} probe could not read everything.")
+            self.mark_partial(f"The {probe.name} probe could not read everything.")
         return output.data
 
     def exists(self, path: str) -> bool:
         return self._entry(path) is not None
 
     def children(self, folder: str) -> list[str]:
-        """A folder's listing. It is no input, so only `follow` may ask."""
-        if not self._following:
-            raise LookupError("Only a probe's `follow` may list folders.")
+        """List a folder. A listing is not in the cache key, so only `find_inputs` may call this."""
+        if not self._finding_inputs:
+            raise LookupError("Only a probe's `find_inputs` may list folders.")
         return self._tree.children(folder)
 
-    def text(self, path: str) -> str | None:
-        """An input's text with LF line ends, or None after a warning."""
-        with self.reading(path):
-            return self.read(path)
-        return None
-
     def script(self, path: str) -> str:
-        """The text of a file that is run. A compiled program has none, and that is no fault."""
+        """The text of an executable file: empty, with no warning, if it is a binary."""
         with self.reading(path):
             content = self._content(path)
             return "" if _is_binary(content) else decode(content)
         return ""
 
     def read(self, path: str) -> str:
-        """Like `text`, but raises Unreadable."""
+        """An input's text with LF line ends. Raises UnreadableFile."""
         return decode(self._content(path))
 
     @contextmanager
     def reading(self, path: str) -> Iterator[None]:
-        """Turn a file that is broken into a warning, and carry on."""
+        """Turn an UnreadableFile raised in the block into a warning."""
         try:
             yield
         except UnreadableFile as problem:
-            self.cut_short(f"{path} {problem}.")
+            self.mark_partial(f"{path} {problem}.")
 
-    def once(self, parse: Callable[["Inputs", str], Parsed], path: str) -> Parsed | None:
-        """For a file that many others refer to. None after a warning, or when it is missing."""
+    def parse_once(self, parse: Callable[["Inputs", str], Parsed], path: str) -> Parsed | None:
+        """Parse a file and cache the result. None if it is missing, or after a warning."""
         if (parse, path) not in self._computed:
             self._computed[parse, path] = None
             with self.reading(path):
@@ -211,7 +211,7 @@ class Inputs:
     def scan(
         self, kinds: Iterable[tuple[TreeFile, str]], scanner: Callable[[bytes, str], Hits]
     ) -> Iterator[tuple[str, str, int]]:
-        """(path, rule, line) for text files of a given kind. A blob is only ever scanned once."""
+        """Run `scanner` on text files, giving (path, rule, line). Results are cached by blob."""
         files, new = [], {}
         for entry, kind in kinds:
             if entry.mode == SYMLINK or not self._fits(entry):
@@ -227,37 +227,37 @@ class Inputs:
         return ((path, rule, line) for path, key in files for rule, line in self.scanned[key])
 
     def attach(self, texts: Mapping[str, str]) -> tuple[str, dict[str, str]]:
-        """Store files beside the output. Returns their blob's name, and them as they are stored."""
+        """Store files beside the output. Returns their blob's name and their redacted texts."""
         own = set().union(*(distinctive_secrets(path, texts[path].encode()) for path in texts))
         self.secrets |= own
-        known = KnownSecrets(own, self.surveyed_in(texts))
+        known = KnownSecrets(own, self.scanned_secrets_in(texts))
         stored = {path: redact_file(path, text, known) for path, text in texts.items()}
         content = canonical(stored)
         self.attachments[name := digest(content)] = content
         return name, stored
 
-    def surveyed_in(self, data: object) -> KnownSecrets:
+    def scanned_secrets_in(self, data: object) -> KnownSecrets:
         """The secrets of the whole commit, if any of them is in `data`."""
-        known = self.survey.known
+        known = self.secret_scan.known
         if known and known.found_in(json.dumps(data, ensure_ascii=False).encode(errors="replace")):
-            self.hid_surveyed = True
+            self.used_secret_scan = True
             return known
         return NONE_KNOWN
 
-    def hide(self, secret: str) -> None:
-        """Keep a value out of the output, wherever it turns up."""
+    def add_secret(self, secret: str) -> None:
+        """Redact this value wherever it appears in the output."""
         if is_distinctive(secret):
             self.secrets.add(secret)
 
     def warn(self, warning: str) -> None:
         self.warnings.add(warning)
 
-    def cut_short(self, warning: str) -> None:
+    def mark_partial(self, warning: str) -> None:
         self.warn(warning)
         self.partial, self.confidence = True, "low"
 
-    def rest_on(self, confidences: Sequence[Confidence]) -> None:
-        """The probe is as sure as the least sure of its facts."""
+    def cap_confidence(self, confidences: Iterable[Confidence]) -> None:
+        """Lower the probe's confidence to the lowest of these."""
         self.confidence = lowest([self.confidence, *confidences])
 
     def check_time(self) -> None:
@@ -271,7 +271,7 @@ class Inputs:
 
     def _entry(self, path: str) -> TreeFile | None:
         self.check_time()
-        if self._following and (entry := self._tree.lookup(path)):
+        if self._finding_inputs and (entry := self._tree.lookup(path)):
             self.referenced[path] = entry
         return self.referenced.get(path) or self._by_path.get(path)
 

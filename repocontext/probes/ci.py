@@ -11,7 +11,7 @@ from repocontext.probes.formats import Document, YamlMapping, items, string, str
 
 _GITLAB_KEYWORDS = {"default", "include", "stages", "variables", "workflow", "spec"}
 _GITLAB_DEFAULTS = {"image", "services", "cache", "before_script", "after_script"}
-_MOST_EXTENDS = 11  # GitLab's own limit
+_MAX_EXTENDS = 11  # GitLab's own limit
 
 
 class Job(msgspec.Struct):
@@ -80,7 +80,7 @@ def _gitlab(path: str, pipeline: YamlMapping) -> Iterator[Job]:
 def _extended(pipeline: YamlMapping, name: str) -> dict[str, Any]:
     job: dict[str, Any] = {}
     pending = [name]
-    for _ in range(_MOST_EXTENDS):
+    for _ in range(_MAX_EXTENDS):
         if pending:
             parent = table(pipeline, pending.pop())
             job = parent | job

@@ -71,7 +71,7 @@ def lowest(confidences: Iterable[Confidence]) -> Confidence:
 
 
 def sorted_findings(findings: Iterable[Finding]) -> list[Finding]:
-    """Without repeats, by flag and then by place."""
+    """Deduplicate findings, and sort them by flag and then by location."""
     return sorted(set(findings), key=lambda f: (f.flag, list(map(place, f.evidence)), f.detail))
 
 

@@ -18,14 +18,14 @@ from repocontext.errors import UnreadableFile
 
 Top = TypeVar("Top")
 
-_DEEPEST = 100
-_MOST_ALIASED = 100_000  # values that aliases may add to one YAML document
+_MAX_DEPTH = 100
+_MAX_ALIASED = 100_000  # values that aliases may add to one YAML document
 _JSON_KEY = re.compile(r'"((?:[^"\\]|\\.)*+)"(\s*:)?')
 _WORD = re.compile(r"#.*|([\w@/+-]+)()")
 
 
 class Document:
-    """A file's text, and the line on which something stands in it."""
+    """A file's text, with parsers and a look-up of line numbers."""
 
     def __init__(self, path: str, text: str) -> None:
         self.path = path
@@ -130,8 +130,8 @@ class _YamlReader:
     def _node(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event.anchor or "")
-        if depth > _DEEPEST:
-            raise UnreadableFile(f"is nested more than {_DEEPEST} levels deep")
+        if depth > _MAX_DEPTH:
+            raise UnreadableFile(f"is nested more than {_MAX_DEPTH} levels deep")
         before, self.size = self.size, self.size + 1
         if isinstance(event, yaml.ScalarEvent):
             value: Any = event.value
@@ -150,8 +150,8 @@ class _YamlReader:
             raise UnreadableFile("has a YAML alias without an anchor")
         value, size = self.anchors[anchor]
         self.size, self.aliased = self.size + size, self.aliased + size
-        if self.aliased > _MOST_ALIASED:
-            raise UnreadableFile(f"has YAML aliases that expand past {_MOST_ALIASED:,} values")
+        if self.aliased > _MAX_ALIASED:
+            raise UnreadableFile(f"has YAML aliases that expand past {_MAX_ALIASED:,} values")
         return value
 
     def _children(self) -> Iterator[Any]:
@@ -178,7 +178,7 @@ def _top_level(value: Top) -> Top:
 
 
 def table(value: object, *keys: str) -> dict[str, Any]:
-    """The mapping found by following `keys`, or an empty one. Manifests hold all sorts."""
+    """The mapping found by following `keys`, or an empty one. Any other type counts as empty."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, dict) else {}

@@ -1,4 +1,4 @@
-"""Files and bytes per language, told by file ending."""
+"""Files and bytes per language, by file extension."""
 
 import msgspec
 

@@ -7,14 +7,14 @@ import msgspec
 from repocontext.probes.facts import Confidence, Status
 
 SCHEMA_VERSION = 1
-# Of the rules that find secrets. Raising it redacts and gathers again all that is stored.
+# The version of the secret rules. Raising it redacts stored facts on read, and gathers them again.
 REDACTION_VERSION = 5
 
 Mode = Literal["incremental", "force", "cached_only"]
 
 
 class ProbeRecord(msgspec.Struct):
-    """One probe's line. `blob` and `attachments` are the SHA-256 names of stored blobs."""
+    """One probe's entry. `blob` and `attachments` are the SHA-256 names of stored blobs."""
 
     version: int
     cache_key: str | None

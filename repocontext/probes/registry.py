@@ -1,3 +1,5 @@
+"""The list of all probes, in the order in which they run."""
+
 from typing import Any
 
 from repocontext.probes.base import Probe
@@ -13,7 +15,7 @@ from repocontext.probes.projects import PROJECTS
 from repocontext.probes.secrets import SECRETS
 from repocontext.probes.skills import SKILLS
 
-# Each comes after its upstream probes. `index_health` follows them all, outside the cache.
+# Each comes after its dependencies. `index_health` follows them all, outside the cache.
 PROBES: tuple[Probe[Any], ...] = (
     LANGUAGES,
     PROJECTS,

@@ -35,7 +35,7 @@ from repocontext.probes.secret_scan import SECRET_SCAN, scan_for_secrets
 from repocontext.secrets.known_values import KnownSecrets
 from repocontext.secrets.redaction import redact_data
 
-_MOST_WARNINGS = 100
+_MAX_WARNINGS = 100
 
 
 class ProbeCache(Protocol):
@@ -56,13 +56,16 @@ class ProbeRunner:
         self.mode = mode
         self.records: dict[str, ProbeRecord] = {}
         self._decoded: dict[str, Output[Any]] = {}
-        self._files: dict[str, str] = {}  # the digest of each probe's input files
-        self._every_file: str | None = None
+        self._input_digests: dict[str, str] = {}  # by probe
 
     @cached_property
-    def survey(self) -> SecretScan:
+    def _tree_digest(self) -> str:
+        return digest(msgspec.msgpack.encode(self.tree.files))
+
+    @cached_property
+    def secret_scan(self) -> SecretScan:
         inputs = Inputs(SECRET_SCAN, self.tree, self.context, SecretScan(), self._output)
-        with self._remembering_scans(SECRET_SCAN, inputs):
+        with self._cached_scans(SECRET_SCAN, inputs):
             return scan_for_secrets(self.tree, inputs)
 
     def run(
@@ -72,9 +75,9 @@ class ProbeRunner:
         progress: Callable[[str], None] = lambda step: None,
         probes: Sequence[Probe[Any]] = PROBES,
     ) -> Manifest:
-        """`context_now` is asked at the end, to notice settings that changed meanwhile."""
+        """Run the probes. `context_now` is called at the end, to detect changed settings."""
         for probe in probes:
-            self.records[probe.name], cached = self._probe(probe)
+            self.records[probe.name], cached = self._run_probe(probe)
             progress(f"{probe.name}: {self.records[probe.name].status}{' (cached)' * cached}")
         context = context_now()
         health = check_index(
@@ -83,22 +86,23 @@ class ProbeRunner:
             changed=[
                 probe.name
                 for probe in probes
-                if self.records[probe.name].cache_key not in (None, self._key(probe, context))
+                if self.records[probe.name].cache_key not in (None, self._cache_key(probe, context))
             ],
             trace=self.context.trace,
         )
         self.records[INDEX_HEALTH] = self._store(VERSION, None, health)
         return Manifest(SCHEMA_VERSION, commit, self.records, redaction_version=REDACTION_VERSION)
 
-    def _probe(self, probe: Probe[Any]) -> tuple[ProbeRecord, bool]:
-        survey = self.survey
+    def _run_probe(self, probe: Probe[Any]) -> tuple[ProbeRecord, bool]:
+        secret_scan = self.secret_scan
         try:
-            inputs = Inputs(probe, self.tree, self.context, survey, self._output)
+            inputs = Inputs(probe, self.tree, self.context, secret_scan, self._output)
         except Exception as error:
             return self._store(probe.version, None, _failure(probe, error)), False
-        self._files[probe.name] = self._digest_files(inputs.entries, inputs.referenced)
-        key = self._key(probe, self.context)
-        if self.mode != "force" and (record := self.cache.find(key)) and self._holds(record):
+        self._input_digests[probe.name] = self._digest_files(inputs.entries, inputs.referenced)
+        key = self._cache_key(probe, self.context)
+        record = None if self.mode == "force" else self.cache.find(key)
+        if record and self._is_still_redacted(record):
             return record, True
         if self.mode == "cached_only":
             raise GatherError(f"The {probe.name} probe is not cached, and the mode is cached_only.")
@@ -106,28 +110,28 @@ class ProbeRunner:
         record = self._store(probe.version, key, output)
         if output.status != "failed":
             record.attachments = sorted(map(self.cache.write, inputs.attachments.values()))
-            record.hidden_from = survey.sources if inputs.hid_surveyed else ""
+            record.hidden_from = secret_scan.sources if inputs.used_secret_scan else ""
             self.cache.remember(key, record)
         return record, False
 
-    def _holds(self, record: ProbeRecord) -> bool:
-        """Whether a cached output hides what is secret now, which files it never read decide."""
+    def _is_still_redacted(self, record: ProbeRecord) -> bool:
+        """Whether a cached output hides today's secrets, which may be in files it never read."""
         if record.hidden_from:
-            return record.hidden_from == self.survey.sources
+            return record.hidden_from == self.secret_scan.sources
         contents = map(self.cache.read, (record.blob, *record.attachments))
-        return not (self.survey.known and any(map(self.survey.known.found_in, contents)))
+        return not (self.secret_scan.known and any(map(self.secret_scan.known.found_in, contents)))
 
     def _execute(self, probe: Probe[Any], inputs: Inputs) -> Output[Any]:
-        with self._remembering_scans(probe, inputs):
+        with self._cached_scans(probe, inputs):
             try:
-                return self._conclude(probe.run(inputs), inputs)
+                return self._build_output(probe.run(inputs), inputs)
             except Exception as error:
                 return _failure(probe, error)
 
     @contextmanager
-    def _remembering_scans(self, probe: Probe[Any], inputs: Inputs) -> Iterator[None]:
-        """They are kept after a timeout too, so that the next gather gets further."""
-        key = digest(canonical(["scans", self._rules(probe)]))
+    def _cached_scans(self, probe: Probe[Any], inputs: Inputs) -> Iterator[None]:
+        """Load and save per-file scan results. A timeout keeps them, so a retry gets further."""
+        key = digest(canonical(["scans", self._versions(probe)]))
         if self.mode != "force" and (scans := self.cache.find(key)):
             inputs.scanned = msgspec.json.decode(self.cache.read(scans.blob), type=dict[str, Hits])
         before = set(inputs.scanned)
@@ -136,16 +140,16 @@ class ProbeRunner:
             blob = self.cache.write(canonical(inputs.scanned))
             self.cache.remember(key, ProbeRecord(probe.version, None, "ok", "high", blob))
 
-    def _conclude(self, data: object, inputs: Inputs) -> Output[Any]:
-        if self.tree.cut_short:
+    def _build_output(self, data: object, inputs: Inputs) -> Output[Any]:
+        if self.tree.truncated:
             limit = self.context.limits.files
-            inputs.cut_short(f"The repository is over the limit of {limit:,} files.")
+            inputs.mark_partial(f"The repository is over the limit of {limit:,} files.")
         warnings = sorted(inputs.warnings)
-        if (more := len(warnings) - _MOST_WARNINGS) > 0:
-            warnings[_MOST_WARNINGS:] = [f"And {more:,} more."]
+        if (more := len(warnings) - _MAX_WARNINGS) > 0:
+            warnings[_MAX_WARNINGS:] = [f"And {more:,} more."]
         status: Status = "partial" if inputs.partial else "not_applicable" if data is None else "ok"
         found = [msgspec.to_builtins(data), warnings]
-        known = KnownSecrets(inputs.secrets, inputs.surveyed_in(found))
+        known = KnownSecrets(inputs.secrets, inputs.scanned_secrets_in(found))
         data, warnings = redact_data(found, known)
         return Output(status, inputs.confidence, data, warnings)
 
@@ -154,26 +158,25 @@ class ProbeRunner:
         return ProbeRecord(version, key, output.status, output.confidence, blob)
 
     def _output(self, probe: Probe[Any]) -> Output[Any]:
-        """Always from the stored bytes, so a cached upstream and a fresh one look the same."""
+        """Decode a probe's stored output, so that a cached one and a fresh one are identical."""
         if probe.name not in self._decoded:
             content = self.cache.read(self.records[probe.name].blob)
             self._decoded[probe.name] = probe.decoder.decode(content)
         return self._decoded[probe.name]
 
     def _digest_files(self, matched: list[TreeFile], referenced: dict[str, TreeFile]) -> str:
-        if matched is not self.tree.files:
-            listing = digest(msgspec.msgpack.encode(matched))
-        else:
-            listing = self._every_file = self._every_file or digest(msgspec.msgpack.encode(matched))
+        is_every_file = matched is self.tree.files
+        listing = self._tree_digest if is_every_file else digest(msgspec.msgpack.encode(matched))
         return listing + digest(canonical(referenced))
 
-    def _rules(self, probe: Probe[Any]) -> list[object]:
+    def _versions(self, probe: Probe[Any]) -> list[object]:
         return [probe.name, probe.version, SCHEMA_VERSION, CATALOG_VERSION, REDACTION_VERSION]
 
-    def _key(self, probe: Probe[Any], context: ProbeContext) -> str:
-        settings = [probe.settings(context), astuple(context.limits), self.tree.cut_short]
-        upstream = [self.records[one.name].blob for one in probe.upstream]
-        return digest(canonical([self._rules(probe), settings, self._files[probe.name], upstream]))
+    def _cache_key(self, probe: Probe[Any], context: ProbeContext) -> str:
+        settings = [probe.settings(context), astuple(context.limits), self.tree.truncated]
+        outputs = [self.records[one.name].blob for one in probe.depends_on]
+        files = self._input_digests[probe.name]
+        return digest(canonical([self._versions(probe), settings, files, outputs]))
 
 
 def _failure(probe: Probe[Any], error: Exception) -> Output[Any]:

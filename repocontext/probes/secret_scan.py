@@ -1,6 +1,6 @@
-"""A look at every file before any probe runs, so that each can hide what another file gives away.
+"""Scan every file for secrets before any probe runs, so that all outputs can redact them.
 
-Only the places of secrets are cached. Their values are read again from the few files that hold one.
+Only their locations are cached. The values are read again from the few files that hold one.
 """
 
 import re
@@ -37,9 +37,10 @@ _BINARY_ENDINGS = tuple(
         "class pyc node lockb parquet onnx npy npz sqlite docx xlsx pptx",
     )
 )
-_MOST_IN_A_FILE = 100
+_MAX_HITS_PER_FILE = 100
 _IN_BUILD = "build"  # a kind of scan and its rule; the dockerfiles probe reports these
 
+# The name is part of stored cache keys.
 SECRET_SCAN: Probe[Any] = Probe("survey", 1, object, lambda inputs: None, globs=("*",))
 
 
@@ -78,13 +79,13 @@ def _scan(content: bytes, kind: str) -> Hits:
     if kind == _IN_BUILD:
         return [(_IN_BUILD, 1)] if _dockerfile_secrets(content) else []
     rules: dict[int, str] = {}  # the surest rule on each line
-    for secret in find_secrets(content, bare_values=kind == "settings")[:_MOST_IN_A_FILE]:
+    for secret in find_secrets(content, bare_values=kind == "settings")[:_MAX_HITS_PER_FILE]:
         rules.setdefault(content.count(b"\n", 0, secret.start) + 1, secret.rule)
     return [(rule, line) for line, rule in sorted(rules.items())]
 
 
 def _dockerfile_secrets(content: bytes) -> set[str]:
-    """What a Dockerfile gives to secret names, after its own quoting and variables."""
+    """The values that a Dockerfile assigns to secret names, with quotes and variables expanded."""
     values: set[str] = set()
     with suppress(UnreadableFile):
         evaluate("", read_dockerfile(decode(content)), "", {}, values.add)

@@ -14,20 +14,20 @@ _RULES: dict[str, tuple[str, Confidence]] = {
 
 
 def _run(inputs: Inputs) -> Findings:
-    if inputs.survey.failure:
-        raise inputs.survey.failure
-    for warning in inputs.survey.warnings:
-        inputs.cut_short(warning)
+    if inputs.secret_scan.failure:
+        raise inputs.secret_scan.failure
+    for warning in inputs.secret_scan.warnings:
+        inputs.mark_partial(warning)
     project_of = project_finder(inputs)
     findings = []
-    for path, rule, line in inputs.survey.hits:
+    for path, rule, line in inputs.secret_scan.hits:
         detail, confidence = _RULES[rule]
         evidence, project = (f"{path}:{line}",), project_of(path)
         findings.append(
             Finding("committed_secret", detail, evidence, confidence, project=project, rule=rule)
         )
-    inputs.rest_on([finding.confidence for finding in findings])
+    inputs.cap_confidence([finding.confidence for finding in findings])
     return Findings(sorted_findings(findings))
 
 
-SECRETS = Probe("secrets", 1, Findings, _run, globs=("*",), upstream=(PROJECTS,))
+SECRETS = Probe("secrets", 1, Findings, _run, globs=("*",), depends_on=(PROJECTS,))

@@ -33,8 +33,8 @@ _NAME = re.compile(r"(?=.{1,64}$)[a-z0-9]+(-[a-z0-9]+)*")
 _FRONT_MATTER = re.compile(r"\n*---[ \t]*\n(.*?)^---[ \t]*$\n*", re.DOTALL | re.MULTILINE)
 # Not YAML, but common in published skills: `description: Use when: …`
 _UNQUOTED = re.compile(r"^description:[ \t]+([^\s\"'|>][^\n#]*: .*)$", re.MULTILINE)
-_MOST_FILES = 200  # in one skill
-_MOST_PATHS = 10_000  # of its files and folders, which ends symlink loops
+_MAX_FILES = 200  # in one skill
+_MAX_PATHS = 10_000  # of its files and folders, which ends symlink loops
 
 
 class Skill(SkillSummary):
@@ -104,19 +104,19 @@ def _repo_folders(inputs: Inputs) -> Iterator[_Folder]:
                 yield _Folder("repo", f"{root}/{name}", sorted(files), inputs.read)
 
 
-def _follow(inputs: Inputs) -> None:
+def _find_inputs(inputs: Inputs) -> None:
     for root in _REPO_FOLDERS:
         for folder in (f"{root}/{name}" for name in inputs.children(root)):
             if inputs.exists(f"{folder}/{SKILL_FILE}"):
-                list(islice(_files_in(folder, inputs), _MOST_FILES + 1))
+                list(islice(_files_in(folder, inputs), _MAX_FILES + 1))
 
 
 def _files_in(folder: str, inputs: Inputs) -> Iterator[str]:
     pending = [folder]
-    for path in islice(pending, _MOST_PATHS):  # grows as it is walked
+    for path in islice(pending, _MAX_PATHS):  # grows as it is walked
         if inputs.exists(path):
             yield path
-        elif len(pending) < _MOST_PATHS:
+        elif len(pending) < _MAX_PATHS:
             pending += [f"{path}/{name}" for name in inputs.children(path)]
 
 
@@ -160,10 +160,10 @@ def _skill_if_it_applies(folder: _Folder, fields: dict[str, Any], inputs: Inputs
 
 
 def _skill_files(folder: _Folder, inputs: Inputs) -> Iterator[tuple[str, str]]:
-    if len(folder.files) > _MOST_FILES:
+    if len(folder.files) > _MAX_FILES:
         where = _display_path(folder, folder.path)
-        inputs.warn(f"{where} has more than {_MOST_FILES} files, so some are not served.")
-    for file in sorted(folder.files, key=lambda file: file != SKILL_FILE)[:_MOST_FILES]:
+        inputs.warn(f"{where} has more than {_MAX_FILES} files, so some are not served.")
+    for file in sorted(folder.files, key=lambda file: file != SKILL_FILE)[:_MAX_FILES]:
         try:
             yield file, folder.read(path := f"{folder.path}/{file}")
         except UnreadableFile as problem:
@@ -193,7 +193,7 @@ def _flags(wanted: list[str], inputs: Inputs) -> set[str]:
     outputs = [inputs.output(probe) for probe in _FLAG_PROBES]
     raised = {one.flag for output in outputs if output.data for one in output.data.findings}
     if raised.isdisjoint(wanted) and any(output.status == "failed" for output in outputs):
-        inputs.cut_short("A probe failed, so skills for its risk flags may be missing.")
+        inputs.mark_partial("A probe failed, so skills for its risk flags may be missing.")
     return raised.intersection(wanted)
 
 
@@ -209,7 +209,7 @@ SKILLS = Probe(
     Skills,
     _run,
     globs=("*",),
-    upstream=(LANGUAGES, *_FLAG_PROBES),
+    depends_on=(LANGUAGES, *_FLAG_PROBES),
     settings=lambda context: context.library.digest,
-    follow=_follow,
+    find_inputs=_find_inputs,
 )

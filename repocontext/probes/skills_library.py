@@ -23,13 +23,13 @@ def read_library(folder: Path, largest_file: int) -> SkillLibrary:
     """A skill's folder may be a symlink, but nothing inside it may lead out of the library."""
     library = SkillLibrary()
     for skill in (manifest.parent for manifest in folder.glob("[!.]*/SKILL.md")):
-        homes = (skill.resolve(), folder.resolve())
+        folders = (skill.resolve(), folder.resolve())
         for file in skill.rglob("*"):
             path = file.relative_to(folder).as_posix()
             if "/." in path or not path.isprintable() or file.is_dir():
                 continue
             try:
-                if not any(map(file.resolve().is_relative_to, homes)):
+                if not any(map(file.resolve().is_relative_to, folders)):
                     library.unreadable[path] = "is a symlink that leaves the library"
                 elif file.stat().st_size > largest_file:
                     library.unreadable[path] = f"is over the size limit of {largest_file:,} bytes"

@@ -1,4 +1,4 @@
-"""Values that a text gives to secret names: as variables, settings, headers or URL parameters."""
+"""Find values assigned to secret names: in variables, settings, headers and URL parameters."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -57,7 +57,7 @@ class Assignment(NamedTuple):
 
 
 def assignments(text: str, names_at: Iterable[int]) -> Iterator[Assignment]:
-    """Of the names that start at these places, in order, those that are given a secret."""
+    """Yield the assignments of a secret among the names that start at these ascending offsets."""
     hidden_until = 0
     for at in names_at:
         at += text.startswith("\\n", at - 1)  # the n of an escaped line end is no part of the name

@@ -76,7 +76,7 @@ _TOKEN = re.compile(
     re.ASCII,
 )
 _NESTED = re.compile(rf"{_QUOTED}|\$\(.*\)")
-_DEEPEST = 4
+_MAX_DEPTH = 4
 
 
 class Argument(NamedTuple):
@@ -194,7 +194,7 @@ def in_script(text: str, start: int, end: int, depth: int = 0) -> Iterator[Span]
         if token and not token["operator"]:
             first, last = token.span(token.lastgroup or 0)
             words.append(_inside_quotes(text, first, last))
-            if depth < _DEEPEST and " " in token[0]:
+            if depth < _MAX_DEPTH and " " in token[0]:
                 for nested in _NESTED.finditer(text, first, last):
                     inner = _inside_quotes(text, *nested.span())
                     skipped = 2 * nested[0].startswith("$(")

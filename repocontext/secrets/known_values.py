@@ -1,4 +1,4 @@
-"""Secrets whose values are known, to be hidden wherever another text repeats them."""
+"""Secrets whose values are known, to be redacted wherever another text repeats them."""
 
 import json
 import re
@@ -20,7 +20,7 @@ _BEFORE_WORD = re.compile(rb"""(?:\A|[\s"'`=:]|-p)\Z""")
 _AFTER_WORD = re.compile(rb"""[\s"'`@;&|,)\\]|\.?\Z|\.\s""")
 # These keep a pattern of literals within RE2's memory. A longer value is hidden piece by piece.
 _FORMS_IN_A_PATTERN = 2000
-_LONGEST_FORM = 256
+_MAX_FORM_LENGTH = 256
 
 
 def compile_re2(pattern: str) -> Any:
@@ -50,7 +50,7 @@ class KnownSecrets:
         return bool(self._patterns)
 
     def found_in(self, content: bytes) -> set[str]:
-        """Those that it holds, even as a part of a word."""
+        """The values that occur in `content`, even as part of a word."""
         return {content[start:end].decode() for start, end in self._matches(content)}
 
     def spans(self, content: bytes) -> list[tuple[int, int]]:
@@ -75,8 +75,8 @@ def _forms(value: str) -> Iterator[str]:
     for form in {value, unquote(value), quote(value, safe="", errors="replace")}:
         # Twice, since stored JSON is searched as it is, and may quote a JSON file.
         for written in {form, _escaped(form), _escaped(_escaped(form))}:
-            for start in range(0, len(written), _LONGEST_FORM):
-                yield written[start : start + _LONGEST_FORM]
+            for start in range(0, len(written), _MAX_FORM_LENGTH):
+                yield written[start : start + _MAX_FORM_LENGTH]
 
 
 def _escaped(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Secrets known by the text around them: in SQL, in connection strings and in settings files."""
+"""Find secrets by the text around them: in SQL, connection strings and settings files."""
 
 from collections.abc import Iterator
 

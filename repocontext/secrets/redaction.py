@@ -1,6 +1,6 @@
 """Finding secrets in a repository's text, and keeping them out of everything we store.
 
-`find_secrets` is picky, because each finding raises a flag. `redact` is generous, because hiding
+`find_secrets` is strict, because each finding raises a flag. `redact` is broad, because hiding
 a harmless value in a command line costs little. Patterns are RE2 or cannot backtrack, so no file
 can make them slow. Raise `manifest.REDACTION_VERSION` with any change to the rules.
 """
@@ -175,7 +175,7 @@ def redact_data(data: Any, known: KnownSecrets = NONE_KNOWN) -> Any:
 
 
 def redact_arguments(items: Sequence[Any]) -> list[Any]:
-    """Hide what is a secret by its place in a list of words, as a command's arguments are."""
+    """Redact the items that are secret by their position, as after `--password` in an argv."""
     hidden = list(items)
     if len(items) > 1 and all(isinstance(item, str) for item in items):
         for position, offset, _ in in_arguments(items):

@@ -41,7 +41,7 @@ def _run(inputs: Inputs) -> Findings | None:
     findings = list(_in_code(inputs))
     if projects:
         findings += _in_dependencies(projects, inputs)
-    inputs.rest_on([finding.confidence for finding in findings])
+    inputs.cap_confidence([finding.confidence for finding in findings])
     return Findings(sorted_findings(findings))
 
 
@@ -126,5 +126,5 @@ NATIVE_MODULES = Probe(
     Findings,
     _run,
     globs=("binding.gyp", *globs_of(*_CALLS)),
-    upstream=(PROJECTS,),
+    depends_on=(PROJECTS,),
 )

@@ -1,4 +1,4 @@
-"""Looking for calls in source files, past their comments and strings."""
+"""Find calls in source files, ignoring comments and strings."""
 
 import re
 from collections.abc import Iterable, Iterator

@@ -55,7 +55,7 @@ def _run(inputs: Inputs) -> Findings | None:
         for path, _, line in inputs.scan(with_ecosystems(inputs.entries), _scan)
         if not is_test(path)
     ]
-    inputs.rest_on([finding.confidence for finding in findings])
+    inputs.cap_confidence([finding.confidence for finding in findings])
     return Findings(sorted_findings(findings))
 
 
@@ -85,4 +85,4 @@ def _imported_node_calls(text: str) -> list[str]:
     return sorted(calls)[:20]
 
 
-SHELL_USAGE = Probe("shell_usage", 2, Findings, _run, globs_of(*_CALLS), upstream=(PROJECTS,))
+SHELL_USAGE = Probe("shell_usage", 2, Findings, _run, globs_of(*_CALLS), depends_on=(PROJECTS,))

@@ -22,7 +22,7 @@ _STOCK_BUNDLE = re.compile(
     r"(^|/)(ca-certificates\.crt|ca-bundle(\.trust)?\.crt|tls-ca-bundle\.pem)$"
     r"|^/etc/(ssl|pki/tls)/(cert|ca-bundle)\.pem$"
 )
-_MOST_SCRIPTS = 20  # followed from one RUN
+_MAX_SCRIPTS = 20  # followed from one RUN
 
 
 def _run(inputs: Inputs) -> Findings | None:
@@ -71,7 +71,7 @@ def _keytool_imports(build: Build, run: Run, inputs: Inputs) -> Iterator[Finding
                 yield Finding("custom_certs", detail, evidence_here, dockerfile=build.path)
             elif command[0] == "cd":
                 workdir = posixpath.join(workdir, command[-1])
-            elif len(seen) < _MOST_SCRIPTS and (word := _script_word(command)):
+            elif len(seen) < _MAX_SCRIPTS and (word := _script_word(command)):
                 origin = find_program(build, word, workdir, inputs, before=line)
                 if origin and origin not in seen:
                     seen.add(origin)
@@ -93,10 +93,12 @@ def _script_word(command: shell.Command) -> str | None:
     return next(iter(command[1:]), None) if command[0] in (".", "source") else command[0]
 
 
-def _follow(inputs: Inputs) -> None:
+def _find_inputs(inputs: Inputs) -> None:
     dockerfiles = inputs.output(DOCKERFILES).data
     for build in dockerfiles.dockerfiles if dockerfiles else []:
         list(_findings(build, inputs))
 
 
-CERTIFICATES = Probe("certificates", 2, Findings, _run, upstream=(DOCKERFILES,), follow=_follow)
+CERTIFICATES = Probe(
+    "certificates", 2, Findings, _run, depends_on=(DOCKERFILES,), find_inputs=_find_inputs
+)

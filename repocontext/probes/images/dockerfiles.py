@@ -54,10 +54,10 @@ def _run(inputs: Inputs) -> Dockerfiles | None:
         if path.lower().endswith(_NOT_DOCKERFILES):
             continue
         with inputs.reading(path):
-            held: set[str] = set()
-            if build := _read(inputs, path, held):
+            secrets: set[str] = set()
+            if build := _read(inputs, path, secrets):
                 builds.append(build)
-                findings += _secrets(build, KnownSecrets(held))
+                findings += _secrets(build, KnownSecrets(secrets))
                 for check in (_os_packages, _unpinned_base, _downloads):
                     findings += check(build)
     for path in inputs.context.builds.keys() - {entry.path for entry in inputs.entries}:
@@ -65,18 +65,18 @@ def _run(inputs: Inputs) -> Dockerfiles | None:
     return Dockerfiles(builds, sorted_findings(findings)) if builds else None
 
 
-def _read(inputs: Inputs, path: str, held: set[str]) -> Build | None:
-    """Adds to `held` the secrets that the file's variables hold."""
+def _read(inputs: Inputs, path: str, secrets: set[str]) -> Build | None:
+    """Parse and evaluate a Dockerfile. Adds the secrets in its variables to `secrets`."""
 
-    def hide(secret: str) -> None:
-        held.add(secret)
-        inputs.hide(secret)
+    def add_secret(secret: str) -> None:
+        secrets.add(secret)
+        inputs.add_secret(secret)
 
     settings = inputs.context.builds.get(path, BuildSettings())
     text = inputs.read(path)
     try:
         dockerfile = read_dockerfile(text)
-        return evaluate(path, dockerfile, settings.target, settings.build_args, hide)
+        return evaluate(path, dockerfile, settings.target, settings.build_args, add_secret)
     except UnreadableFile:
         # Dockerfile.go may build a Go service, but dockerfile.go is often source code.
         if language_of(path) and not re.search(r"^FROM ", text, re.MULTILINE):
@@ -95,19 +95,14 @@ def _os_packages(build: Build) -> Iterator[Finding]:
 
 def _unpinned_base(build: Build) -> Iterator[Finding]:
     base = build.stages[build.final].config.base_image
-    if (
-        base.value != "scratch"
-        and "@" not in base.value
-        and image_tag(base.value) in ("", "latest")
-    ):
+    if base.value == "scratch" or "@" in base.value or image_tag(base.value) not in ("", "latest"):
+        return
+    if base.resolved:
         detail = f"The base image {base.value} is pinned to no version or digest."
-        confidence: Confidence = "high"
-        if not base.resolved:
-            detail, confidence = (
-                f"The base image {base.value} is unresolved, and may be unpinned.",
-                "low",
-            )
-        yield image_finding(build, "unpinned_base", detail, base.line, confidence=confidence)
+        yield image_finding(build, "unpinned_base", detail, base.line)
+    else:
+        detail = f"The base image {base.value} is unresolved, and may be unpinned."
+        yield image_finding(build, "unpinned_base", detail, base.line, confidence="low")
 
 
 def _downloads(build: Build) -> Iterator[Finding]:
@@ -128,14 +123,14 @@ def _pipes_download_to_shell(pipeline: shell.Pipeline) -> bool:
     return any(map(shell.is_shell, rest))
 
 
-def _secrets(build: Build, held: KnownSecrets) -> Iterator[Finding]:
-    """Each instruction in which something is hidden."""
+def _secrets(build: Build, secrets: KnownSecrets) -> Iterator[Finding]:
+    """A finding for each instruction that holds a secret."""
     staged = (instruction for stage in build.stages for instruction in stage.instructions)
     for instruction in (*build.preamble, *staged):
         keyword, line = instruction.keyword, instruction.start_line
         declares = keyword in ("ARG", "ENV", "LABEL")
         texts = [*instruction.flags, *(heredoc.content for heredoc in instruction.heredocs)]
-        arguments = redact_data(instruction.arguments, held if declares else NONE_KNOWN)
+        arguments = redact_data(instruction.arguments, secrets if declares else NONE_KNOWN)
         if hidden := [text for text in (*arguments, *map(redact, texts)) if REDACTED in text]:
             detail = f"{keyword} holds a literal credential."
             if declares and "=" in hidden[0]:

@@ -54,7 +54,7 @@ def _run(inputs: Inputs) -> Entrypoints | None:
         program = _program(build, inputs)
         images.append(_image(build, program))
         findings += [*_start_findings(build, program), *_root_findings(build)]
-    inputs.rest_on([image.confidence for image in images])
+    inputs.cap_confidence([image.confidence for image in images])
     return Entrypoints(images, sorted_findings(findings))
 
 
@@ -155,10 +155,12 @@ def _root_findings(build: Build) -> Iterator[Finding]:
         yield image_finding(build, "runs_as_root", "The last USER is root.", config.user.line)
 
 
-def _follow(inputs: Inputs) -> None:
+def _find_inputs(inputs: Inputs) -> None:
     dockerfiles = inputs.output(DOCKERFILES).data
     for build in dockerfiles.dockerfiles if dockerfiles else []:
         _program(build, inputs)
 
 
-ENTRYPOINT = Probe("entrypoint", 2, Entrypoints, _run, upstream=(DOCKERFILES,), follow=_follow)
+ENTRYPOINT = Probe(
+    "entrypoint", 2, Entrypoints, _run, depends_on=(DOCKERFILES,), find_inputs=_find_inputs
+)

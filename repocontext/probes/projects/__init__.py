@@ -25,7 +25,7 @@ _READERS = (go.READER, java.READER, node.READER, python.READER, rust.READER)
 
 
 def project_finder(inputs: Inputs) -> Callable[[str], str | None]:
-    """For downstream probes: the nearest project above a file."""
+    """A function from a file's path to its nearest project, for probes that depend on this one."""
 
     @cache
     def known() -> set[str]:
@@ -51,7 +51,7 @@ def _run(inputs: Inputs) -> Projects | None:
             package.dependencies.sort(key=lambda one: (one.name, one.dev, one.evidence))
             by_folder[folder or "."].append(package)
             findings += _findings(reader, folder or ".", package)
-            inputs.rest_on([package.confidence, *(one.confidence for one in package.dependencies)])
+            inputs.cap_confidence(one.confidence for one in (package, *package.dependencies))
     projects = [Project(path, by_folder[path]) for path in sorted(by_folder)]
     return Projects(projects, locked, sorted_findings(findings)) if projects else None
 
@@ -59,7 +59,7 @@ def _run(inputs: Inputs) -> Projects | None:
 def _packages(reader: EcosystemReader, inputs: Inputs) -> Iterator[tuple[str, Package]]:
     manifests = defaultdict(list)
     for entry in inputs.entries:
-        if (folder := reader.home(entry.path)) is not None:
+        if (folder := reader.project_folder(entry.path)) is not None:
             manifests[folder].append(entry.path)
     for folder in sorted(manifests):
         package = reader.read(inputs, folder, manifests[folder])
@@ -98,10 +98,10 @@ def _read_lockfiles(
 ) -> None:
     users: dict[str, dict[str, Package]] = defaultdict(dict)
     for folder, package in packages.items():
-        homes = [folder]
-        while workspace := packages[homes[-1]].workspace:
-            homes.append("" if workspace == "." else workspace)
-        paths = (posixpath.join(home, name) for home in homes for name in reader.lockfiles)
+        folders = [folder]
+        while workspace := packages[folders[-1]].workspace:
+            folders.append("" if workspace == "." else workspace)
+        paths = (posixpath.join(root, name) for root in folders for name in reader.lockfiles)
         if path := next(filter(inputs.exists, paths), None):
             package.lockfile = path
             manager = reader.lockfiles[posixpath.basename(path)][0]
@@ -116,21 +116,22 @@ def _read_lockfiles(
 
 def _link(lock: LockGraph, members: dict[str, Package], locked: list[LockEntry]) -> None:
     """Add a lockfile's entries to `locked`, and tie the members' dependencies to them."""
-    place = {key: index for index, key in enumerate(lock.entries, start=len(locked))}
+    index_of = {key: index for index, key in enumerate(lock.entries, start=len(locked))}
     locked += lock.entries.values()
     by_name = defaultdict(list)
     for key, entry in lock.entries.items():
-        entry.requires = sorted({place[need] for need in lock.needs.get(key, ()) if need in place})
+        needs = index_of.keys() & lock.needs.get(key, ())
+        entry.requires = sorted(index_of[need] for need in needs)
         by_name[entry.name].append(key)
     roots = []
     for member, package in members.items():
         for one in package.dependencies:
-            keys = [key for key in lock.locate(member, one) if key in place] or by_name[one.name]
+            keys = [key for key in lock.locate(member, one) if key in index_of] or by_name[one.name]
             one.locked_version = lock.entries[keys[0]].version if keys else None
             one.requires = sorted({index for key in keys for index in lock.entries[key].requires})
-            roots += [place[key] for key in keys]
+            roots += [index_of[key] for key in keys]
     if owner := members.get(""):
-        unreached = set(place.values()) - _reachable(roots, locked)
+        unreached = set(index_of.values()) - _reachable(roots, locked)
         owner.unexplained = sorted(index for index in unreached if not locked[index].dev)
         for index in owner.unexplained:
             locked[index].confidence = "medium"
@@ -160,5 +161,5 @@ PROJECTS = Probe(
     Projects,
     _run,
     globs=tuple(glob for reader in _READERS for glob in (*reader.globs, *reader.lockfiles)),
-    follow=python.follow_includes,
+    find_inputs=python.follow_includes,
 )

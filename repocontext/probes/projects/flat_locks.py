@@ -16,10 +16,8 @@ def _packages(document: Document) -> Iterator[tuple[dict[str, Any], LockEntry]]:
     for entry in map(table, items(document.toml().get("package"))):
         header = next(headers, None)
         evidence = [document.at(header.end() if header else 0)]
-        yield (
-            entry,
-            LockEntry(string(entry.get("name")), string(entry.get("version")) or None, evidence),
-        )
+        name, version = string(entry.get("name")), string(entry.get("version")) or None
+        yield entry, LockEntry(name, version, evidence)
 
 
 def _python_keys(name: str, extras: list[str]) -> list[str]:
@@ -89,7 +87,7 @@ def pipenv(document: Document) -> LockGraph:
 
 
 def cargo(document: Document) -> LockGraph:
-    """A need is `name`, or `name version` when several versions are locked."""
+    """Cargo writes a dependency as `name`, or as `name version` if several versions are locked."""
     lock = LockGraph()
     keys_by_name = defaultdict(list)
     for entry, locked in _packages(document):

@@ -1,3 +1,5 @@
+"""Reads Go modules and workspaces."""
+
 from collections.abc import Iterator
 
 from repocontext.errors import UnreadableFile
@@ -45,7 +47,7 @@ def _directives(text: str) -> Iterator[tuple[int, list[str], str]]:
 
 READER = EcosystemReader(
     globs=("go.mod", "go.work"),
-    home=manifests_named("go.mod", "go.work"),
+    project_folder=manifests_named("go.mod", "go.work"),
     read=_read,
     lockfiles={"go.sum": ("go", None), "go.work.sum": ("go", None)},
     package_manager="go",

@@ -1,3 +1,5 @@
+"""Reads Maven and Gradle projects."""
+
 import posixpath
 import re
 from collections import ChainMap
@@ -96,7 +98,7 @@ def _maven_properties(inputs: Inputs, path: str) -> dict[str, str]:
 
 
 def _gradle(package: Package, inputs: Inputs, folder: str, path: str) -> None:
-    """A build script is a program. Read as text, what it says is likely but not certain."""
+    """Read a build script as text. It is really a program, so the confidence is only medium."""
     text = _COMMENT_OR_STRING.sub(lambda m: m[1] or "\n" * m[0].count("\n"), inputs.read(path))
     document = Document(path, text)
     package.package_manager, package.confidence = "gradle", "medium"
@@ -155,7 +157,7 @@ def _accessor(key: str) -> str:
 
 READER = EcosystemReader(
     globs=(*_MANIFESTS, "libs.versions.toml"),
-    home=manifests_named(*_MANIFESTS),
+    project_folder=manifests_named(*_MANIFESTS),
     read=_read,
     lockfiles={"gradle.lockfile": ("gradle", None)},
 )

@@ -15,7 +15,7 @@ Ecosystem = Literal["node", "python", "go", "java", "rust"]
 
 
 class Dependency(msgspec.Struct, omit_defaults=True):
-    """Declared in a manifest. `requires` are its own needs, as places in `Projects.locked`."""
+    """A dependency declared in a manifest. `requires` holds indexes into `Projects.locked`."""
 
     name: str
     constraint: str | None
@@ -52,7 +52,7 @@ class Package(msgspec.Struct):
     workspace: str | None = None  # the project that declares it a member
     lockfile: str | None = None
     dependencies: list[Dependency] = []
-    unexplained: list[int] = []  # locked, though no manifest leads there
+    unexplained: list[int] = []  # lockfile entries that no manifest depends on
     install_scripts: list[str] = []
     builds_native_code: list[str] = []
     confidence: Confidence = "high"
@@ -83,11 +83,11 @@ class LockGraph:
 
 @dataclass(frozen=True)
 class EcosystemReader:
-    """How one ecosystem is read."""
+    """The manifests and lockfiles of one ecosystem, and their parsers."""
 
     globs: tuple[str, ...]
     # The folder of the project that a file is a manifest of, if it is one.
-    home: Callable[[str], str | None]
+    project_folder: Callable[[str], str | None]
     read: Callable[[Inputs, str, list[str]], Package]
     # By file name: the package manager, and the parser of a lockfile that has a graph.
     lockfiles: dict[str, tuple[str, Callable[[Document], LockGraph] | None]]
@@ -116,7 +116,7 @@ def find_upwards(
 ) -> Iterator[Parsed]:
     """The files of this name in the folder and in those above it, the nearest first."""
     for parent in ancestors(folder):
-        if (parsed := inputs.once(parse, posixpath.join(parent, name))) is not None:
+        if (parsed := inputs.parse_once(parse, posixpath.join(parent, name))) is not None:
             yield parsed
 
 

@@ -1,3 +1,5 @@
+"""Reads Node.js packages and workspaces."""
+
 import posixpath
 from collections.abc import Iterator
 from typing import Any
@@ -65,7 +67,7 @@ def _dependencies(document: Document, manifest: dict[str, Any]) -> Iterator[Depe
 
 READER = EcosystemReader(
     globs=("package.json", "pnpm-workspace.yaml", *_VERSION_FILES),
-    home=manifests_named("package.json", "pnpm-workspace.yaml"),
+    project_folder=manifests_named("package.json", "pnpm-workspace.yaml"),
     read=_read,
     lockfiles={
         "pnpm-lock.yaml": ("pnpm", node_locks.pnpm),

@@ -1,3 +1,5 @@
+"""Reads Python projects and requirements files."""
+
 import configparser
 import posixpath
 import re
@@ -68,9 +70,9 @@ def _is_dev(label: str) -> bool:
 def _with_includes(inputs: Inputs, first: str) -> Iterator[Document]:
     paths = [first]
     for path in paths:  # grows as it is walked
-        if (text := inputs.text(path)) is not None:
-            yield Document(path, text)
-            for name in _INCLUDE.findall(text):
+        with inputs.reading(path):
+            yield (document := open_document(inputs, path))
+            for name in _INCLUDE.findall(document.text):
                 included = posixpath.normpath(posixpath.join(posixpath.dirname(path), name))
                 if included not in paths and "://" not in name:
                     paths.append(included)
@@ -228,7 +230,7 @@ READER = EcosystemReader(
         *_MANIFESTS,
         *("*requirements*.txt", "requirements/*.txt", "*/requirements/*.txt", ".python-version"),
     ),
-    home=_project_folder,
+    project_folder=_project_folder,
     read=_read,
     lockfiles={
         "uv.lock": ("uv", flat_locks.uv),

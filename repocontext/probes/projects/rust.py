@@ -1,3 +1,5 @@
+"""Reads Cargo packages and workspaces."""
+
 from collections.abc import Iterator
 from typing import Any
 
@@ -64,7 +66,7 @@ def _dependencies(
 
 READER = EcosystemReader(
     globs=("Cargo.toml",),
-    home=manifests_named("Cargo.toml"),
+    project_folder=manifests_named("Cargo.toml"),
     read=_read,
     lockfiles={"Cargo.lock": ("cargo", flat_locks.cargo)},
     package_manager="cargo",

@@ -51,9 +51,9 @@ def repo(make_repo, monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setattr("repocontext.secrets.redaction._HINT", re.compile(b"(?!)"))
         earlier.setattr("repocontext.secrets.redaction.in_arguments", lambda words: [])
-        for module in ("redaction", "dockerfile.stages"):
+        for module in ("secrets.redaction", "dockerfile.stages"):
             earlier.setattr(f"repocontext.{module}.is_secret", lambda name, value: False)
-        for module in ("probes.runner", "artifacts", "hotviews.reading"):
+        for module in ("probes.runner", "artifacts.current", "hotviews.lookup"):
             earlier.setattr(f"repocontext.{module}.REDACTION_VERSION", 0)
         git = make_repo(FILES)
         builds = {"Dockerfile": {"build_args": {"NPM_TOKEN_PROD": "hunter2-F"}}}
