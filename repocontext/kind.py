@@ -37,9 +37,6 @@ PAGE_SIZE = 50
 
 _SLUG = re.compile(SLUG_PATTERN)
 _DECODERS = {name: msgspec.json.Decoder(arguments) for name, (arguments, _) in tools.TOOLS.items()}
-# Apart, so that a slow object store holds up neither hot reads nor the gateway's own records.
-_hot_threads = ThreadPoolExecutor(8, thread_name_prefix="hot-views")
-_cold_threads = ThreadPoolExecutor(4, thread_name_prefix="cold-views")
 
 
 class RepoStamp(NamedTuple):
@@ -50,11 +47,6 @@ class RepoStamp(NamedTuple):
 def _load_stamp(key: tuple[int, str]) -> RepoStamp | None:
     found = Repo.objects.filter(tenant_id=key[0], slug=key[1]).values_list("pk", "current__stamp")
     return next((RepoStamp(repo_id, stamp or "") for repo_id, stamp in found), None)
-
-
-_stamps = RecordCache(_load_stamp, lambda: Repo.objects.values_list("tenant_id", "slug"), REPOS)
-# Without Redis every read is a miss. Readers who know the same stamp can share one rendering.
-_renders: SingleFlight[RepoStamp, tuple[RenderedViews, ViewSource]] = SingleFlight()
 
 
 class RepoContextSettings(Document):
@@ -72,6 +64,16 @@ class RepoContextKind(Kind):
     member = "repoContext"
     request_document = response_document = RepoContextSettings
     generates_definitions = True
+
+    def __init__(self) -> None:
+        # Separate, so that a slow object store blocks neither hot reads nor other database reads.
+        self._hot_threads = ThreadPoolExecutor(8, thread_name_prefix="hot-views")
+        self._cold_threads = ThreadPoolExecutor(4, thread_name_prefix="cold-views")
+        self._stamps = RecordCache(
+            _load_stamp, lambda: Repo.objects.values_list("tenant_id", "slug"), REPOS
+        )
+        # Without Redis every read is a miss. Readers of the same stamp share one rendering.
+        self._renders: SingleFlight[RepoStamp, tuple[RenderedViews, ViewSource]] = SingleFlight()
 
     def configure(self, upstream: Upstream, sent: dict[str, Any] | None) -> Configuration:
         if (wanted := (sent or {}).get("repoIds")) is None:
@@ -105,7 +107,7 @@ class RepoContextKind(Kind):
         except msgspec.DecodeError as error:
             raise ToolFailure("invalid_arguments", f"{error}.") from None
         try:
-            answer = await _answer(call.upstream, arguments)
+            answer = await self._answer(call.upstream, arguments)
         except NotGathered as reason:
             raise ToolFailure("not_gathered", f"This repo has no facts yet. {reason}") from None
         result = ToolResult.of_json(answer)
@@ -113,41 +115,48 @@ class RepoContextKind(Kind):
             result.coverage = Coverage("partial", "More follows: call again with `next_cursor`.")
         return result
 
+    async def _answer(self, upstream: Upstream, arguments: tools.Arguments) -> dict[str, Any]:
+        if isinstance(arguments, tools.ListRepos):
+            return await from_database(_list_repos, upstream, arguments)
+        assert isinstance(arguments, tools.RepoArguments)
+        repo = await self._find(upstream, slug := arguments.repo)
+        match arguments:
+            case tools.GetRepoContext():
+                lookup = await asyncio.get_running_loop().run_in_executor(
+                    self._hot_threads, read_store, repo.id
+                )
+                if entry := lookup.hit(repo.stamp):
+                    return context_reply(slug, entry, "hot", arguments.views, arguments.task)
+                entry, source = await self._renders.run(
+                    repo, lambda: self._read_cold(resolve_views, repo.id, lookup)
+                )
+                return context_reply(slug, entry, source, arguments.views, arguments.task)
+            case tools.GetRepoDetail(kind=kind, name=name, cursor=cursor):
+                return {
+                    "repo": slug,
+                    **await self._read_cold(read_detail, repo.id, kind, name, cursor),
+                }
+            case tools.GetSkill(name=name, file=file):
+                return {"repo": slug, **await self._read_cold(read_skill, repo.id, name, file)}
+        assert isinstance(arguments, tools.RefreshRepo)
+        return {
+            "repo": slug,
+            **await from_database(_refresh, repo.id, arguments.mode or "incremental"),
+        }
 
-async def _answer(upstream: Upstream, arguments: tools.Arguments) -> dict[str, Any]:
-    if isinstance(arguments, tools.ListRepos):
-        return await from_database(_list_repos, upstream, arguments)
-    assert isinstance(arguments, tools.RepoArguments)
-    repo = await _find(upstream, slug := arguments.repo)
-    match arguments:
-        case tools.GetRepoContext():
-            lookup = await asyncio.get_running_loop().run_in_executor(
-                _hot_threads, read_store, repo.id
-            )
-            if entry := lookup.hit(repo.stamp):
-                return context_reply(slug, entry, "hot", arguments.views, arguments.task)
-            entry, source = await _renders.run(
-                repo, lambda: _read_cold(resolve_views, repo.id, lookup)
-            )
-            return context_reply(slug, entry, source, arguments.views, arguments.task)
-        case tools.GetRepoDetail(kind=kind, name=name, cursor=cursor):
-            return {"repo": slug, **await _read_cold(read_detail, repo.id, kind, name, cursor)}
-        case tools.GetSkill(name=name, file=file):
-            return {"repo": slug, **await _read_cold(read_skill, repo.id, name, file)}
-    assert isinstance(arguments, tools.RefreshRepo)
-    return {"repo": slug, **await from_database(_refresh, repo.id, arguments.mode or "incremental")}
+    async def _read_cold(self, read: Callable[..., T], *arguments: Any) -> T:
+        return await from_database(read, *arguments, threads=self._cold_threads)
 
-
-async def _read_cold(read: Callable[..., T], *arguments: Any) -> T:
-    return await from_database(read, *arguments, threads=_cold_threads)
-
-
-async def _find(upstream: Upstream, slug: str) -> RepoStamp:
-    repo = await _stamps.get((upstream.gateway.tenant_id, slug)) if _SLUG.fullmatch(slug) else None
-    allowed = upstream.settings.get("repoIds")
-    if repo is None or (allowed is not None and repo.id not in allowed):
-        raise _unknown_repo()
-    return repo
+    async def _find(self, upstream: Upstream, slug: str) -> RepoStamp:
+        repo = (
+            await self._stamps.get((upstream.gateway.tenant_id, slug))
+            if _SLUG.fullmatch(slug)
+            else None
+        )
+        allowed = upstream.settings.get("repoIds")
+        if repo is None or (allowed is not None and repo.id not in allowed):
+            raise _unknown_repo()
+        return repo
 
 
 def _unknown_repo() -> ToolFailure:

@@ -178,15 +178,12 @@ class Dumper(yaml.CSafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
-
-def represent_text(writer: Dumper, text: str) -> yaml.ScalarNode:
-    is_other_type = NUMBER.match(text) or text.lower() in WORDS
-    return writer.represent_scalar(
-        STRING_TAG, text, "|" if "\n" in text else "'" if is_other_type else None
-    )
-
-
-Dumper.add_representer(str, represent_text)
+    def represent_data(self, data: Any) -> yaml.Node:
+        if type(data) is not str:
+            return super().represent_data(data)
+        is_other_type = NUMBER.match(data) or data.lower() in WORDS
+        style = "|" if "\n" in data else "'" if is_other_type else None
+        return self.represent_scalar(STRING_TAG, data, style)
 
 
 def write(document: Any) -> str:
