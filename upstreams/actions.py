@@ -194,6 +194,7 @@ def update_upstream(
             shares_paths = KINDS[upstream.kind].shares_redaction_paths
             upstream.renew_handle_epochs(stored, shares_paths=shares_paths)
             upstream.save_new_revision()
+            KINDS[upstream.kind].updated(upstream)
             record_change(upstream.tenant, actor, "changed", upstream, changed + reconfigured)
         if catalog and is_reviewed:
             republish_approved(upstream, catalog, actor=actor)

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from gateways.core.encryption import decrypt
 from gateways.models import Gateway, Revised, Tenant, random_hex
-from upstreams.policies import EMPTY_POLICY, Policies, ToolPolicy
+from upstreams.policies import Policies
 
 if TYPE_CHECKING:
     from upstreams.catalog.diff import Change
@@ -91,19 +91,6 @@ class Upstream(Revised):
         """Only while it waits for a review."""
         pending: PendingCatalog | None = getattr(self, "pending", None)
         return pending if pending and not pending.dismissed else None
-
-    @cached_property
-    def is_listened_to(self) -> bool:
-        """Whether a stream stays open for its list-changed notices. Read on every call."""
-        if self.catalog_updates == CatalogUpdates.AUTO:
-            return True
-        catalog = self.active_catalog
-        announces = catalog is not None and "announcesChanges" in catalog.server
-        # A review is not urgent enough to keep a process running.
-        return announces and self.settings.get("transport") != "stdio"
-
-    def policy_of(self, tool: str) -> ToolPolicy:
-        return self.tool_policies.get(tool, EMPTY_POLICY)
 
     @cached_property
     def redacted_tools(self) -> frozenset[str]:

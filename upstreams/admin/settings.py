@@ -28,12 +28,12 @@ class NewUpstream(GatewayPage, FormPage):
 
     @property
     def kind_form(self) -> type[UpstreamForm]:
-        if form := KIND_FORMS.get(self.request.GET.get("kind", "MCP")):
+        if form := KIND_FORMS.get(self.request.GET.get("kind", next(iter(KIND_FORMS)))):
             return form
         raise Http404
 
     def content(self) -> Iterable[str]:
-        forms = sorted(KIND_FORMS.values(), key=lambda form: form.kind != "MCP")
+        forms = list(KIND_FORMS.values())
         context = {"forms": forms, "chosen": self.kind_form.kind}
         return [ui.partial("console/kinds.html", context)] if len(forms) > 1 else []
 
