@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from gateways.core.encryption import decrypt
 from gateways.models import Gateway, Revised, Tenant, random_hex
-from upstreams.policies import Policies
+from upstreams.policies import EMPTY_POLICY, Policies, ToolPolicy
 
 if TYPE_CHECKING:
     from upstreams.catalog.diff import Change
@@ -91,6 +91,9 @@ class Upstream(Revised):
         """Only while it waits for a review."""
         pending: PendingCatalog | None = getattr(self, "pending", None)
         return pending if pending and not pending.dismissed else None
+
+    def policy_of(self, tool: str) -> ToolPolicy:
+        return self.tool_policies.get(tool, EMPTY_POLICY)
 
     @cached_property
     def redacted_tools(self) -> frozenset[str]:
