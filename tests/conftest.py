@@ -8,7 +8,8 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support.server import Server, production_env
+from tests.support.quick.server import CHEAP_PASSWORDS, QuickServer, migrated_env, overriding
+from tests.support.server import Server
 from tests.support.servers.idp import IdentityProvider
 from tests.support.servers.sdk_upstream import (
     sample_server,
@@ -38,7 +39,7 @@ def pytest_runtest_makereport():
 @cache
 def _migrated_database(base):
     """Copied for each embedded server, because migrating is half of a first start."""
-    server = Server(base / "migrated")
+    server = QuickServer(base / "migrated")
     server.run("migrate")
     return server.data_dir / "gateway.sqlite3"
 
@@ -47,10 +48,11 @@ def _migrated_database(base):
 def _server_factory(tmp_path_factory):
     with ExitStack() as stack:
 
-        def start(*arguments, env=None, **options):
+        def start(*arguments, env=None, real=False, **options):
             # Upstreams outlive their tests, and by then their ports may be someone else's.
             options["env"] = {"CONTEXTGW_CATALOG_CHECK_SECONDS": "0", **(env or {})}
-            server = Server(tmp_path_factory.mktemp("data"), *arguments, **options)
+            server_class = Server if real else QuickServer
+            server = server_class(tmp_path_factory.mktemp("data"), *arguments, **options)
             if not options["env"].keys() & {"CONTEXTGW_DATABASE_URL", "CONTEXTGW_DATA_DIR"}:
                 shutil.copy(_migrated_database(tmp_path_factory.getbasetemp()), server.data_dir)
             _live_servers.append(server)
@@ -68,7 +70,10 @@ def _upstream_factory():
 
 @pytest.fixture
 def start_server(tmp_path_factory):
-    """`start_server(*arguments, env={...}, jobs=False)`: a server for this test alone."""
+    """`start_server(*arguments, env={...}, jobs=False)`: a `QuickServer` for this test alone.
+
+    With `real=True` it is a `Server`: the installed program, with nothing overridden.
+    """
     with _server_factory(tmp_path_factory) as start:
         yield start
 
@@ -110,12 +115,15 @@ def redis():
 
 @pytest.fixture(scope="session")
 def replicas(postgres, redis, tmp_path_factory):
-    """Two servers of one deployment on PostgreSQL and Redis. The first runs jobs."""
-    env = production_env(postgres, redis)
+    """Two servers of one deployment on PostgreSQL and Redis. The first runs jobs.
+
+    They are the installed program with its own lease, since freshness is tested on them.
+    """
+    env = migrated_env(postgres, redis) | overriding(CHEAP_PASSWORDS)
     # Replicas share their files, as they would on a volume or in a bucket.
     env["CONTEXTGW_DATA_DIR"] = tmp_path_factory.mktemp("volume")
     with _server_factory(tmp_path_factory) as start:
-        yield start(env=env, jobs=True), start("--no-migrate", env=env)
+        yield start(env=env, jobs=True, real=True), start("--no-migrate", env=env, real=True)
 
 
 @pytest.fixture(scope="session")
@@ -127,7 +135,7 @@ def idp():
 @pytest.fixture(scope="session")
 def signin_replicas(idp, postgres, redis, start_session_server):
     """Two servers of a deployment that signs people in through `idp`. The first is public."""
-    env = production_env(postgres, redis) | idp.env() | {"CONTEXTGW_OUTBOUND_ALLOW": "127.0.0.1"}
+    env = migrated_env(postgres, redis) | idp.env() | {"CONTEXTGW_OUTBOUND_ALLOW": "127.0.0.1"}
     first = start_session_server(env=env)
     idp.redirect_uris.add(f"{first.url}/oauth/callback")
     shared = {"CONTEXTGW_PUBLIC_URL": first.url, "CONTEXTGW_DATA_DIR": first.data_dir}

@@ -10,7 +10,7 @@ from tests.support.clients.console import Console, FormValues, secret, words
 from tests.support.clients.http import expect, problem
 from tests.support.clients.repos import watch
 from tests.support.clients.surfaces import Surface, entity
-from tests.support.server import Server, production_env
+from tests.support.quick.server import QuickServer, migrated_env
 from tests.support.servers.git import GitRepo
 
 _numbers = count()
@@ -126,7 +126,7 @@ def test_an_export_rebuilds_a_deployment_with_the_same_urls(
     assert apply(old.admin, text, prune=True) == []
     variables = {name: f"new-{name}" for name in re.findall(r"\$\{(SECRET_\w+)\}", text)}
     assert len(variables) == 5
-    new = start_server(env=production_env(postgres, redis) | records)
+    new = start_server(env=migrated_env(postgres, redis) | records)
     refused = new.run("apply", "-", input=text, check=False)
     assert refused.returncode == 1 and new.admin.items("/gateways") == []
     assert re.search(r"line \d+: .*SECRET_UP_BEARER_\w+\} is not set", refused.stderr)
@@ -143,7 +143,7 @@ def test_an_export_rebuilds_a_deployment_with_the_same_urls(
 def test_the_documented_file_plans_and_a_dry_run_writes_nothing(tmp_path):
     page = Path(__file__).parents[2] / "docs/configuration-as-code.md"
     (tmp_path / "file.yaml").write_text(re.search("```yaml\n(.*?)```", page.read_text(), re.S)[1])
-    offline = Server(tmp_path, env={"WIKI_TOKEN": "a", "GITHUB_TOKEN": "b"})
+    offline = QuickServer(tmp_path, env={"WIKI_TOKEN": "a", "GITHUB_TOKEN": "b"})
 
     plan = offline.run("apply", tmp_path / "file.yaml", "--dry-run").stdout
 

@@ -8,7 +8,7 @@ from redis import Redis as RedisClient
 
 from tests.gateway_project.test_upkeep import refusal
 from tests.support import data
-from tests.support.server import Server
+from tests.support.quick.server import QuickServer
 from tests.support.servers.services import Redis
 from tests.support.servers.upstream import data_result
 
@@ -32,7 +32,7 @@ def overwrite_table(file, table):
 
 @pytest.fixture(scope="module")
 def stopped(tmp_path_factory):
-    server = Server(tmp_path_factory.mktemp("damage"))
+    server = QuickServer(tmp_path_factory.mktemp("damage"))
     server.run("doctor")
     return server
 
@@ -51,7 +51,7 @@ def test_a_damaged_store_fails_the_doctor_and_is_replaced_at_the_start(stopped, 
 
 
 def test_the_doctor_reads_both_files_whole_and_writes_to_redis(stopped, tmp_path):
-    copy = Server(tmp_path)
+    copy = QuickServer(tmp_path)
     for name in ("gateway.sqlite3", "store.sqlite3"):
         with closing(sqlite3.connect(stopped.data_dir / name)) as db:
             db.execute("VACUUM INTO ?", [str(tmp_path / name)])
@@ -70,5 +70,5 @@ def test_the_doctor_reads_both_files_whole_and_writes_to_redis(stopped, tmp_path
 def test_a_damaged_database_stops_the_start_and_is_left_alone(tmp_path):
     (tmp_path / "gateway.sqlite3").write_bytes(damaged := b"not a database" * 1000)
 
-    assert "restore a backup" in refusal(Server(tmp_path), "serve", "--port", 0)
+    assert "restore a backup" in refusal(QuickServer(tmp_path), "serve", "--port", 0)
     assert (tmp_path / "gateway.sqlite3").read_bytes() == damaged

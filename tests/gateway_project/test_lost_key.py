@@ -6,7 +6,8 @@ import pytest
 
 from tests.gateway_project.test_upkeep import BEARER, refusal
 from tests.support.clients.agent import failure, text
-from tests.support.server import Server, production_env
+from tests.support.quick.server import QuickServer
+from tests.support.server import production_env
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +25,9 @@ def original(start_module_server, start_module_upstream):
 def copy(original, tmp_path):
     server = original[0]
     shutil.copytree(server.data_dir, tmp_path / "data")
-    return Server(tmp_path / "data", env=server.env | {"CONTEXTGW_DATA_DIR": tmp_path / "data"})
+    return QuickServer(
+        tmp_path / "data", env=server.env | {"CONTEXTGW_DATA_DIR": tmp_path / "data"}
+    )
 
 
 @pytest.mark.parametrize(
@@ -69,7 +72,7 @@ def test_on_postgresql_another_key_is_refused_unless_the_restore_gave_up_the_sec
     original, postgres, redis, tmp_path
 ):
     backup, key = original[0].data_dir / "backup.zip", original[0].data_dir / "secret-key"
-    whole, bare = (Server(tmp_path, env=production_env(postgres, redis)) for _ in range(2))
+    whole, bare = (QuickServer(tmp_path, env=production_env(postgres, redis)) for _ in range(2))
     whole.run("restore", backup, env={"CONTEXTGW_SECRET_KEY": key.read_text()})
     bare.run("restore", backup, "--without-secrets")
 
@@ -78,7 +81,7 @@ def test_on_postgresql_another_key_is_refused_unless_the_restore_gave_up_the_sec
 
 
 def test_a_lost_key_that_no_secret_needs_is_replaced_with_a_warning(tmp_path):
-    server = Server(tmp_path)
+    server = QuickServer(tmp_path)
     server.run("migrate")
     (tmp_path / "secret-key").write_text("")
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.clients.admin import Admin
 from tests.support.clients.http import expect, http
-from tests.support.server import Server
+from tests.support.quick.server import QuickServer
 
 
 def complaint(server, *arguments, **env):
@@ -20,7 +20,7 @@ def complaint(server, *arguments, **env):
 
 @pytest.fixture
 def unstarted(tmp_path):
-    return Server(tmp_path)
+    return QuickServer(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_more_workers_need_redis(unstarted):
 
 
 def test_a_first_start_makes_its_own_secrets_and_shows_them_once(start_server):
-    server = start_server(env={"CONTEXTGW_ADMIN_TOKEN": None})
+    server = start_server(env={"CONTEXTGW_ADMIN_TOKEN": None}, real=True)
     token = re.search(r"Admin token +(\S+)", server.output)[1]
     password = re.search(r"Login +\S+ / (\S+)", server.output)[1]
     gateway = Admin(server.url, token).create_gateway()

@@ -7,14 +7,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from http.client import HTTPConnection
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
 from gateways.core import response_budget
 from gateways.core.fairness import Requester
-from tests import support
 from tests.support.clients.admin import PREFIX
 from tests.support.clients.agent import messages, text
 from tests.support.processes import eventually
@@ -22,7 +20,11 @@ from tests.support.servers.upstream import text_result
 
 MIB = 2**20
 JSON, EVENTS = "application/json", "text/event-stream"
-SMALL_LIMITS = {"PYTHONPATH": Path(support.__path__[0]) / "small_send_limits"}
+SMALL_LIMITS = {
+    "gateways.core.response_budget:STALL_SECONDS": 3,
+    "gateways.core.response_budget:CONGESTED_BYTES": 30 * 2**20,
+    "gateways.core.response_budget:CONGESTED_STALL_SECONDS": 0.5,
+}
 
 
 def add_big_tool(gateway, upstream):
@@ -63,7 +65,7 @@ def read_slowly(response, until):
 
 @pytest.mark.parametrize("name", ["uvicorn", "daphne"])
 def test_stalled_readers_are_cut_off_and_a_slow_one_is_not(name, start_server, upstream):
-    server = start_server("--server", name, env=SMALL_LIMITS)
+    server = start_server("--server", name, overrides=SMALL_LIMITS)
     gateway = server.admin.create_gateway()
     add_big_tool(gateway, upstream)
     greedy, patient = gateway.agent(), gateway.agent(token=gateway.create_key()["token"])

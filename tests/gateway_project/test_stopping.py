@@ -2,7 +2,6 @@
 
 import re
 import socket
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -13,19 +12,27 @@ import pytest
 
 from tests.support.clients.agent import messages, text
 from tests.support.processes import eventually, is_listening
-from tests.support.server import Server, production_env
+from tests.support.quick.server import QuickServer, migrated_env
+from tests.support.server import production_env
 from tests.support.servers.upstream import text_result
 
 SERVERS = ["uvicorn", "daphne"]
 CALLS = 8
+SHARED = "gateway_project.servers.shared"
+# Short for clients, and long for proxies.
+TIMEOUTS = {
+    f"{SHARED}:REQUEST_SECONDS": 2,
+    f"{SHARED}:SWEEP_SECONDS": 1,
+    f"{SHARED}:LINGER_SECONDS": 30,
+}
 
 
 @pytest.mark.parametrize("name", SERVERS)
 def test_every_worker_stops_accepting_finishes_its_calls_and_logs_them(
     name, start_server, upstream, postgres, redis
 ):
-    env, release = production_env(postgres, redis), threading.Event()
-    server = start_server("--server", name, "--workers", 2, env=env)
+    env, release = migrated_env(postgres, redis), threading.Event()
+    server = start_server("--server", name, "--workers", 2, env=env, real=True)
     upstream.add_tool("slow", lambda request: text_result(str(release.wait(60))))
     gateway = server.admin.create_gateway()
     gateway.add(upstream)
@@ -61,31 +68,12 @@ def test_replicas_that_start_together_on_an_empty_database_all_come_up(
 
 
 def test_migrate_may_run_on_each_replica_at_once(postgres, redis, tmp_path):
-    server = Server(tmp_path, env=production_env(postgres, redis))
+    server = QuickServer(tmp_path, env=production_env(postgres, redis))
 
     with ThreadPoolExecutor(2) as pool:
         printed = [done.stdout for done in pool.map(server.run, ["migrate"] * 2)]
 
     assert sum("Applying gateways" in output for output in printed) == 1
-
-
-@pytest.fixture(scope="module")
-def program(tmp_path_factory):
-    """`contextgw`, with a short patience for clients and a long one for proxies."""
-    script = tmp_path_factory.mktemp("program") / "contextgw"
-    script.write_text(
-        f"#!{sys.executable}\n"
-        "import os, django\n"
-        "os.environ['DJANGO_SETTINGS_MODULE'] = 'gateway_project.settings'\n"
-        "django.setup()\n"
-        "from gateway_project import cli\n"
-        "from gateway_project.servers import shared\n"
-        "shared.REQUEST_SECONDS, shared.SWEEP_SECONDS, shared.LINGER_SECONDS = 2, 1, 30\n"
-        "shared.KEEP_ALIVE_SECONDS = int(os.environ.get('IDLE', shared.KEEP_ALIVE_SECONDS))\n"
-        "cli.main()\n"
-    )
-    script.chmod(0o755)
-    return script
 
 
 def sent(server, data):
@@ -100,8 +88,10 @@ def reply_to(connection):
 
 
 @pytest.mark.parametrize("name", SERVERS)
-def test_an_idle_connection_is_closed_with_no_further_reply(name, start_server, program):
-    server = start_server("--server", name, program=program, env={"IDLE": 1})
+def test_an_idle_connection_is_closed_with_no_further_reply(name, start_server):
+    server = start_server(
+        "--server", name, overrides=TIMEOUTS | {f"{SHARED}:KEEP_ALIVE_SECONDS": 1}
+    )
     request = b"GET /health/live HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
     replies = reply_to(sent(server, request * 2))
@@ -111,9 +101,9 @@ def test_an_idle_connection_is_closed_with_no_further_reply(name, start_server, 
 
 @pytest.mark.parametrize("name", SERVERS)
 def test_a_stalled_request_is_refused_and_an_open_connection_is_served_to_the_end(
-    name, start_server, program
+    name, start_server
 ):
-    server = start_server("--server", name, program=program)
+    server = start_server("--server", name, overrides=TIMEOUTS)
     gateway = server.admin.create_gateway()
     head = (
         "POST {} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"

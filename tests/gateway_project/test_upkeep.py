@@ -11,7 +11,8 @@ from tests.support.clients.agent import text
 from tests.support.clients.http import expect
 from tests.support.outside import ROOT
 from tests.support.processes import eventually, free_port
-from tests.support.server import Server, production_env
+from tests.support.quick.server import QuickServer
+from tests.support.server import production_env
 from tests.support.servers.services import Redis
 
 BEARER = {"authentication": {"methods": [{"bearer": {"value": "upstream-secret"}}]}}
@@ -51,7 +52,7 @@ def embedded(start_module_server, start_module_upstream, tmp_path_factory):
 def test_an_embedded_gateway_moves_to_postgresql_whole(embedded, postgres, redis, tmp_path):
     old, gateway, upstream, backup = embedded
     key = (old.data_dir / "secret-key").read_text()
-    moved = Server(tmp_path / "data", env=production_env(postgres, redis))
+    moved = QuickServer(tmp_path / "data", env=production_env(postgres, redis))
     assert "another secret key" in refusal(moved, "restore", backup)
 
     moved.env["CONTEXTGW_SECRET_KEY"] = key
@@ -80,7 +81,7 @@ def test_nothing_is_overwritten_and_a_damaged_backup_is_refused(embedded, tmp_pa
 
     assert "exists already" in refusal(server, "backup", backup)
     assert "empty one" in refusal(server, "restore", backup)
-    assert "damaged" in refusal(Server(tmp_path / "data"), "restore", cut)
+    assert "damaged" in refusal(QuickServer(tmp_path / "data"), "restore", cut)
 
 
 def test_the_secret_key_can_be_replaced(start_server, upstream):

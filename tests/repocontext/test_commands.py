@@ -5,13 +5,13 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from tests.repocontext.samples import port_in, service
-from tests.support.server import Server
+from tests.support.quick.server import QuickServer
 
 
 def test_gather_watches_any_folder_shows_progress_and_prints_the_views(make_repo, tmp_path):
     git = make_repo(service() | {"x/Dockerfile": "FROM a\nCMD \x1b[2Jhello", "y/Dockerfile": ""})
 
-    done = Server(tmp_path / "data").run("gather", ".", cwd=git.path)  # no server is started
+    done = QuickServer(tmp_path / "data").run("gather", ".", cwd=git.path)  # no server is started
 
     assert "entrypoint: partial" in done.stderr
     for line in (

@@ -16,8 +16,8 @@ from tests.repocontext.samples import AUTHORITY, health_in, port_in, service
 from tests.repocontext.staged_workers import StagedWorkers
 from tests.support.clients.agent import failure, text
 from tests.support.clients.repos import repo_gateway, watch
-from tests.support.processes import PATIENCE, Process, clean_env
-from tests.support.server import production_env
+from tests.support.processes import PATIENCE, clean_env
+from tests.support.quick.server import CHEAP_PASSWORDS, migrated_env, overriding
 from tests.support.servers.git import GitRepo, smart_http
 from tests.support.servers.services import Redis
 from tests.support.servers.sockets import LoopbackServer
@@ -28,10 +28,11 @@ GATHERS = int(os.environ.get("FRESHNESS_GATHERS", 3))
 class Deployment:
     def __init__(self, start_server, postgres, redis, folder):
         AUTHORITY.cert_pem.write_to_path(folder / "ca.pem")
-        self.env = production_env(postgres, redis) | {
+        self.env = migrated_env(postgres, redis) | {
             "CONTEXTGW_DATA_DIR": folder,
             "CONTEXTGW_REPO_ROOTS": folder.parent,
             "CONTEXTGW_CA_BUNDLE": folder / "ca.pem",
+            **overriding(CHEAP_PASSWORDS),  # and so the product's own lease
         }
         self.workers = StagedWorkers(clean_env(**self.env))
         self.servers = [start_server(env=self.env), start_server("--no-migrate", env=self.env)]
@@ -62,7 +63,7 @@ class Deployment:
         self.start("gather", repo)
 
     def jobs(self):
-        return Process([self.servers[0].program, "jobs"], env=clean_env(**self.env))
+        return self.servers[0].spawn("jobs")
 
 
 def key(repo):

@@ -38,11 +38,11 @@ def is_running(pid):
 
 def eventually(check, timeout=30):
     """Poll `check` until it returns something true, and return that."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := check()):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > timeout:
             raise TimeoutError(f"Still {value!r} after {timeout} s")
-        time.sleep(0.05)
+        time.sleep(min(0.01 + waited / 5, 0.1))  # most waits are short, and polling takes CPU
     return value
 
 
@@ -59,18 +59,13 @@ def clean_env(**extra):
 class Process:
     """A child in a process group of its own, with its output kept."""
 
-    def __init__(self, command, *, stop_signal=signal.SIGTERM, **options):
+    def __init__(self, command, *, stop_signal=signal.SIGTERM, popen=subprocess.Popen, **options):
         self.command = [str(part) for part in command]
         self._stop_signal = stop_signal
         self._log = tempfile.NamedTemporaryFile(prefix="contextgw-output-")  # noqa: SIM115
-        self.popen = subprocess.Popen(
-            self.command,
-            stdin=subprocess.DEVNULL,
-            stdout=self._log,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-            **options,
-        )
+        with Path(os.devnull).open() as nothing:
+            streams = {"stdin": nothing, "stdout": self._log, "stderr": self._log}
+            self.popen = popen(self.command, start_new_session=True, **streams, **options)
         self.pid = self.popen.pid
 
     @property

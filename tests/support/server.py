@@ -4,21 +4,22 @@ import secrets
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import httpx2
 
 from tests.support.clients.admin import Admin
 from tests.support.clients.http import http
-from tests.support.processes import PATIENCE, Process, clean_env, free_port
+from tests.support.processes import PATIENCE, Process, clean_env, free_port, is_listening
 
 CONTEXTGW = Path(sys.executable).with_name("contextgw")
 
 
-def production_env(postgres, redis):
+def production_env(postgres, redis, database_options=""):
     """Settings for a new, empty deployment. Servers that share them are its replicas."""
     return {
-        "CONTEXTGW_DATABASE_URL": postgres.create_database(),
+        "CONTEXTGW_DATABASE_URL": postgres.create_database(database_options),
         "CONTEXTGW_REDIS_URL": redis.create_database(),
         "CONTEXTGW_SECRET_KEY": secrets.token_urlsafe(48),
         "CONTEXTGW_ADMIN_TOKEN": secrets.token_urlsafe(32),
@@ -27,6 +28,9 @@ def production_env(postgres, redis):
 
 class Server:
     """`contextgw serve` on a free port. In `env`, None unsets a variable."""
+
+    popen = subprocess.Popen
+    run_to_end = staticmethod(partial(subprocess.run, capture_output=True, text=True))
 
     def __init__(self, data_dir, *arguments, env=None, jobs=False, program=CONTEXTGW):
         self.port = free_port()
@@ -50,13 +54,17 @@ class Server:
 
     def start(self):
         self.data_dir.mkdir(parents=True, exist_ok=True)
-        command = [self.program, "serve", "--port", self.port, *self.arguments]
         # SIGINT stops it like SIGTERM, but without lingering for a proxy.
-        self.process = Process(
-            command, stop_signal=signal.SIGINT, env=clean_env(**self.env), cwd=self.data_dir
+        self.process = self.spawn(
+            "serve", "--port", self.port, *self.arguments, stop_signal=signal.SIGINT
         )
-        self.process.wait_until(self.is_ready)
+        self.process.wait_until(lambda: is_listening(self.port) and self.is_ready())
         return self
+
+    def spawn(self, *arguments, **options):
+        """Start a `contextgw` command on this server's data, and leave it running."""
+        command, env = [self.program, *arguments], clean_env(**self.env)
+        return Process(command, popen=self.popen, env=env, cwd=self.data_dir, **options)
 
     def stop(self):
         if self.process:
@@ -76,11 +84,9 @@ class Server:
 
     def run(self, *arguments, check=True, env=None, timeout=PATIENCE, **options):
         """Run another `contextgw` command on this server's data."""
-        done = subprocess.run(
+        done = self.run_to_end(
             [self.program, *map(str, arguments)],
             env=clean_env(**self.env | (env or {})),
-            capture_output=True,
-            text=True,
             timeout=timeout,
             **options,
         )

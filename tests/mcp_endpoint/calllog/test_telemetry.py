@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.clients.agent import messages, meta
 from tests.support.clients.http import http
 from tests.support.processes import eventually
-from tests.support.server import production_env
+from tests.support.quick.server import migrated_env
 from tests.support.servers.sockets import LoopbackServer
 
 TRACE_ID, PARENT_ID = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
@@ -71,7 +71,7 @@ def test_metrics_are_not_public(server, stranger, gateway):
 
 
 def test_metrics_add_up_the_calls_of_all_workers(start_server, postgres, redis, upstream):
-    server = start_server("--workers", "2", env=production_env(postgres, redis))
+    server = start_server("--workers", "2", env=migrated_env(postgres, redis))
     gateway = server.admin.create_gateway()
     gateway.add(upstream)
     agent, calls = gateway.agent(), 0

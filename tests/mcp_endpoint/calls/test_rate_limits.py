@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.clients.agent import failure, meta
 from tests.support.clients.http import blamed, expect
-from tests.support.server import production_env
+from tests.support.quick.server import migrated_env
 from tests.support.servers.services import Redis
 
 LIMITED = ("rate_limited", "not_dispatched")
@@ -72,7 +72,7 @@ def test_replicas_share_a_limit_exactly(replicas, upstream):
 
 def test_without_redis_calls_go_on_and_stay_limited(start_server, postgres, upstream):
     with Redis() as redis:
-        gateway = start_server(env=production_env(postgres, redis)).admin.create_gateway()
+        gateway = start_server(env=migrated_env(postgres, redis)).admin.create_gateway()
         gateway.add(upstream, rateLimit=per_minute(3))
         redis.stop()
 

@@ -85,6 +85,8 @@ class LoopbackServer:
     def stop(self):
         listener, self._listener = self._listener, None
         if listener:
+            with contextlib.suppress(OSError):  # wakes the thread, where the system allows it
+                listener.socket.shutdown(socket.SHUT_RDWR)
             listener.shutdown()
             listener.server_close()
             for connection in list(listener.connections):

@@ -9,7 +9,7 @@ from redis import Redis
 from gateways.models import Gateway, Tenant
 from tests.support.clients.agent import failure
 from tests.support.processes import eventually, is_running
-from tests.support.server import production_env
+from tests.support.quick.server import migrated_env
 from tests.support.servers import services
 from tests.support.servers.stdio import add_stdio, scripted
 from tests.support.servers.talkative import session_of
@@ -31,7 +31,7 @@ def own_redis():
 
 @pytest.fixture(scope="module")
 def pair(postgres, own_redis, start_module_server, tmp_path_factory):
-    env = production_env(postgres, own_redis) | {
+    env = migrated_env(postgres, own_redis) | {
         "CONTEXTGW_DATA_DIR": tmp_path_factory.mktemp("volume"),
         "CONTEXTGW_STDIO_MAX_PROCESSES": "8",
     }

@@ -6,7 +6,7 @@ import pytest
 from redis import Redis as Client
 
 from tests.support.clients.surfaces import Surface
-from tests.support.server import production_env
+from tests.support.quick.server import migrated_env
 from tests.support.servers.services import Redis
 from tests.support.servers.sockets import LoopbackServer
 from tests.upstreams.surfaces.relay import Relay
@@ -88,7 +88,7 @@ def on_postgresql(start_session_server, surface_env, postgres, redis):
         "CONTEXTGW_MAX_PAGED_CAPTURE_BYTES_IN_FLIGHT": 1_000_000,
         "CONTEXTGW_SURFACE_DATABASE": "records",
     }
-    env = surface_env | production_env(postgres, redis) | extra
+    env = surface_env | migrated_env(postgres, redis) | extra
     return start_session_server(env=env, jobs=True)
 
 

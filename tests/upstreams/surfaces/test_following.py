@@ -5,7 +5,7 @@ from redis import Redis as Client
 
 from tests.support.clients.agent import failure
 from tests.support.clients.surfaces import Surface, entity, field, store, tags
-from tests.support.processes import Process, clean_env, eventually
+from tests.support.processes import eventually
 from tests.support.servers.services import Redis
 
 TICKET = entity("Ticket", "ticket:{id}", field("state", "str", "tag"))
@@ -87,7 +87,7 @@ def test_the_index_catches_up_after_its_job_is_killed_and_redis_restarts(start_s
         store(records, tickets("open", "a", "b", "c"))
 
         def jobs():
-            return Process([server.program, "jobs"], env=clean_env(**server.env))
+            return server.spawn("jobs")
 
         with jobs() as first:
             surface = Surface(server.admin.create_gateway(), TICKET).wait(records=3)

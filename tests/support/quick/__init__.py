@@ -1,0 +1,1 @@
+"""Test-only ways to make a server start sooner and wait less."""
