@@ -37,6 +37,7 @@ def wire_apps() -> None:
     KINDS.update({kind.name: kind for kind in (McpKind(), SurfaceKind(), RepoContextKind())})
     record_sources.append(bound_database_ids)
     gather_finished.connect(pre_render)
+    # A connected OAuth account ends with the key or the person that it serves.
     hooks.on_key_revoked.append(oauth.disconnect_revoked_key)
     hooks.on_key_disowned.append(oauth.disconnect_previous_owner)
     hooks.on_person_blocked.append(oauth.disconnect_blocked_person)

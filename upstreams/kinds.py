@@ -208,8 +208,4 @@ class Kind(ABC):
         return True
 
 
-KINDS: dict[str, Kind] = {}
-
-
-def register(kind: Kind) -> None:
-    KINDS[kind.name] = kind
+KINDS: dict[str, Kind] = {}  # filled at start-up

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from django.db.models import Model, QuerySet
 
@@ -91,13 +91,7 @@ class UpstreamForm(DocumentForm):
         return {}
 
 
-F = TypeVar("F", bound=type[UpstreamForm])
-KIND_FORMS: dict[str, type[UpstreamForm]] = {}
-
-
-def kind_form(form: F) -> F:
-    KIND_FORMS[form.kind] = form
-    return form
+KIND_FORMS: dict[str, type[UpstreamForm]] = {}  # filled at start-up
 
 
 def form_of(upstream: Upstream) -> type[UpstreamForm]:

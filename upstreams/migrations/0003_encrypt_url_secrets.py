@@ -1,4 +1,7 @@
-"""Moves the secrets in stored URLs to the encrypted column, and erases the copies of them."""
+"""Moves the secrets in stored URLs to the encrypted column, and erases the copies of them.
+
+Every command loads this module, so its slow imports wait until there is an Upstream to migrate.
+"""
 
 from typing import Any
 
@@ -6,12 +9,7 @@ import msgspec
 from django.db import migrations, transaction
 
 from gateways.core.encryption import UnreadableSecrets, decrypt, encrypt
-from upstreams.auth import methods as url_methods
-from upstreams.auth.configuration import merge_url
-from upstreams.auth.methods import CLIENT_CREDENTIALS, PLACEHOLDER, QUERY, USER, client_secret_name
-from upstreams.auth.oauth.account_settings import consent_digest
 from upstreams.auth.url_secrets import encodings_of
-from upstreams.mcp.configuration import check_stored
 
 # Errors that quote an Upstream, which may have repeated the URL that it was called at.
 QUOTING_COLUMNS = [
@@ -28,6 +26,8 @@ def encrypt_url_secrets(apps: Any, schema_editor: Any) -> None:
     moved: dict[str, set[str]] = {}
     with transaction.atomic():
         for upstream in apps.get_model("upstreams.Upstream").objects.filter(kind="MCP"):
+            from upstreams.mcp.configuration import check_stored
+
             try:
                 check_stored(upstream.settings)
                 secrets = decrypt(upstream.sealed_secrets)
@@ -48,15 +48,21 @@ def encrypt_url_secrets(apps: Any, schema_editor: Any) -> None:
 
 
 def move_from_endpoint(apps: Any, upstream: Any, secrets: dict[str, str]) -> set[str]:
+    from upstreams.auth import methods as url_methods
+    from upstreams.auth.configuration import merge_url
+    from upstreams.auth.oauth.account_settings import consent_digest
+
     settings, old_endpoint = upstream.settings, upstream.settings["endpoint"]
     settings |= merge_url("endpoint", settings, {})
     methods = url_methods.methods_of(settings)
     for method in methods:
-        name, options = url_methods.url_secret_name(method), method.get(QUERY)
-        if name and (value := (options or method[PLACEHOLDER]).pop("value", None)):
+        name, options = url_methods.url_secret_name(method), method.get(url_methods.QUERY)
+        if name and (value := (options or method[url_methods.PLACEHOLDER]).pop("value", None)):
             secrets[name] = value
     # People's connections hold only for the endpoint that they were made for.
-    for account_options in (method[USER] for method in methods if USER in method):
+    for account_options in (
+        method[url_methods.USER] for method in methods if url_methods.USER in method
+    ):
         old, new = (
             consent_digest(address, account_options)
             for address in (
@@ -66,17 +72,24 @@ def move_from_endpoint(apps: Any, upstream: Any, secrets: dict[str, str]) -> set
         )
         for label in ("upstream_oauth.Connection", "upstream_oauth.Attempt"):
             apps.get_model(label).objects.filter(upstream=upstream, terms=old).update(terms=new)
-    return encodings_of(*(url_methods.values_of(methods, m, secrets) for m in (QUERY, PLACEHOLDER)))
+    return encodings_of(
+        *(
+            url_methods.values_of(methods, m, secrets)
+            for m in (url_methods.QUERY, url_methods.PLACEHOLDER)
+        )
+    )
 
 
 def move_from_token_url(settings: dict[str, Any], secrets: dict[str, str]) -> set[str]:
+    from upstreams.auth import methods as url_methods
+
     for method in url_methods.methods_of(settings):
-        if options := method.get(CLIENT_CREDENTIALS):
+        if options := method.get(url_methods.CLIENT_CREDENTIALS):
             url, query = url_methods.split_token_url(options["tokenUrl"])
             if query:
-                client_secret = secrets.pop(client_secret_name(options), "")
+                client_secret = secrets.pop(url_methods.client_secret_name(options), "")
                 options["tokenUrl"] = url
-                secrets[client_secret_name(options)] = client_secret
+                secrets[url_methods.client_secret_name(options)] = client_secret
                 secrets[url_methods.token_query_name(url)] = query
                 return encodings_of({}, {"query": query})
     return set()

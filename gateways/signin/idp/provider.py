@@ -23,8 +23,10 @@ from gateways.signin.idp.refresh_errors import RefreshRefused, is_refusal
 logger = logging.getLogger(__name__)
 
 OPERATOR = Tenant(name=DEFAULT_TENANT)
-ASYMMETRIC = [f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)]
-ASYMMETRIC.append("EdDSA")
+ASYMMETRIC = [
+    *(f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)),
+    "EdDSA",
+]
 CACHE_SECONDS = 300
 CLOCK_SKEW_SECONDS = 60
 # Anyone can choose a token's key id, so unknown ones may cause only this many fetches.
