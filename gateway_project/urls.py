@@ -4,7 +4,6 @@ from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerView
 
 from gateway_project.config_as_code import api as configuration_api
 from gateway_project.startup import wire_console
-from gateways.api import health, keys, people
 from gateways.api import urls as gateways_api
 from gateways.core.paths import CONTROL_PLANE
 from gateways.signin import urls as signin
@@ -17,8 +16,7 @@ from upstreams.auth.oauth import api as connections_api
 from upstreams.auth.oauth import pages as connecting
 
 control_plane = [
-    *gateways_api.urlpatterns,
-    *people.control_plane,
+    *gateways_api.control_plane,
     *effective_tools.urlpatterns,
     *upstreams_api.urlpatterns,
     *connections_api.urlpatterns,
@@ -34,11 +32,9 @@ urlpatterns = [
     path("admin/", wire_console().urls),
     path(f"{CONTROL_PLANE[1:]}/", include(control_plane)),
     path("metrics", MetricsView.as_view()),
-    *keys.urlpatterns,
-    *people.urlpatterns,
+    *gateways_api.urlpatterns,
     *signin.urlpatterns,
     *connecting.urlpatterns,
-    *health.urlpatterns,
 ]
 
 handler404 = "gateways.api.problems.no_such_route"

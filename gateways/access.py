@@ -69,7 +69,7 @@ key_only_gateway_ids = RecordCache(load_key_only_gateway_ids)
 
 
 async def accepts_sign_in(gateway_id: str) -> bool:
-    """True of a missing Gateway too, so that strangers cannot tell it from one that exists."""
+    """True of a missing Gateway too, so that a 401 does not reveal whether it exists."""
     return bool(settings.OIDC_ISSUER) and gateway_id not in (
         await key_only_gateway_ids.get(None) or ()
     )
@@ -116,7 +116,7 @@ async def challenge(detail: str, gateway_id: str, *, refused: bool) -> Problem:
 
 
 def authorize(caller: Caller, gateway: Gateway) -> Rules | None:
-    """Returns the rules that narrow the caller's tools, if any do."""
+    """Check the caller's grant, and return the rules that narrow the caller's tools, if any do."""
     standing = caller.standing
     if gateway.id not in standing.grants:
         if gateway.tenant_id not in standing.tenant_ids:

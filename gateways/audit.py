@@ -9,25 +9,22 @@ def record_change(
     tenant: Tenant, actor: str, action: str, target: Model, changed: Iterable[str] = ()
 ) -> None:
     """Call inside the write's transaction, and before a delete clears the target's id."""
-    entry_for(tenant, actor, action, target, changed).save()
+    record_changes(tenant, actor, [(action, target, changed)])
 
 
 def record_changes(
-    tenant: Tenant, actor: str, changes: Iterable[tuple[str, Model, list[str]]]
+    tenant: Tenant, actor: str, changes: Iterable[tuple[str, Model, Iterable[str]]]
 ) -> None:
-    """The same for many, each an action, its target and what changed."""
-    AuditEntry.objects.bulk_create(entry_for(tenant, actor, *change) for change in changes)
-
-
-def entry_for(
-    tenant: Tenant, actor: str, action: str, target: Model, changed: Iterable[str] = ()
-) -> AuditEntry:
-    return AuditEntry(
-        tenant=tenant,
-        actor=actor,
-        action=action,
-        target_type=str(target._meta.verbose_name),
-        target_id=str(target.pk),
-        target_name=str(target),
-        changed=list(changed),
+    """Record several changes, each an action, its target and the names of what changed."""
+    AuditEntry.objects.bulk_create(
+        AuditEntry(
+            tenant=tenant,
+            actor=actor,
+            action=action,
+            target_type=str(target._meta.verbose_name),
+            target_id=str(target.pk),
+            target_name=str(target),
+            changed=list(changed),
+        )
+        for action, target, changed in changes
     )

@@ -25,7 +25,7 @@ def database_ids(tenant: Tenant) -> list[str]:
 
 
 def server_and_number(database_id: str) -> tuple[str, int, str]:
-    """Address and database number, which two registry entries may share."""
+    """The host, port and database number, which two registry entries may share."""
     if not (url := settings.GATEWAY_DATABASES.get(database_id)):
         return (database_id, 0, "")
     parts = urlsplit(url)

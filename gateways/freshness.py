@@ -61,9 +61,9 @@ def wait_out_lease() -> Iterator[None]:
 
 @contextmanager
 def invalidating_transaction(generation: str = CONFIGURATION) -> Iterator[None]:
-    """A transaction whose writes agents can observe.
+    """A transaction that invalidates every worker's cached records.
 
-    The generation's row is written first, so its lock also puts such writers in line: what is
+    The generation's row is written first, so its lock also serializes such writers: what is
     read inside cannot change before the commit.
     """
     with wait_out_lease(), transaction.atomic():
@@ -152,7 +152,7 @@ class Lease:
         self._listeners[generation].append(listener)
 
     async def confirm(self, arrived: float) -> None:
-        """Make the records fit for a request that arrived at this `time.monotonic()`."""
+        """Ensure that the caches are fresh for a request that arrived at this monotonic time."""
         age = arrived - self._began
         if age < LEASE_SECONDS:
             if age > LEASE_SECONDS / 2:
@@ -194,9 +194,9 @@ lease = Lease(GenerationReader())
 
 
 class RecordCache(Generic[K, V]):
-    """Small records that a process keeps until their generation changes.
+    """Small records that a process caches until their generation changes.
 
-    Call `lease.confirm` once per request before `get`. Give `list_keys` when strangers choose
+    Call `lease.confirm` once per request before `get`. Give `list_keys` when clients choose
     the key: after one miss, one query then answers for all unknown keys.
     """
 

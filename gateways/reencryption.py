@@ -35,13 +35,13 @@ class EncryptedValue:
         return can_decrypt(self.text, configured_keys())
 
     def replace_with(self, text: str) -> int:
-        """Only if unchanged: a token may have been refreshed since it was read."""
+        """Update the row only if unchanged, since a token may have been refreshed meanwhile."""
         row = self.model._base_manager.filter(pk=self.pk, **{self.column: self.text})
         return row.update(**{self.column: text})
 
 
 def stored_secrets() -> Iterator[EncryptedValue]:
-    """It works on a database that is yet to be migrated, too."""
+    """Every encrypted value in the database, even one that is not yet migrated."""
     tables = connection.introspection.table_names()
     for model in apps.get_models():
         names = [one.name for one in model._meta.concrete_fields if one.name.startswith("sealed_")]
@@ -58,24 +58,24 @@ def _columns_of(model: type[Model]) -> set[str]:
 
 
 def under_other_keys() -> Iterator[EncryptedValue]:
-    return (sealed for sealed in stored_secrets() if not is_under_current_key(sealed.text))
+    return (secret for secret in stored_secrets() if not is_under_current_key(secret.text))
 
 
 @transaction.atomic
 def declare_key_lost() -> None:
-    """Mark the secrets that no configured key opens, so that they no longer prevent a start."""
-    for sealed in stored_secrets():
-        if should_be_decryptable(sealed.text) and not sealed.readable:
-            sealed.replace_with(KEY_LOST + sealed.text)
+    """Mark the secrets that no configured key decrypts, so that they no longer prevent a start."""
+    for secret in stored_secrets():
+        if should_be_decryptable(secret.text) and not secret.readable:
+            secret.replace_with(KEY_LOST + secret.text)
 
 
 @invalidating_transaction()
 def reencrypt() -> tuple[int, list[EncryptedValue]]:
-    """Returns how many were moved, and those that no configured key opens."""
+    """Returns how many were moved, and those that no configured key decrypts."""
     moved, unreadable = 0, []
-    for sealed in under_other_keys():
-        if not sealed.readable:
-            unreadable.append(sealed)
+    for secret in under_other_keys():
+        if not secret.readable:
+            unreadable.append(secret)
             continue
-        moved += sealed.replace_with(encrypt(decrypt(sealed.text)))
+        moved += secret.replace_with(encrypt(decrypt(secret.text)))
     return moved, unreadable

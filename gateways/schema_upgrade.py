@@ -3,6 +3,7 @@
 import fcntl
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from django.conf import settings
 from django.core.management import CommandError, call_command, load_command_class
@@ -14,13 +15,17 @@ from gateways.secret_key import require_secret_key
 ADVISORY_LOCK = 0x63_74_78_67_77  # "ctxgw"
 
 
+@contextmanager
+def unpooled_connection() -> Iterator[Any]:
+    driver = connection.Database  # type: ignore[attr-defined]
+    options = connection.get_connection_params()
+    with connection.wrap_database_errors, driver.connect(**options, autocommit=True) as opened:
+        yield opened
+
+
 def check_postgresql() -> None:
     # The pool would retry in silence and then report only its own timeout.
-    driver = connection.Database  # type: ignore[attr-defined]
-    with (
-        connection.wrap_database_errors,
-        driver.connect(**connection.get_connection_params()) as probe,
-    ):
+    with unpooled_connection() as probe:
         encoding = probe.info.parameter_status("server_encoding")
     if encoding != "UTF8":  # one tool name that it cannot store would stall the call log
         raise CommandError(f"the database's encoding is {encoding}; create it with ENCODING 'UTF8'")
@@ -40,7 +45,7 @@ def require_migrated() -> None:
 
 
 def prepare_database() -> None:
-    """As a command needs it. Only an embedded one is migrated unasked."""
+    """Migrate an embedded database, and require any other to be up to date."""
     migrate() if connection.vendor == "sqlite" else require_migrated()
 
 
@@ -62,11 +67,6 @@ def migration_lock() -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
         return
-    # On a connection of its own: closing it frees the lock whatever happened.
-    driver = connection.Database  # type: ignore[attr-defined]
-    with (
-        connection.wrap_database_errors,
-        driver.connect(**connection.get_connection_params(), autocommit=True) as holder,
-    ):
+    with unpooled_connection() as holder:  # closing it frees the lock whatever happened
         holder.execute("SELECT pg_advisory_lock(%s)", [ADVISORY_LOCK])
         yield

@@ -1,11 +1,11 @@
-"""Refuses to work under a secret key that is not that of the stored secrets."""
+"""Refuses to start unless the secret key decrypts the stored secrets."""
 
 import logging
 
 from django.conf import settings
 from django.core.management import CommandError
 
-from gateways.core.encryption import can_decrypt, configured_keys, should_be_decryptable
+from gateways.core.encryption import configured_keys, should_be_decryptable
 from gateways.core.key_file import create_key
 from gateways.reencryption import stored_secrets
 
@@ -18,10 +18,9 @@ KEY_LOST_ADVICE = (
 
 
 def require_secret_key() -> None:
-    """Call before migrating, which may encrypt. One secret that opens proves the key."""
-    keys = configured_keys()
-    texts = [sealed.text for sealed in stored_secrets() if should_be_decryptable(sealed.text)]
-    if texts and not any(can_decrypt(text, keys) for text in texts):
+    """Call before migrating, which may encrypt. One secret that decrypts proves the key."""
+    secrets = [secret for secret in stored_secrets() if should_be_decryptable(secret.text)]
+    if secrets and not any(secret.readable for secret in secrets):
         raise CommandError(f"{_describe_wrong_key()} {KEY_LOST_ADVICE}")
     replace_missing_key()
 
@@ -36,8 +35,7 @@ def replace_missing_key() -> None:
 
 
 def warn_of_unreadable_secrets() -> None:
-    keys = configured_keys()
-    if count := sum(not can_decrypt(sealed.text, keys) for sealed in stored_secrets()):
+    if count := sum(not secret.readable for secret in stored_secrets()):
         logger.warning(
             "No configured secret key opens %s of the stored secrets. Add their key to "
             "CONTEXTGW_SECRET_KEY_FALLBACKS, or enter them again; `contextgw doctor` names them.",

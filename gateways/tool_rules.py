@@ -12,7 +12,7 @@ SHORT_FORM = re.compile(r"(?P<start>.*?)_?(?P<hash>[0-9a-f]{6})[0-9a-f]*\*?")
 
 
 class ToolNames(NamedTuple):
-    """What a tool is known as, whatever its exposed name is at present."""
+    """The names of a tool that stay the same when its exposed name changes."""
 
     full: str  # the exposed name before any shortening or suffix
     original: str  # the Upstream's own
@@ -32,7 +32,7 @@ def can_match_after(glob: str, prefix: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def short_forms(globs: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
-    """By hash, globs for the full names that these were shortened from."""
+    """For globs that spell out a shortened name: by its hash, globs for the full name."""
     found: dict[str, tuple[str, ...]] = {}
     for form in filter(None, map(SHORT_FORM.fullmatch, globs)):
         found[form["hash"]] = (*found.get(form["hash"], ()), f"{form['start']}*")
@@ -40,20 +40,20 @@ def short_forms(globs: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
 
 
 def matches_full_name(globs: tuple[str, ...], names: ToolNames) -> bool:
-    """Itself, or the form that it is shortened to under any length limit."""
+    """Whether a glob matches the full name, or its shortened form under any length limit."""
     starts = short_forms(globs).get(names.hash, ())
     return bool(matcher(globs).match(names.full) or matcher(starts).match(names.full))
 
 
 def allows(globs: tuple[str, ...], exposed: str, names: ToolNames | None) -> bool:
-    """A match that is only an accident of the shortening does not count."""
+    """Whether an allow glob matches, other than by an accident of the shortening."""
     if not matcher(globs).match(exposed):
         return False
     return names is None or names.full == exposed or matches_full_name(globs, names)
 
 
 def denies(globs: tuple[str, ...], exposed: str, names: ToolNames | None) -> bool:
-    """Any of a tool's names is enough, so that renaming cannot undo a rule."""
+    """Whether a deny glob matches any of the tool's names, so renaming cannot undo a rule."""
     match = matcher(globs).match
     if names is None or not globs:
         return bool(match(exposed))
@@ -115,7 +115,7 @@ Grants = dict[str, Rules | None]
 
 
 def merge_grants(grants: Iterable[tuple[str, Mapping[str, Any] | None]]) -> Grants:
-    """From each grant's Gateway id and `tools`."""
+    """Group grants, given as Gateway id and `tools`, into rules by Gateway."""
     found: dict[str, set[Rule]] = {}
     for gateway_id, tools in grants:
         found.setdefault(gateway_id, set()).add(Rule.of(tools))

@@ -11,7 +11,7 @@ from rest_framework import serializers
 from rest_framework.exceptions import ValidationError
 
 from gateway_project.config_as_code.yaml_io import Fault, Node
-from gateways.console.forms import steps_of
+from gateways.console.forms import pointer_steps
 from gateways.core.errors import InvalidData, Problem, pointer
 from gateways.validation import invalid_data
 
@@ -50,7 +50,7 @@ class FileEntry:
     def at(self, place: str, detail: str) -> Fault:
         """On the line of this place, or else of the nearest one around it that is written."""
         node = self.node
-        for step in steps_of(place):
+        for step in pointer_steps(place):
             if isinstance(node.value, dict) and step in node.value:
                 node = node.value[step]
             elif isinstance(node.value, list) and step.isdigit() and int(step) < len(node.value):

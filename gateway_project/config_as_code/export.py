@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable
 from typing import Any
 
 from gateway_project.config_as_code import documents, yaml_io
-from gateways.console.forms import steps_of
+from gateways.console.forms import pointer_steps
 from gateways.models import Gateway, Tenant, token_digest
 from gateways.people.models import SubjectGrant
 from repocontext.models import Credential, Repo
@@ -84,7 +84,7 @@ def with_references(
     entry: dict[str, Any], places: Iterable[str], record_id: str, name: str
 ) -> dict[str, Any]:
     for place in places:
-        *parents, member = steps_of(place)
+        *parents, member = pointer_steps(place)
         holder: Any = entry
         for step in parents:
             holder = holder[int(step) if isinstance(holder, list) else step]

@@ -61,16 +61,18 @@ def update_key(
     key: AgentKey, *, actor: str, grants: Iterable[GrantValues] | None = None, **values: Any
 ) -> AgentKey:
     """The change covers every secret of a rotated key, but each keeps an expiry of its own."""
-    named = find_key(key.tenant, key.pk)
-    expires_at = values.pop("expires_at", named.expires_at)
+    given = find_key(key.tenant, key.pk)
+    expires_at = values.pop("expires_at", given.expires_at)
     grants = None if grants is None else list(grants)
-    rows = secrets_of(named)
-    key_ends = expires_at if named == rows[0] else rows[0].expires_at
+    rows = secrets_of(given)
+    key_expiry = expires_at if given == rows[0] else rows[0].expires_at
     for row in rows:
-        is_noted = row == named or not row.has_expired
-        own_end = expires_at if row == named else row.expires_at
-        changed = update_secret(row, values | {"expires_at": earliest(own_end, key_ends)}, grants)
-        if changed and is_noted:
+        is_audited = row == given or not row.has_expired
+        own_expiry = expires_at if row == given else row.expires_at
+        changed = update_secret(
+            row, values | {"expires_at": earliest(own_expiry, key_expiry)}, grants
+        )
+        if changed and is_audited:
             record_change(row.tenant, actor, "changed", row, changed)
     return find_key(key.tenant, key.pk)
 
@@ -94,26 +96,26 @@ def update_secret(
 
 
 def normalized_grants(grants: Iterable[Grant]) -> Counter[tuple[str, frozenset[str], Rule]]:
-    """What stays the same when grants are only reordered or spelt another way."""
+    """A value that is equal for grants that are only reordered or spelt another way."""
     return Counter((one.gateway_id, frozenset(one.actions), Rule.of(one.tools)) for one in grants)
 
 
-def earliest(*ends: datetime | None) -> datetime | None:
-    """None is never."""
-    return min(filter(None, ends), default=None)
+def earliest(*expiries: datetime | None) -> datetime | None:
+    """The earliest expiry, where None means never."""
+    return min(filter(None, expiries), default=None)
 
 
 @invalidating_transaction()
 def rotate_key(key: AgentKey, grace: timedelta, *, actor: str) -> tuple[AgentKey, AgentKey, str]:
     """Give the key a new secret, and end all its others within the grace period.
 
-    Returns the named secret, now expiring, the new one, and its token.
+    Returns the given secret, now expiring, the new one, and its token.
     """
-    named = find_key(key.tenant, key.pk)
-    if named.has_expired:
+    given = find_key(key.tenant, key.pk)
+    if given.has_expired:
         detail = "This key has expired, and so would the new one. Change its expiry first."
         raise Problem(409, "key-expired", detail)
-    rows, now = secrets_of(named), timezone.now()
+    rows, now = secrets_of(given), timezone.now()
     current, new = rows[0], find_key(key.tenant, rows[0].pk)
     new.pk, new.created_at = AgentKey().pk, now
     token = save_with_token(new, random_secret)
@@ -121,7 +123,7 @@ def rotate_key(key: AgentKey, grace: timedelta, *, actor: str) -> tuple[AgentKey
     grace_ends = (now + grace).replace(microsecond=0)
     for row in rows:
         changed = update_secret(row, {"expires_at": earliest(row.expires_at, grace_ends)}, None)
-        if row in (named, current):
+        if row in (given, current):
             record_change(row.tenant, actor, "rotated", row)
         elif changed:
             record_change(row.tenant, actor, "changed", row, changed)
@@ -131,16 +133,16 @@ def rotate_key(key: AgentKey, grace: timedelta, *, actor: str) -> tuple[AgentKey
 
 @invalidating_transaction()
 def revoke_key(key: AgentKey, *, actor: str) -> None:
-    """With every secret that it has or had."""
+    """Revoke the key with all its secrets."""
     delete_secrets(secrets_of(key), actor)
 
 
 @invalidating_transaction()
 def revoke_secret(key: AgentKey, *, actor: str) -> None:
-    """An earlier secret ends alone. The current one takes the whole key with it."""
-    named = find_key(key.tenant, key.pk)
-    rows = secrets_of(named)
-    delete_secrets(rows if named == rows[0] else [named], actor)
+    """Revoke an earlier secret alone, or the whole key if this is its current secret."""
+    given = find_key(key.tenant, key.pk)
+    rows = secrets_of(given)
+    delete_secrets(rows if given == rows[0] else [given], actor)
 
 
 def delete_secrets(rows: list[AgentKey], actor: str) -> None:

@@ -2,14 +2,11 @@ import re
 import secrets
 
 from django.conf import settings
-from django.contrib.auth.models import User
 
 from gateways.audit import record_change
 from gateways.core.errors import InvalidData
 from gateways.freshness import invalidating_transaction
 from gateways.models import AdminToken, AuditEntry, Person, Tenant, token_digest
-
-OPERATOR = "admin"
 
 
 def check_name(name: str, pattern: str, rule: str, *, taken: bool) -> None:
@@ -57,22 +54,10 @@ def revoke_admin_token(token: AdminToken, *, actor: str) -> None:
 
 
 def create_first_admin_token() -> str | None:
-    """At most once: an operator who revokes every token is not handed another."""
+    """Create it at the first start only: revoking every token does not bring a new one."""
     tenant = Tenant.operators()
     issued = AuditEntry.objects.filter(tenant=tenant, target_type=AdminToken._meta.verbose_name)
     if settings.ADMIN_TOKEN or issued.exists():
         return None
     with invalidating_transaction():
         return None if issued.exists() else create_admin_token(tenant, "first", actor="first start")
-
-
-def create_operator(password: str | None = None) -> tuple[User, str | None]:
-    """The operator's console account, created at the first start, and its password if known."""
-    operators = User.objects.filter(is_superuser=True).order_by("pk")
-    if not operators.exists():
-        with invalidating_transaction():
-            if not operators.exists():
-                password = password or secrets.token_urlsafe(15)
-                return User.objects.create_superuser(OPERATOR, password=password), password
-    operator = operators[0]
-    return operator, password if password and operator.check_password(password) else None

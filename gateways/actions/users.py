@@ -13,9 +13,23 @@ from gateways.core.errors import InvalidData
 from gateways.freshness import invalidating_transaction
 from gateways.models import ConsoleUser, Tenant
 
+OPERATOR = "admin"
+
 
 def new_password() -> str:
     return secrets.token_urlsafe(15)
+
+
+def create_operator(password: str | None = None) -> tuple[User, str | None]:
+    """The operator's console account, created at the first start, and its password if known."""
+    operators = User.objects.filter(is_superuser=True).order_by("pk")
+    if not operators.exists():
+        with invalidating_transaction():
+            if not operators.exists():
+                password = password or new_password()
+                return User.objects.create_superuser(OPERATOR, password=password), password
+    operator = operators[0]
+    return operator, password if password and operator.check_password(password) else None
 
 
 def create_user(tenant: Tenant, name: str, role: str, *, actor: str) -> tuple[ConsoleUser, str]:

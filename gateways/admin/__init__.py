@@ -1,1 +1,1 @@
-from gateways.admin import audit, gateways, grants, keys, people, tenants, users  # noqa: F401
+from gateways.admin import audit, gateways, grants, keys, people, tenants, tokens, users  # noqa: F401

@@ -33,12 +33,9 @@ class GatewayGrants(GatewayPage, ListPage):
         return self.object.subject_grants.select_related("person").order_by("-group", "pk")
 
     def cells(self, row: SubjectGrant) -> Sequence[Any]:
-        unseen = row.person is not None and row.person.seen_at is None
-        note = (
-            "Another issuer"
-            if row.issuer != settings.OIDC_ISSUER
-            else unseen and "Not signed in yet"
-        )
+        note = "Not signed in yet" if row.person and not row.person.seen_at else ""
+        if row.issuer != settings.OIDC_ISSUER:
+            note = "Another issuer"
         return [
             ui.stacked(ui.link(row.person or row.group, url_of(row)), note),
             ui.badge("Person" if row.person else "Group"),

@@ -78,10 +78,10 @@ class KeyPage(Page):
     object: AgentKey
 
     def find_object(self, model: type[Model]) -> None:
-        """The id of any secret leads to the whole key, which its current secret stands for."""
+        """The id of any secret leads to the whole key, represented by its current secret."""
         super().find_object(model)
-        self.named = self.object
-        self.object, *self.earlier = secrets_of(self.named) or [self.named]
+        self.requested = self.object
+        self.object, *self.earlier = secrets_of(self.requested) or [self.requested]
 
     def badges(self) -> Iterable[str]:
         return [key_state(self.object)] if self.entry.tab else []
@@ -107,12 +107,10 @@ class KeyList(ListPage):
 
     def cells(self, row: AgentKey) -> Sequence[Any]:
         gateways = list(dict.fromkeys(grant.gateway for grant in row.grants.all()))
-        more = len(gateways) - GATEWAYS_SHOWN
-        rest = ui.muted(f"and {more} more" if more > 0 else "" if gateways else "None")
         return [
             ui.stacked(ui.record(row), ui.code(f"iris_{row.pk[:8]}…")),
             key_state(row),
-            ui.group(*map(ui.record, gateways[:GATEWAYS_SHOWN]), rest),
+            ui.group(ui.first_few(gateways, GATEWAYS_SHOWN, ui.record) or ui.muted("None")),
             ui.when(row.created_at),
             ui.when(row.expires_at),
         ]
@@ -241,15 +239,15 @@ class EndEarlierSecret(KeyPage, RemovalPage):
 
     def find_object(self, model: type[Model]) -> None:
         super().find_object(model)
-        if self.named not in self.earlier:
+        if self.requested not in self.earlier:
             raise not_found()
 
     def heading(self) -> str:
         return f"End an earlier secret of {self.object}?"
 
     def question(self) -> str:
-        return f"Agents that still send iris_{self.named.pk[:8]}… are refused. The key stays."
+        return f"Agents that still send iris_{self.requested.pk[:8]}… are refused. The key stays."
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
-        revoke_secret(self.named, actor=self.actor)
+        revoke_secret(self.requested, actor=self.actor)
         return self.done("The earlier secret has ended.", url_of(self.object))

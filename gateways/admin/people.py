@@ -51,12 +51,10 @@ class PersonList(ListPage):
         return people.order_by(F("seen_at").desc(nulls_last=True), "pk")
 
     def cells(self, row: Any) -> Sequence[Any]:
-        more = len(row.shown_groups) - GROUPS_SHOWN
-        groups = map(ui.badge, row.shown_groups[:GROUPS_SHOWN])
         return [
             ui.stacked(ui.record(row), row.name and row.email),
             person_state(row),
-            ui.group(*groups, more > 0 and ui.muted(f"and {more} more")),
+            ui.group(ui.first_few(row.shown_groups, GROUPS_SHOWN, ui.badge)),
             ui.when(row.seen_at),
         ]
 

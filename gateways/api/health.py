@@ -1,7 +1,6 @@
 import time
 
 from asgiref.sync import async_to_sync
-from django.urls import path
 from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -9,7 +8,6 @@ from rest_framework.views import APIView
 
 from gateways.api.fields import Choice, Document
 from gateways.api.schema import problems
-from gateways.core.paths import CONTROL_PLANE, DATA_PLANE
 from gateways.freshness import lease
 
 
@@ -32,13 +30,4 @@ class Readiness(APIView):
         return Response({"status": "UP"})
 
 
-urlpatterns = [
-    path(f"{prefix}/health/{name}"[1:], view.as_view())
-    for prefix in ("", CONTROL_PLANE, DATA_PLANE)
-    for name, view in [
-        ("live", Liveness),
-        ("liveness", Liveness),
-        ("ready", Readiness),
-        ("readiness", Readiness),
-    ]
-]
+VIEWS = {"live": Liveness, "liveness": Liveness, "ready": Readiness, "readiness": Readiness}

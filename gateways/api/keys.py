@@ -3,7 +3,6 @@ from functools import cached_property
 from typing import Any
 
 from django.db.models import Prefetch
-from django.urls import path
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.exceptions import ValidationError
@@ -165,10 +164,3 @@ class KeyRotation(AdminView):
         grace = timedelta(seconds=self.query(RotationQuery)["graceSeconds"])
         old, new, token = rotate_key(key, grace, actor=self.actor)
         return Response(record(new, token=token, oldExpiresAt=record(old)["expiresAt"]))
-
-
-urlpatterns = [
-    path("v1/api-keys", KeyList.as_view()),
-    path("v1/api-keys/<str:keyId>", KeyDetail.as_view()),
-    path("v1/api-keys/<str:keyId>/rotate", KeyRotation.as_view()),
-]

@@ -2,7 +2,6 @@ from typing import Any
 
 from django.conf import settings
 from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet
-from django.urls import path
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.exceptions import ValidationError
@@ -111,7 +110,7 @@ def refuse_mistyped_issuer(issuer: str) -> None:
 
 
 def annotate_for_tenant(tenant: Tenant, people: QuerySet[Person]) -> QuerySet[Any]:
-    """With `blocked` and `shown_groups`. Other tenants see only the groups that they grant to."""
+    """Add `blocked` and `shown_groups`. Only the operator sees groups that have no grant."""
     groups = Affiliation.objects.all()
     if not tenant.is_operators:
         granted = SubjectGrant.objects.filter(gateway__tenant=tenant)
@@ -202,14 +201,3 @@ class PersonBlock(PersonView):
         person = find_person(self.tenant, personId)
         unblock_person(self.tenant, person, actor=self.actor)
         return self.record(person)
-
-
-control_plane = [
-    path("people", PersonList.as_view()),
-    path("people/<str:personId>", PersonDetail.as_view()),
-    path("people/<str:personId>/block", PersonBlock.as_view()),
-]
-urlpatterns = [
-    path("v1/subject-grants", GrantList.as_view()),
-    path("v1/subject-grants/apply", GrantApplication.as_view()),
-]

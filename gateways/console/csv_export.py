@@ -1,4 +1,4 @@
-"""Logs as CSV files of any length."""
+"""Streams a log of any length as a CSV file."""
 
 import csv
 import io

@@ -53,7 +53,7 @@ class Line(DocumentField, forms.CharField):
     widget = forms.TextInput({"autocomplete": "off", "spellcheck": "false"})
 
     def from_json(self, value: Any) -> str:
-        """A browser would drop the line breaks."""
+        """Turn line breaks into spaces, since a browser would drop them."""
         return " ".join(str(value).splitlines())
 
 

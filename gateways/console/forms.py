@@ -15,11 +15,11 @@ from gateways.core.errors import Problem
 
 
 class DocumentForm(forms.Form):
-    """It checks little itself: the request document and the action find the faults."""
+    """A form that builds a REST request. The serializer and the action validate it."""
 
     use_required_attribute = False
     default_renderer = Renderer()
-    # Refusals that belong beside a field: a Problem's kind, and the field's pointer.
+    # Problems to show beside a field: the field's pointer by the Problem's kind.
     problem_places: ClassVar[dict[str, str]] = {}
 
     def __init__(
@@ -30,7 +30,7 @@ class DocumentForm(forms.Form):
         self.adjust()
         self.rows: dict[str, dict[str, DocumentForm]] = {}
         for name, field in self.members():
-            value = read(stored, field.pointer) if field.pointer else None
+            value = get_at(stored, field.pointer) if field.pointer else None
             if isinstance(field, Rows):
                 self.rows[name] = self.make_rows(name, field, value or field.initial or [])
             elif value is not None:
@@ -75,13 +75,13 @@ class DocumentForm(forms.Form):
                 )
 
     def document(self) -> dict[str, Any]:
-        """The request. A row keeps the stored members that it has no field for."""
+        """Build the request document. A row keeps the stored members that it has no field for."""
         document = copy.deepcopy(self.stored) if self.prefix else {}
         for name, field in self.members():
             if not field.pointer:
                 continue
             if self.prefix:
-                remove(document, field.pointer)
+                remove_at(document, field.pointer)
             if not self.applies(field):
                 continue
             if name in self.rows:
@@ -89,14 +89,14 @@ class DocumentForm(forms.Form):
             else:
                 value = self.value_of(name, field)
             if value is not None:
-                write(document, field.pointer, value)
-            elif not self.prefix and field.clears and read(self.stored, field.clears) is not None:
-                write(document, field.clears, None)
+                set_at(document, field.pointer, value)
+            elif not self.prefix and field.clears and get_at(self.stored, field.clears) is not None:
+                set_at(document, field.clears, None)
         return document
 
     def value_of(self, name: str, field: DocumentField) -> Any:
         """An untouched value stays as it is stored, though the field may spell it another way."""
-        value, stored = field.to_json(self.cleaned_data[name]), read(self.stored, field.pointer)
+        value, stored = field.to_json(self.cleaned_data[name]), get_at(self.stored, field.pointer)
         if stored in (None, ""):
             return value
         untouched = field.to_json(field.to_python(field.from_json(stored)))
@@ -117,7 +117,7 @@ class DocumentForm(forms.Form):
         self.add_faults({self.problem_places.get(problem.kind, ""): problem.detail})
 
     def field_at(self, place: str) -> str | None:
-        """The field that holds this place, or else the first that lies within it."""
+        """The field whose pointer contains this one, or else the first field beneath it."""
         shown = {name: f"{field.pointer}/" for name, field in self.members() if self.applies(field)}
         holding = [
             name for name in shown if f"{place}/".startswith(shown[name]) and shown[name][1:]
@@ -133,18 +133,17 @@ class DocumentForm(forms.Form):
         fields = sorted(self.members(), key=lambda member: titles.index(member[1].section))
         sections = []
         for title, members in groupby(fields, lambda member: member[1].section):
-            parts = [self.part(name, field) for name, field in members]
-            is_open = any(self.is_notable(part["field"].name) for part in parts)
+            parts = [self.field_context(name, field) for name, field in members]
+            is_open = any(self.keeps_section_open(part["field"].name) for part in parts)
             sections.append({"title": title, "parts": parts, "open": is_open})
         return sections
 
-    def is_notable(self, name: str) -> bool:
-        """Whether a field keeps its section unfolded."""
+    def keeps_section_open(self, name: str) -> bool:
         if self.is_bound and (name in self.errors or name in self.changed_data):
             return True
         return bool(self.stored) and (name in self.initial or bool(self.rows.get(name)))
 
-    def part(self, name: str, field: DocumentField) -> dict[str, Any]:
+    def field_context(self, name: str, field: DocumentField) -> dict[str, Any]:
         # All are set, since a template is slow to find out that a name is missing.
         part: dict[str, Any] = {"field": self[name], "layout": field.layout}
         part["when"] = part["blank"] = None
@@ -159,18 +158,18 @@ class DocumentForm(forms.Form):
         return part
 
 
-def steps_of(pointer: str) -> list[str]:
+def pointer_steps(pointer: str) -> list[str]:
     return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
 
 
-def read(document: Any, pointer: str) -> Any:
-    for step in steps_of(pointer):
+def get_at(document: Any, pointer: str) -> Any:
+    for step in pointer_steps(pointer):
         document = document.get(step) if isinstance(document, dict) else None
     return document
 
 
-def write(document: dict[str, Any], pointer: str, value: Any) -> None:
-    *parents, last = steps_of(pointer)
+def set_at(document: dict[str, Any], pointer: str, value: Any) -> None:
+    *parents, last = pointer_steps(pointer)
     for step in parents:
         if document.get(step) is None:
             document[step] = {}
@@ -178,6 +177,6 @@ def write(document: dict[str, Any], pointer: str, value: Any) -> None:
     document[last] = value
 
 
-def remove(document: dict[str, Any], pointer: str) -> None:
+def remove_at(document: dict[str, Any], pointer: str) -> None:
     with contextlib.suppress(AttributeError):
-        read(document, pointer.rpartition("/")[0]).pop(steps_of(pointer)[-1], None)
+        get_at(document, pointer.rpartition("/")[0]).pop(pointer_steps(pointer)[-1], None)

@@ -36,7 +36,7 @@ class SprayingGuard(BaseBackend):
 
 
 def fingerprint(text: str) -> str:
-    """Keyed, and too short to confirm a guess with."""
+    """A keyed hash, too short to confirm a guess with."""
     return salted_hmac("login", text.encode(errors="replace"), algorithm="sha256").hexdigest()[:5]
 
 

@@ -39,17 +39,11 @@ class ToolRulesForm(DocumentForm):
 
 
 def describe_rule(rule: Rule) -> str:
-    def some(globs: tuple[str, ...]) -> list[str]:
-        more = len(globs) - GLOBS_SHOWN
-        return [
-            *map(ui.code, globs[:GLOBS_SHOWN]),
-            ui.muted(f"and {more} more" if more > 0 else ""),
-        ]
-
-    admitted = [ui.tag("span", "", "All tools")] if rule.allow == Rule().allow else some(rule.allow)
+    allowed = ui.first_few(rule.allow, GLOBS_SHOWN, ui.code) or ui.tag("span", "", "No tools")
     return ui.group(
-        *(admitted if rule.allow else [ui.tag("span", "", "No tools")]),
-        *([ui.muted("except"), *some(rule.deny)] if rule.deny else []),
+        ui.tag("span", "", "All tools") if rule.allow == Rule().allow else allowed,
+        bool(rule.deny) and ui.muted("except"),
+        ui.first_few(rule.deny, GLOBS_SHOWN, ui.code),
         rule.read_only and ui.badge("Read-only", "info"),
     )
 

@@ -1,7 +1,7 @@
 """The parts that pages are made of. Each escapes any text that is not itself such a part."""
 
 import html
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal
 
@@ -69,12 +69,17 @@ def muted(text: Any) -> str:
 
 
 def stacked(first: Any, second: Any) -> str:
-    """A table cell's main line, over a quieter one."""
+    """A table cell's main line, over a muted one."""
     return join([tag("div", "first", first), tag("div", "second", second)])
 
 
 def group(*parts: Any) -> str:
     return tag("div", "group-of", *parts)
+
+
+def first_few(items: Sequence[Any], limit: int, render: Callable[[Any], str]) -> str:
+    more = len(items) - limit
+    return join([*map(render, items[:limit]), more > 0 and muted(f"and {more} more")])
 
 
 def when(moment: datetime | None, otherwise: str = "Never") -> str:

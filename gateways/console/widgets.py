@@ -1,4 +1,4 @@
-"""Draws the common widgets directly.
+"""Renders the common widgets without templates.
 
 Django renders two templates for each control and each choice, and a form may have thousands.
 """

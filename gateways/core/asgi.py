@@ -1,4 +1,4 @@
-"""The little of ASGI that code in front of Django needs."""
+"""ASGI types and helpers for the code that runs in front of Django."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -14,7 +14,7 @@ Send = Callable[[Message], Awaitable[None]]
 
 
 class ClientGone(Exception):
-    """The client hung up before its request was whole."""
+    """The client disconnected before its request was complete."""
 
 
 def header_map(scope: Message) -> Headers:

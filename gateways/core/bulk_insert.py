@@ -1,4 +1,4 @@
-"""Loading many rows, at a fraction of what making model instances of them would cost."""
+"""Inserts many rows without the cost of making model instances."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -25,20 +25,20 @@ def insert_rows(
                 for row in rows:
                     copy.write_row(row)
             return
-        marks = f"({', '.join(['?' if is_sqlite else '%s'] * len(names))})"
+        placeholders = f"({', '.join(['?' if is_sqlite else '%s'] * len(names))})"
         # `executemany` would wait for the interpreter lock at each row, and Django's cursor
-        # would rewrite each mark.
+        # would rewrite each placeholder.
         for batch in _batches(iter(rows), min(MAX_ROWS, MAX_VALUES // len(names))):
             connection.connection.execute(
-                f"INSERT INTO {target} VALUES {', '.join([marks] * len(batch))} {ending}",
+                f"INSERT INTO {target} VALUES {', '.join([placeholders] * len(batch))} {ending}",
                 list(chain.from_iterable(batch)),
             )
 
 
-def _batches(rows: Iterator[Row], most: int) -> Iterator[list[Row]]:
-    """In a few fixed sizes, since SQLite keeps each distinct statement compiled."""
-    while left := list(islice(rows, most)):
-        while left:
-            size = 1 << (len(left).bit_length() - 1)
-            yield left[:size]
-            del left[:size]
+def _batches(rows: Iterator[Row], max_rows: int) -> Iterator[list[Row]]:
+    """Batch sizes are powers of two, since SQLite keeps each distinct statement compiled."""
+    while pending := list(islice(rows, max_rows)):
+        while pending:
+            size = 1 << (len(pending).bit_length() - 1)
+            yield pending[:size]
+            del pending[:size]

@@ -24,7 +24,7 @@ _running: set[asyncio.Task[Any]] = set()
 
 
 def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-    """Start a task that nobody waits for; the loop alone would let it be collected."""
+    """Start a task that nobody awaits, keeping a reference so that it is not collected."""
     task = asyncio.create_task(work)
     _running.add(task)
     task.add_done_callback(_running.discard)
@@ -33,7 +33,7 @@ def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
 
 @contextmanager
 def log_errors(work: str) -> Iterator[None]:
-    """Around one round of a long-lived thread or task, so that no error ends it for good."""
+    """Log and swallow any error, so that one iteration cannot end a long-lived thread or task."""
     try:
         yield
     except Exception:
@@ -41,7 +41,7 @@ def log_errors(work: str) -> Iterator[None]:
 
 
 def release_connections() -> None:
-    """Give this thread's connection back to the pool. SQLite has none, so its stays open."""
+    """Give this thread's connection back to the pool. SQLite's is not pooled and stays open."""
     if connections["default"].vendor != "sqlite":
         connections.close_all()
 
@@ -69,7 +69,7 @@ async def from_database(
 
 
 class SingleFlight(Generic[K, T]):
-    """Callers that want the same key at the same time share one run, which outlives each."""
+    """Concurrent callers with the same key share one run, which none of them can cancel."""
 
     def __init__(self) -> None:
         self._tasks: dict[K, asyncio.Task[T]] = {}
@@ -85,7 +85,7 @@ class SingleFlight(Generic[K, T]):
         if self._tasks.get(key) is task:
             del self._tasks[key]
         if not task.cancelled():
-            task.exception()  # every caller may have left
+            task.exception()  # mark it retrieved, since every caller may have been cancelled
 
 
 class BatchedReads(Generic[K, T]):
@@ -96,19 +96,19 @@ class BatchedReads(Generic[K, T]):
     """
 
     MAX_KEYS = 200
-    PATIENCE_SECONDS = 0.1  # after which a slow read holds up the next no longer
+    MAX_WAIT_SECONDS = 0.1  # how long a slow read may delay the next
 
     def __init__(self, load: Callable[[list[K]], Mapping[K, T]]) -> None:
         self._load = load
-        self._open: list[K] = []  # the keys of `_latest`, until it begins to read
+        self._pending: list[K] = []  # the keys of `_latest`, until it begins to read
         self._latest: asyncio.Task[Mapping[K, T]] | None = None
 
     async def get(self, key: K) -> T | None:
-        """By a read that begins after this call."""
-        if self._latest is None or not 0 < len(self._open) < self.MAX_KEYS:
-            self._open = []
-            self._latest = spawn(self._read(self._open, after=self._latest))
-        batch = self._open
+        """Return the key's value, from a read that begins after this call."""
+        if self._latest is None or not 0 < len(self._pending) < self.MAX_KEYS:
+            self._pending = []
+            self._latest = spawn(self._read(self._pending, after=self._latest))
+        batch = self._pending
         batch.append(key)
         try:
             return (await asyncio.shield(self._latest)).get(key)
@@ -120,7 +120,7 @@ class BatchedReads(Generic[K, T]):
 
     async def _read(self, keys: list[K], *, after: asyncio.Task[Any] | None) -> Mapping[K, T]:
         if after and not after.done():
-            await asyncio.wait([after], timeout=self.PATIENCE_SECONDS)
-        if self._open is keys:
-            self._open = []
+            await asyncio.wait([after], timeout=self.MAX_WAIT_SECONDS)
+        if self._pending is keys:
+            self._pending = []
         return await from_database(self._load, keys)

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
-# Put before a secret whose key was declared lost. It still opens if that key turns up.
+# Put before a secret whose key was declared lost. It still decrypts if that key turns up.
 KEY_LOST = "lost:"
 _FERNET_PREFIX = "gAAAA"
 
@@ -42,36 +42,36 @@ def encrypt(secrets: dict[str, str]) -> str:
     return _cipher(settings.SECRET_KEY).encrypt(json.dumps(secrets).encode()).decode()
 
 
-def decrypt(sealed: str) -> dict[str, str]:
-    if not sealed:
+def decrypt(ciphertext: str) -> dict[str, str]:
+    if not ciphertext:
         return {}
     try:
-        text = _cipher(*configured_keys()).decrypt(sealed.removeprefix(KEY_LOST))
+        text = _cipher(*configured_keys()).decrypt(ciphertext.removeprefix(KEY_LOST))
     except InvalidToken:
         raise UnreadableSecrets from None
     secrets: dict[str, str] = json.loads(text)
     return secrets
 
 
-def decrypts_to(sealed: str, secrets: dict[str, str]) -> bool:
-    """Whether sealing these secrets anew would change nothing."""
+def decrypts_to(ciphertext: str, secrets: dict[str, str]) -> bool:
+    """Whether the ciphertext holds exactly these secrets."""
     try:
-        return decrypt(sealed) == secrets
+        return decrypt(ciphertext) == secrets
     except UnreadableSecrets:
         return False
 
 
-def can_decrypt(sealed: str, keys: list[str]) -> bool:
+def can_decrypt(ciphertext: str, keys: list[str]) -> bool:
     try:
-        return bool(keys and _cipher(*keys).decrypt(sealed.removeprefix(KEY_LOST)))
+        return bool(keys and _cipher(*keys).decrypt(ciphertext.removeprefix(KEY_LOST)))
     except (InvalidToken, ValueError):
         return False
 
 
-def should_be_decryptable(sealed: str) -> bool:
+def should_be_decryptable(ciphertext: str) -> bool:
     """False for one whose key was declared lost, and for text that no key could have made."""
-    return sealed.startswith(_FERNET_PREFIX)
+    return ciphertext.startswith(_FERNET_PREFIX)
 
 
-def is_under_current_key(sealed: str) -> bool:
-    return should_be_decryptable(sealed) and can_decrypt(sealed, [settings.SECRET_KEY])
+def is_under_current_key(ciphertext: str) -> bool:
+    return should_be_decryptable(ciphertext) and can_decrypt(ciphertext, [settings.SECRET_KEY])

@@ -33,7 +33,7 @@ class Problem(Exception):
 
 
 class InvalidData(Problem):
-    """Faults by place: a JSON Pointer into the body, or a parameter's name.
+    """Validation errors by location: a JSON Pointer into the body, or a parameter's name.
 
     A fault never repeats the rejected value, which may be a secret.
     """
@@ -99,7 +99,7 @@ class ToolFailure(Exception):
         self.details = details
 
     def as_arguments(self) -> dict[str, Any]:
-        """The keywords that make it again, in another worker."""
+        """The keyword arguments that rebuild it in another worker."""
         members = dict(vars(self))
         return {**members.pop("details"), **members}
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 
 class Requester(NamedTuple):
-    """Whom some use of a shared capacity is charged to."""
+    """The tenant and caller that a use of shared capacity is charged to."""
 
     tenant_id: str
     caller_id: str

@@ -78,7 +78,7 @@ def decode_request(decoder: msgspec.json.Decoder[T], text: bytes) -> T:
 
 
 def canonical(text: bytes) -> bytes:
-    """The same for equal values; empty for one that could be read in two ways."""
+    """A canonical encoding, or empty if the text is ambiguous or nested too deeply."""
     if nests_deeper_than(text, MAX_CANONICAL_NESTING):
         return b""
     try:

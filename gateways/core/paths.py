@@ -1,4 +1,4 @@
-"""Where the two planes are served."""
+"""The URL paths of the control plane and the MCP endpoint."""
 
 import re
 

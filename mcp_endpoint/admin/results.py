@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from gateways.console import ui
-from gateways.console.forms import read
+from gateways.console.forms import get_at
 from handles.tools import TOOLS as HANDLE_TOOLS
 from mcp_endpoint.admin.calls import outcome_badge
 from mcp_endpoint.wire.responses import FAILURE_KEY, HANDLE_KEY, INVOCATION_KEY
@@ -32,7 +32,7 @@ def result_card(tool: str, arguments: Any, response: str, microseconds: float, s
         body = list(map(block, result.get("content", [])[:MOST_BLOCKS]))
     summary = ui.group(
         outcome_badge(outcome),
-        read(meta.get(INVOCATION_KEY), "/cache/status") == "hit" and ui.badge("Cached", "info"),
+        get_at(meta.get(INVOCATION_KEY), "/cache/status") == "hit" and ui.badge("Cached", "info"),
         HANDLE_KEY in meta and ui.badge("Held as a handle", "info"),
         ui.muted(f"{ui.duration(microseconds)} · {ui.size(len(response.encode()))}"),
     )
@@ -46,7 +46,7 @@ def result_card(tool: str, arguments: Any, response: str, microseconds: float, s
 
 
 def block(content: Any) -> str:
-    if isinstance(text := read(content, "/text"), str):
+    if isinstance(text := get_at(content, "/text"), str):
         return shown(text)
     return ui.text(ui.muted("Content that is not text: see the whole response."))
 
@@ -62,10 +62,10 @@ def shown(text: str) -> str:
 
 
 def next_steps(tool: str, arguments: Any, result: dict[str, Any], step: Step) -> Iterator[str]:
-    handle = read(result.get("_meta", {}).get(HANDLE_KEY), "/handle")
+    handle = get_at(result.get("_meta", {}).get(HANDLE_KEY), "/handle")
     if tool in READS_A_HANDLE:
-        handle = read(result, "/structuredContent/handle")
-        if offset := read(result, "/structuredContent/nextOffset"):
+        handle = get_at(result, "/structuredContent/handle")
+        if offset := get_at(result, "/structuredContent/nextOffset"):
             yield step("Next page", tool, arguments | {"offset": offset}, True)
     if handle:
         yield step("First page", "page_results", {"handle": handle}, True)

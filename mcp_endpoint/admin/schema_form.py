@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from gateways.console import fields
-from gateways.console.forms import DocumentForm, read
+from gateways.console.forms import DocumentForm, get_at
 from gateways.core.errors import pointer
 
 MOST_FIELDS = 100
@@ -65,7 +65,7 @@ def simplified(part: Any, root: dict[str, Any]) -> dict[str, Any]:
             part = others[0] | part
     reference = part.get("$ref")
     if isinstance(reference, str) and reference.startswith("#/"):
-        target = read(root, reference[1:])
+        target = get_at(root, reference[1:])
         part = target | part if isinstance(target, dict) else part
     if isinstance(types := part.get("type"), list):
         others = [name for name in types if name != "null"]
@@ -88,7 +88,7 @@ def field_for(name: str, part: dict[str, Any], *, required: bool) -> fields.Docu
         return Verbatim(*place, **options)
     if kind == "integer":
         return fields.Number(*place, **options)
-    if kind == "array" and read(part, "/items/type") == "string":
+    if kind == "array" and get_at(part, "/items/type") == "string":
         return fields.Lines(*place, **{"placeholder": "One a line", **options})
     hint = "A number" if kind == "number" else f"JSON {kind if isinstance(kind, str) else 'value'}"
     field = fields.Json(*place, **{"placeholder": hint, **options})

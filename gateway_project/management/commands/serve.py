@@ -15,7 +15,8 @@ from gateway_project.demo.setup import demo_password, start_demo
 from gateway_project.servers import SERVERS, run_server
 from gateway_project.servers.shared import BACKLOG
 from gateway_project.supervisor import SupervisedProcess
-from gateways.actions.tenants import create_first_admin_token, create_operator
+from gateways.actions.tenants import create_first_admin_token
+from gateways.actions.users import create_operator
 from gateways.core.lifecycle import lifecycle
 from gateways.core.paths import CONTROL_PLANE
 from gateways.core.stores import recover_local_store

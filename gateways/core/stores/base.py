@@ -36,7 +36,7 @@ class StoreRefusal(StoreError):
 
 @dataclass(frozen=True, slots=True)
 class Quota:
-    """The room that one kind of entry has in each store."""
+    """The space that one kind of entry may take in each store."""
 
     pool: str
     max_bytes: int

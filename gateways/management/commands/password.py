@@ -3,8 +3,7 @@ from typing import Any
 from django.contrib.auth.models import User
 from django.core.management.base import CommandError, CommandParser
 
-from gateways.actions.tenants import create_operator
-from gateways.actions.users import new_password, set_password
+from gateways.actions.users import create_operator, new_password, set_password
 from gateways.management.base import ACTOR, ProductCommand
 
 
