@@ -2,10 +2,9 @@
 
 import socket
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from typing import Protocol
 
 from django.conf import settings
-
-from gateways.models import Tenant
 
 Address = IPv4Address | IPv6Address
 
@@ -18,6 +17,17 @@ METADATA = frozenset(
     )
 )
 EMBEDS_IPV4 = [ip_network("64:ff9b::/96"), ip_network("::ffff:0:0/96")]
+
+
+class OutboundTenant(Protocol):
+    """What outbound code needs to know of the tenant that a connection is made for."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def is_operators(self) -> bool:
+        """Whether it is the operator's own tenant, which may reach private addresses."""
 
 
 class AddressRefused(OSError):
@@ -36,7 +46,7 @@ def is_loopback(host: str) -> bool:
     return address.is_loopback if address else host == "localhost"
 
 
-def check_address(text: str, tenant: Tenant) -> None:
+def check_address(text: str, tenant: OutboundTenant) -> None:
     address = ip_address(text.partition("%")[0])
     if isinstance(address, IPv6Address):
         if any(address in network for network in EMBEDS_IPV4):
@@ -53,8 +63,8 @@ def check_address(text: str, tenant: Tenant) -> None:
         )
 
 
-def checked_addresses(host: str, tenant: Tenant) -> list[str]:
-    """Resolve a host, for a program that must then be held to these addresses.
+def checked_addresses(host: str, tenant: OutboundTenant) -> list[str]:
+    """Resolve a host, for a program that must then connect only to the returned addresses.
 
     Raises AddressRefused if any is refused, and socket.gaierror if there is none.
     """
@@ -65,7 +75,7 @@ def checked_addresses(host: str, tenant: Tenant) -> list[str]:
     return addresses
 
 
-def check_host(host: str, tenant: Tenant) -> None:
+def check_host(host: str, tenant: OutboundTenant) -> None:
     """Refuse a host by what it resolves to now. One that does not resolve here passes."""
     try:
         checked_addresses(host, tenant)

@@ -13,17 +13,16 @@ from aiohttp.connector import Connection
 from yarl import URL
 
 from gateways import VERSION
-from gateways.core.outbound.guard import check_address, check_host
+from gateways.core.outbound.guard import OutboundTenant, check_address, check_host
 from gateways.core.outbound.proxy import proxy_for
 from gateways.core.outbound.tls import tls_context
-from gateways.models import Tenant
 
 CONNECT_TIMEOUT_SECONDS = 5
 # Under the 5 s after which Node and uvicorn close an idle connection: a request that crosses
 # their close cannot be told from one that ran.
 IDLE_SECONDS = 4
 
-# Called once a request has its connection. Until then, nothing of it has been sent.
+# Called once a request has its connection. Until then, no byte of it has been sent.
 on_connected: ContextVar[Callable[[], None] | None] = ContextVar("on_connected", default=None)
 
 
@@ -34,7 +33,7 @@ class ResponseTooLarge(Exception):
 class GuardedConnector(aiohttp.TCPConnector):
     """Checks the address of each socket it opens, literal or resolved."""
 
-    def __init__(self, tenant: Tenant, *, proxied: bool, **options: Any) -> None:
+    def __init__(self, tenant: OutboundTenant, *, proxied: bool, **options: Any) -> None:
         super().__init__(socket_factory=self._open_socket, **options)
         self._tenant = tenant
         self._proxied = proxied
@@ -68,21 +67,21 @@ class ConnectionSettings(NamedTuple):
 
 
 class ConnectionPool:
-    """Shared by the clients that go the same way, since many Gateways name the same servers."""
+    """Shared by clients with equal settings, since many Gateways name the same servers."""
 
-    def __init__(self, way: ConnectionSettings, tenant: Tenant) -> None:
+    def __init__(self, settings: ConnectionSettings, tenant: OutboundTenant) -> None:
         self.clients = 0
         connector = GuardedConnector(
             tenant,
-            proxied=way.proxy is not None,
-            ssl=way.tls or True,
-            resolver=way.resolver,
+            proxied=settings.proxy is not None,
+            ssl=settings.tls or True,
+            resolver=settings.resolver,
             limit=0,
             keepalive_timeout=IDLE_SECONDS,
         )
         self.session = aiohttp.ClientSession(
             connector=connector,
-            proxy=way.proxy,
+            proxy=settings.proxy,
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT_SECONDS, ceil_threshold=60),
             headers={"User-Agent": f"contextgw/{VERSION}", "Accept-Encoding": "identity"},
@@ -90,18 +89,18 @@ class ConnectionPool:
         )
 
 
-_connections: dict[ConnectionSettings, ConnectionPool] = {}
+_pools: dict[ConnectionSettings, ConnectionPool] = {}
 
 
 class HttpClient:
     """Pooled requests to one URL's host: guarded, with no cookies and no redirects."""
 
-    __slots__ = ("_middlewares", "_session", "_way", "url")
+    __slots__ = ("_middlewares", "_session", "_settings", "url")
 
     def __init__(
         self,
         url: str,
-        tenant: Tenant,
+        tenant: OutboundTenant,
         *,
         tls: ssl.SSLContext | None = None,
         use_proxy: bool = True,
@@ -111,12 +110,11 @@ class HttpClient:
         self.url = URL(url)
         proxy = proxy_for(self.url) if use_proxy else None
         tls = tls or (tls_context() if self.url.scheme == "https" or proxy else None)
-        self._way = way = ConnectionSettings(
-            asyncio.get_running_loop(), tenant.name, tls, proxy, resolver
-        )
-        shared = _connections.get(way) or _connections.setdefault(way, ConnectionPool(way, tenant))
-        shared.clients += 1
-        self._session: aiohttp.ClientSession | None = shared.session
+        settings = ConnectionSettings(asyncio.get_running_loop(), tenant.name, tls, proxy, resolver)
+        pool = _pools.get(settings) or _pools.setdefault(settings, ConnectionPool(settings, tenant))
+        self._settings = settings
+        pool.clients += 1
+        self._session: aiohttp.ClientSession | None = pool.session
         self._middlewares = middlewares
 
     def request(self, method: str, url: URL | None = None, **options: Any) -> Any:
@@ -131,10 +129,10 @@ class HttpClient:
         """Close its responses first: others may go on using their connections."""
         session, self._session = self._session, None
         if session:
-            shared = _connections[self._way]
-            shared.clients -= 1
-            if not shared.clients:
-                del _connections[self._way]
+            pool = _pools[self._settings]
+            pool.clients -= 1
+            if not pool.clients:
+                del _pools[self._settings]
                 await session.close()
 
     async def __aenter__(self) -> "HttpClient":
