@@ -1,4 +1,4 @@
-"""Whether a payload is all that its source has, judged by what the payload and the call say.
+"""Judge whether a payload is complete, from its paging members and the call's arguments.
 
 Names are compared in lower case and without punctuation, so `has_more` is `hasMore`.
 """
@@ -24,12 +24,12 @@ MAX_SMALL_BYTES = 8192
 NO_CURSOR = (0, -1, "0", "-1", "*")
 NOT_IN_NAME = re.compile(r"[^a-z0-9]")
 
-Members = dict[str, Any]  # an object's small members, by normalised name
+Members = dict[str, Any]  # an object's small members, decoded, by normalised name
 
 
 @dataclass
 class Evidence:
-    """Each gap is a sentence for the warning."""
+    """What the paging members show. Each of `gaps` is a sentence for the warning."""
 
     gaps: list[str] = field(default_factory=list)
     reaches_end: bool = False
@@ -51,9 +51,9 @@ LARGER_TOTAL = "It gives a larger total."
 
 def assess(payload: Payload, arguments: bytes) -> Evidence:
     evidence = _assess_json(Raw(payload.data if payload.is_json else b""), MAX_DEPTH)
-    for facts in _argument_members(arguments):
-        _read_position(evidence, facts)
-        if any(map(_is_cursor, _values(facts, names.CURSOR_ARGUMENT))):
+    for fields in _argument_members(arguments):
+        _read_position(evidence, fields)
+        if any(map(_is_cursor, _values(fields, names.CURSOR_ARGUMENT))):
             evidence.gaps.append(NOT_FIRST_PAGE)
     return evidence
 
@@ -64,73 +64,75 @@ def _assess_json(value: Raw, depth: int) -> Evidence:
     for members in islice(_objects(envelopes[0], MAX_DEPTH), MAX_OBJECTS) if envelopes else ():
         _read_flags(evidence, _decoded_members(members))
     for envelope in envelopes:
-        for facts in _paging_members(envelope, MAX_DEPTH):
-            _drop_ambiguous(evidence, facts)
-            _read_flags(evidence, facts)
-            _read_position(evidence, facts)
-            _read_end(evidence, facts)
+        for fields in _paging_members(envelope, MAX_DEPTH):
+            _drop_ambiguous(evidence, fields)
+            _read_flags(evidence, fields)
+            _read_position(evidence, fields)
+            _read_end(evidence, fields)
             if items is not None:
-                _read_totals(evidence, facts, len(items), envelope)
+                _read_totals(evidence, fields, len(items), envelope)
     # A list of one may only wrap the real one, whose end says nothing of the outer list's.
     if depth and items and len(items) == 1 and len(items[0]) > MAX_SMALL_BYTES:
         evidence.gaps += _assess_json(items[0], depth - 1).gaps
     return evidence
 
 
-def _drop_ambiguous(evidence: Evidence, facts: Members) -> None:
-    if _values(facts, names.MONEY):
-        facts.pop("total", None)
-    if _values(facts, names.RECORD_MARKERS) and not _values(facts, names.PAGE_MARKERS):
-        for name in list(filter(names.AMBIGUOUS.fullmatch, facts)):
-            del facts[name]
+def _drop_ambiguous(evidence: Evidence, fields: Members) -> None:
+    if _values(fields, names.MONEY):
+        fields.pop("total", None)
+    if _values(fields, names.RECORD_MARKERS) and not _values(fields, names.PAGE_MARKERS):
+        for name in list(filter(names.AMBIGUOUS.fullmatch, fields)):
+            del fields[name]
             evidence.is_doubtful = True
 
 
-def _read_flags(evidence: Evidence, facts: Members) -> None:
-    """What shows a gap wherever it stands."""
+def _read_flags(evidence: Evidence, fields: Members) -> None:
+    """Read flags such as `hasMore` and `truncated`, which count at any depth."""
     for pattern, gap in ((names.HAS_MORE, HAS_NEXT_PAGE), (names.TRUNCATED, IS_TRUNCATED)):
-        for value in _values(facts, pattern):
+        for value in _values(fields, pattern):
             if value == 1:
                 evidence.gaps.append(gap)
             elif value:
                 evidence.is_doubtful = True
-    if any(_numbers(facts, names.OMITTED_COUNT)):
+    if any(_numbers(fields, names.OMITTED_COUNT)):
         evidence.gaps.append(IS_TRUNCATED)
 
 
-def _read_position(evidence: Evidence, facts: Members) -> None:
-    pages = _numbers(facts, names.PAGE_NUMBER)
-    if any(_numbers(facts, names.OFFSET)) or any(page > 1 for page in pages):
+def _read_position(evidence: Evidence, fields: Members) -> None:
+    pages = _numbers(fields, names.PAGE_NUMBER)
+    if any(_numbers(fields, names.OFFSET)) or any(page > 1 for page in pages):
         evidence.gaps.append(NOT_FIRST_PAGE)
-    evidence.is_doubtful |= any(map(_is_cursor, _values(facts, names.MAYBE_POSITION)))
+    evidence.is_doubtful |= any(map(_is_cursor, _values(fields, names.MAYBE_POSITION)))
 
 
-def _read_end(evidence: Evidence, facts: Members) -> None:
-    evidence.reaches_end |= any(value is False for value in _values(facts, names.HAS_MORE))
-    evidence.reaches_end |= facts.get("islast") is True or facts.get("islastpage") is True
-    evidence.is_doubtful |= facts.get("first") is False
-    has_other_page = any(map(_is_cursor, _values(facts, names.OTHER_PAGE)))
-    page_counts = [*_numbers(facts, names.PAGE_COUNT), *_numbers(facts, names.OTHER_PAGE_COUNT)]
-    is_numbered = bool(list(_numbers(facts, names.PAGE_NUMBER)))
+def _read_end(evidence: Evidence, fields: Members) -> None:
+    evidence.reaches_end |= any(value is False for value in _values(fields, names.HAS_MORE))
+    evidence.reaches_end |= fields.get("islast") is True or fields.get("islastpage") is True
+    evidence.is_doubtful |= fields.get("first") is False
+    has_other_page = any(map(_is_cursor, _values(fields, names.OTHER_PAGE)))
+    page_counts = [*_numbers(fields, names.PAGE_COUNT), *_numbers(fields, names.OTHER_PAGE_COUNT)]
+    is_numbered = bool(list(_numbers(fields, names.PAGE_NUMBER)))
     if has_other_page or (is_numbered and any(count > 1 for count in page_counts)):
         evidence.gaps.append(HAS_NEXT_PAGE)
     evidence.is_doubtful |= any(count > 1 for count in page_counts)
 
 
-def _read_totals(evidence: Evidence, facts: Members, length: int, envelope: dict[str, Raw]) -> None:
-    """What counts only if it is said of a list."""
-    pages_here = length if "pages" in facts else 1  # the items may be a document's pages
-    is_not_last = any(value is False for value in _values(facts, names.IS_LAST))
-    if is_not_last or any(count > pages_here for count in _numbers(facts, names.PAGE_COUNT)):
+def _read_totals(
+    evidence: Evidence, fields: Members, length: int, envelope: dict[str, Raw]
+) -> None:
+    """Read totals and page counts, which count only beside a list."""
+    pages_here = length if "pages" in fields else 1  # the items may be a document's pages
+    is_not_last = any(value is False for value in _values(fields, names.IS_LAST))
+    if is_not_last or any(count > pages_here for count in _numbers(fields, names.PAGE_COUNT)):
         evidence.gaps.append(HAS_NEXT_PAGE)
-    if isinstance(total := facts.get("total"), dict):  # as in Elasticsearch
-        facts["total"] = total.get("value")
-    if "done" in facts:  # as in Salesforce. Elsewhere it tends to be bytes.
-        facts.setdefault("total", facts.get("totalsize"))
-    if totals := list(_numbers(facts, names.TOTAL)):
+    if isinstance(total := fields.get("total"), dict):  # as in Elasticsearch
+        fields["total"] = total.get("value")
+    if "done" in fields:  # as in Salesforce. Elsewhere it tends to be bytes.
+        fields.setdefault("total", fields.get("totalsize"))
+    if totals := list(_numbers(fields, names.TOTAL)):
         evidence.total = max(totals)
         evidence.is_doubtful |= evidence.total != length
-    if larger := {n for n in [*totals, *_numbers(facts, names.OTHER_COUNT)] if n > length}:
+    if larger := {n for n in [*totals, *_numbers(fields, names.OTHER_COUNT)] if n > length}:
         evidence.is_doubtful = True
         if larger - _other_lengths(envelope):
             evidence.gaps.append(LARGER_TOTAL)
@@ -151,7 +153,7 @@ def _is_cursor(value: Any) -> bool:
 
 
 def _main_list(value: Raw) -> tuple[list[dict[str, Raw]], list[Raw] | None]:
-    """The objects on the way to the bulk of a value, and its items if that is a list."""
+    """The objects that enclose a value's largest part, and its items if that part is a list."""
     envelopes: list[dict[str, Raw]] = []
     while len(envelopes) < MAX_DEPTH and (members := _members(value)):
         envelopes.append(members)
@@ -172,10 +174,10 @@ def _may_hold_items(name: str, value: Raw) -> bool:
 
 
 def _argument_members(arguments: bytes) -> Iterator[Members]:
-    """Of the call's arguments, and of the query of each that is a URL or a path."""
+    """The call's arguments, and the query parameters of any URL or path among them."""
     for members in islice(_objects(_members(Raw(arguments)), 2), MAX_OBJECTS):
-        yield (facts := _decoded_members(members))
-        for value in facts.values():
+        yield (fields := _decoded_members(members))
+        for value in fields.values():
             if isinstance(value, str) and (url := re.match(r"\S*?\?([^\s#]+)", value)):
                 yield {_normalised(name): given for name, given in parse_qsl(url[1])}
 
@@ -201,14 +203,14 @@ def _paging_members(members: dict[str, Raw], depth: int) -> Iterator[Members]:
 
 
 def _decoded_members(members: dict[str, Raw]) -> Members:
-    facts = {_normalised(name): _decode_if_small(value) for name, value in members.items()}
-    if isinstance(page := facts.get("page"), dict):  # as in JSON:API
-        facts.setdefault("pagenumber", page.get("number"))
-    return facts
+    fields = {_normalised(name): _decode_if_small(value) for name, value in members.items()}
+    if isinstance(page := fields.get("page"), dict):  # as in JSON:API
+        fields.setdefault("pagenumber", page.get("number"))
+    return fields
 
 
 def _decode_if_small(value: Raw) -> Any:
-    """A long string, which may be a cursor, stands as one that is not empty."""
+    """Decode a small value. A long string, which may be a cursor, becomes a placeholder."""
     if len(value) > MAX_SMALL_BYTES:
         return "…" if starts_with(value, b'"') else None
     try:
@@ -217,19 +219,19 @@ def _decode_if_small(value: Raw) -> Any:
         return None
 
 
-def _values(facts: Members, pattern: re.Pattern[str]) -> list[Any]:
-    return [value for name, value in facts.items() if pattern.fullmatch(name)]
+def _values(fields: Members, pattern: re.Pattern[str]) -> list[Any]:
+    return [value for name, value in fields.items() if pattern.fullmatch(name)]
 
 
-def _numbers(facts: Members, pattern: re.Pattern[str]) -> Iterator[int]:
+def _numbers(fields: Members, pattern: re.Pattern[str]) -> Iterator[int]:
     """Whole numbers, which some APIs send as strings."""
-    for value in _values(facts, pattern):
+    for value in _values(fields, pattern):
         if whole := re.fullmatch(r"([0-9]{1,18})(\.0)?", str(value)):
             yield int(whole[1])
 
 
 def _members(value: Raw) -> dict[str, Raw]:
-    """Of a huge object, which holds records by id, only the first and the last."""
+    """An object's members. Of a huge one, which holds records by id, only the first and last."""
     members = list(_all_members(value).items())
     return dict(members[:MAX_MEMBERS] + members[-MAX_MEMBERS:])
 

@@ -23,7 +23,7 @@ def path_segment(key: str | int) -> str:
 
 
 def large_value_advice(payload: Payload, items_path: str) -> str:
-    """Empty unless an item, or a member besides the list of items, is larger than a page."""
+    """Advise how to read a value that is larger than a page. Empty if there is none."""
     others = [name for name in short_names(payload.members) if name != payload.items_member]
     found = _oversized_member("$", payload, others) or _oversized_element(items_path, payload)
     if found is None:

@@ -32,6 +32,8 @@ class _Part(msgspec.Struct):
 
 @dataclass
 class Payload:
+    """The data that a handle holds, and the content parts that stay inline."""
+
     data: bytes
     is_json: bool
     inline: list[Raw] = field(default_factory=list)
@@ -59,14 +61,14 @@ class Payload:
     def items(self) -> list[Raw]:
         return _decode_parts(self.array or b"[]")
 
-    def is_repeated_by(self, text: str) -> bool:
-        """Whether a text part says only this JSON again, or one of its members."""
+    def is_duplicated_by(self, text: str) -> bool:
+        """Whether a text part only repeats this JSON, or one of its members."""
         json = _as_json_container(text)
         if json is None:
             return text.encode() == self.data or text in self._strings
         if json in (self.data, self.array) or text in self._strings:
             return True
-        return _canonical(json) in self._sorted_forms
+        return _canonical(json) in self._canonical_forms
 
     @cached_property
     def _strings(self) -> set[str]:
@@ -74,7 +76,7 @@ class Payload:
         return {msgspec.json.decode(value) for value in values if starts_with(value, b'"')}
 
     @cached_property
-    def _sorted_forms(self) -> set[bytes]:
+    def _canonical_forms(self) -> set[bytes]:
         values = [
             self.data,
             *self.members.values(),
@@ -103,7 +105,7 @@ def choose_payload(content: bytes, structured: bytes, inline_limit: int) -> Payl
 
 
 def short_names(members: dict[str, Raw]) -> list[str]:
-    """The names that a stub can afford to repeat."""
+    """The member names that are short enough to list in a stub."""
     return [name for name in members if len(name) <= MAX_FIELD_NAME]
 
 
@@ -147,7 +149,7 @@ def _from_structured(json: bytes, parts: list[tuple[Raw, _Part]]) -> Payload:
     payload.inline = [
         raw
         for raw, part in parts
-        if part.type != "text" or not (listed or whole.is_repeated_by(part.text))
+        if part.type != "text" or not (listed or whole.is_duplicated_by(part.text))
     ]
     return payload
 

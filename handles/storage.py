@@ -51,7 +51,7 @@ is_shared_store = RecordCache(has_several_tenants)
 
 
 class Guard(NamedTuple):
-    """What a tool's handles are valid under."""
+    """A tool's redaction paths and handle epoch. A new path or epoch ends its handles."""
 
     epoch: str
     redacted_paths: list[str]
@@ -64,7 +64,7 @@ class Owner:
     database_id: str
     gateway_id: str
     requester: Requester
-    # Of a handle's `source` as it is now, or None if this caller cannot call that tool.
+    # The current guard of a handle's source tool, or None if this caller cannot call it.
     guard_of: Callable[[dict[str, str]], Guard | None]
 
     @property
@@ -133,7 +133,7 @@ async def release(owner: Owner, handle: str) -> None:
 
 @dataclass(frozen=True, slots=True)
 class LiveHandle:
-    """A live handle. It ends early if its caller loses the tool, or the tool gets a new path."""
+    """An open handle. It ends early if its caller loses the tool, or the tool's guard changes."""
 
     owner: Owner
     handle: str
@@ -147,13 +147,12 @@ class LiveHandle:
         if end > len(head):
             head = await _read(owner, handle, 0, end)
         description = msgspec.json.decode(head[UINT32_BYTES:end])
-        made_under = Guard(description.pop("epoch", ""), description.pop("redactedPaths"))
+        original = Guard(description.pop("epoch", ""), description.pop("redactedPaths"))
         if (guard := owner.guard_of(description["source"])) is None:
             await release(owner, handle)  # or it would come back with the tool
             raise _unknown_handle()
-        if guard.epoch != made_under.epoch or {*guard.redacted_paths} - {
-            *made_under.redacted_paths
-        }:
+        has_new_paths = not set(guard.redacted_paths).issubset(original.redacted_paths)
+        if guard.epoch != original.epoch or has_new_paths:
             raise _unknown_handle()
         return cls(owner, handle, description, end)
 

@@ -45,7 +45,7 @@ def text_page(data: bytes, base: int, offset: int, limit: int, total: int) -> di
 
 
 def oversize_hint(size: int) -> dict[str, str]:
-    """Goes first in an answer, since clients cut a long one short."""
+    """A hint for a value larger than a page. Put it first, as clients truncate long answers."""
     if size <= PAGE_BYTES:
         return {}
     return {

@@ -18,7 +18,7 @@ FIELD_SAMPLE = 2000
 
 
 class CaptureRequest(msgspec.Struct):
-    """What the web process knows of a result that is to become a handle."""
+    """What a worker needs to turn a result into a handle."""
 
     handle: str
     source: dict[str, str]
@@ -35,6 +35,8 @@ class CaptureRequest(msgspec.Struct):
 
 
 class Captured(msgspec.Struct):
+    """The parts of the stub that an agent gets in place of the result."""
+
     description: dict[str, Any]
     preview: Raw
     next_offset: int
@@ -44,7 +46,7 @@ class Captured(msgspec.Struct):
 def build_handle(
     capture: CaptureRequest, content: bytes, structured: bytes
 ) -> tuple[Captured, bytes]:
-    """The makings of the stub, and the record to store."""
+    """Return the parts of the stub, and the record to store."""
     payload = choose_payload(content, structured, capture.inline_limit)
     size = len(payload.data)
     if size < capture.min_bytes:
@@ -54,7 +56,7 @@ def build_handle(
             "too_large", f"it has {size:,} bytes and a handle holds at most {capture.max_bytes:,}"
         )
     shape = _shape(payload)
-    bulk = large_value_advice(payload, shape.get("itemsPath", "$"))
+    advice = large_value_advice(payload, shape.get("itemsPath", "$"))
     description = {
         "handle": capture.handle,
         **shape,
@@ -62,7 +64,7 @@ def build_handle(
         **_completeness(payload, capture),
         "source": capture.source,
         "expiresAt": capture.expires_at,
-        "usage": f"{_usage(payload, shape)} {bulk}".rstrip(),
+        "usage": f"{_usage(payload, shape)} {advice}".rstrip(),
     }
     preview, next_offset = _preview(payload)
     captured = Captured(description, Raw(msgspec.json.encode(preview)), next_offset, payload.inline)
@@ -120,7 +122,7 @@ def _completeness(payload: Payload, capture: CaptureRequest) -> dict[str, Any]:
 
 
 def _usage(payload: Payload, shape: dict[str, Any]) -> str:
-    """A model may have read nothing else about handles."""
+    """Instructions for the model, which may have read nothing else about handles."""
     if shape["variant"] == "text":
         return "The text is held by the gateway. Read it with page_results {handle, offset}."
     if shape["variant"] == "object":
@@ -142,7 +144,7 @@ def _usage(payload: Payload, shape: dict[str, Any]) -> str:
 
 
 def _preview(payload: Payload) -> tuple[list[Raw] | str, int]:
-    """The preview, and the offset at which reading goes on."""
+    """The preview, and the offset of what follows it."""
     if payload.array is None:
         end = storage_format.character_start(payload.data, min(PREVIEW_BYTES, len(payload.data)))
         return payload.data[:end].decode(), end

@@ -18,14 +18,19 @@ MAX_TEXT_BYTES, DEFAULT_TEXT_BYTES = 16384, 4096
 
 Handle = Annotated[str, Meta(pattern="^h_[0-9a-f]{32}$", max_length=34)]
 Offset = Annotated[int, Meta(ge=0)]
+_Path = Annotated[str, Meta(min_length=1, max_length=MAX_JSONPATH_BYTES)]
 JsonPath = Annotated[
-    str,
-    Meta(
-        min_length=1,
-        max_length=MAX_JSONPATH_BYTES,
-        description="RFC 9535 JSONPath, without '..'. $ is the whole result.",
-    ),
+    _Path, Meta(description="RFC 9535 JSONPath, without '..'. $ is the whole result.")
 ]
+ValuePath = Annotated[_Path, Meta(description="Only to read one very large value, as text")]
+GroupBy = Annotated[
+    str, Meta(min_length=1, max_length=256, description="A field of each item, as user.login")
+]
+_PAGE_LIMIT = (
+    f"Items (default {DEFAULT_ITEMS}, at most {MAX_ITEMS}) "
+    f"or, for text, bytes (default {DEFAULT_TEXT_BYTES})"
+)
+PageLimit = Annotated[int, Meta(ge=1, le=MAX_TEXT_BYTES, description=_PAGE_LIMIT)]
 
 
 class HandleTool(Arguments):
@@ -55,29 +60,8 @@ class HandleTool(Arguments):
 
 class Page(HandleTool):
     offset: Offset = 0
-    limit: (
-        Annotated[
-            int,
-            Meta(
-                ge=1,
-                le=MAX_TEXT_BYTES,
-                description=f"Items (default {DEFAULT_ITEMS}, at most {MAX_ITEMS}) "
-                f"or, for text, bytes (default {DEFAULT_TEXT_BYTES})",
-            ),
-        ]
-        | UnsetType
-    ) = UNSET
-    jsonpath: (
-        Annotated[
-            str,
-            Meta(
-                min_length=1,
-                max_length=MAX_JSONPATH_BYTES,
-                description="Only to read one very large value, as text",
-            ),
-        ]
-        | UnsetType
-    ) = UNSET
+    limit: PageLimit | UnsetType = UNSET
+    jsonpath: ValuePath | UnsetType = UNSET
 
     async def answer(self, held: LiveHandle) -> Answer:
         if self.jsonpath:
@@ -102,13 +86,7 @@ class Query(HandleTool):
 
 class Count(HandleTool):
     jsonpath: JsonPath | UnsetType = UNSET
-    group_by: (
-        Annotated[
-            str,
-            Meta(min_length=1, max_length=256, description="A field of each item, as user.login"),
-        ]
-        | UnsetType
-    ) = UNSET
+    group_by: GroupBy | UnsetType = UNSET
 
     async def answer(self, held: LiveHandle) -> Answer:
         variant = held.description["variant"]

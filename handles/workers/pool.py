@@ -35,7 +35,7 @@ class WorkerLost(HandleError):
 class WorkerProcess:
     def __init__(self) -> None:
         self.parsed_handles: list[str] = []
-        self.ended = False
+        self.killed = False
         self._channel, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
@@ -46,7 +46,7 @@ class WorkerProcess:
 
     @property
     def alive(self) -> bool:
-        return not self.ended and self._process.poll() is None
+        return not self.killed and self._process.poll() is None
 
     async def run(self, job: Job, *bodies: bytes | msgspec.Raw) -> list[bytes]:
         """The worker's answer. Raises HandleError, with `too_costly` if a limit stopped it."""
@@ -55,11 +55,11 @@ class WorkerProcess:
             async with asyncio.timeout(REPLY_SECONDS):
                 header, *parts = await asyncio.wrap_future(exchange)
         except (EOFError, OSError) as error:
-            status = await asyncio.wrap_future(self.end())
+            status = await asyncio.wrap_future(self.kill())
             is_lost = status < 0 and status != -signal.SIGPROF
             raise (WorkerLost if is_lost else HandleError)("too_costly", "") from error
         except asyncio.CancelledError:
-            self.end()  # Its answer would otherwise be read by the next job.
+            self.kill()  # Its answer would otherwise be read by the next job.
             raise
         outcome = msgspec.json.decode(header, type=JobResult)
         self.parsed_handles = outcome.parsed_handles
@@ -71,10 +71,10 @@ class WorkerProcess:
         channel.send(self._channel, message)
         return channel.receive(self._channel)
 
-    def end(self) -> Future[int]:
-        """Gives the exit status, which is its own if it was already ending."""
+    def kill(self) -> Future[int]:
+        """Kill the process. The future gives its exit status, its own if it had already exited."""
         # The socket is left to close with this object: a thread may still be reading it.
-        self.ended = True
+        self.killed = True
         self._process.kill()
         return _threads.submit(self._process.wait)
 
@@ -117,7 +117,7 @@ class WorkerPool:
         async with self._slots.slot(requester):
             idle = self._take_idle(handle)
             if idle and fresh:  # it may be dying of the same cause
-                idle.end()
+                idle.kill()
             worker = (
                 idle if idle and not fresh else await loop.run_in_executor(_threads, WorkerProcess)
             )
@@ -137,4 +137,4 @@ class WorkerPool:
 
     def _retire(self, worker: WorkerProcess) -> None:
         self._idle.pop(worker).cancel()
-        worker.end()
+        worker.kill()

@@ -48,11 +48,10 @@ class Worker:
     def answer(self, header: bytes, *bodies: bytes) -> list[bytes]:
         job = msgspec.json.decode(header, type=Job)
         signal.setitimer(signal.ITIMER_PROF, JOB_MAX_CPU_SECONDS)
-        error, parts = None, []
+        error, parts = None, list[bytes]()
         try:
-            parts = getattr(self, "query" if job.operation in QUERIES else job.operation)(
-                job, *bodies
-            )
+            run = self.query if job.operation in QUERIES else getattr(self, job.operation)
+            parts = run(job, *bodies)
         except HandleError as failure:
             error = (failure.code, str(failure))
         except (MemoryError, RecursionError):
@@ -102,7 +101,7 @@ class Worker:
 
 @contextmanager
 def _query_deadline() -> Iterator[None]:
-    """Ends the process, since nothing else interrupts RE2."""
+    """Exit the process when a query overruns, since nothing else interrupts RE2."""
     started, done = time.process_time(), threading.Event()
     deciding = threading.Lock()  # so that the end never falls on the next job
 

@@ -51,7 +51,8 @@ def _run(inputs: Inputs) -> Projects | None:
             package.dependencies.sort(key=lambda one: (one.name, one.dev, one.evidence))
             by_folder[folder or "."].append(package)
             findings += _findings(reader, folder or ".", package)
-            inputs.cap_confidence(one.confidence for one in (package, *package.dependencies))
+            inputs.cap_confidence(one.confidence for one in package.dependencies)
+            inputs.cap_confidence([package.confidence])
     projects = [Project(path, by_folder[path]) for path in sorted(by_folder)]
     return Projects(projects, locked, sorted_findings(findings)) if projects else None
 

@@ -77,7 +77,7 @@ class ModelChange(SurfacePage, FormPage):
         try:
             outcome = update_upstream(self.object, self.seen, actor=self.actor, config=config)
         except InvalidData as invalid:
-            raise self.placed(invalid, entities, shown=bool(replacement)) from None
+            raise self.located_faults(invalid, entities, shown=bool(replacement)) from None
         warn_of_dropped_policies(self.request, outcome.dropped_policies)
         saved = f"Saved. It has {tool_count(outcome.upstream)}."
         return self.done(saved, url("surface-indexing", self.object))
@@ -89,7 +89,9 @@ class ModelChange(SurfacePage, FormPage):
         except InvalidModel:
             return False
 
-    def placed(self, invalid: InvalidData, entities: list[Any], *, shown: bool) -> InvalidData:
+    def located_faults(
+        self, invalid: InvalidData, entities: list[Any], *, shown: bool
+    ) -> InvalidData:
         """Faults of the entity in the form go beside its fields, and others above it by name."""
         faults, others = {}, []
         for place, detail in invalid.faults.items():

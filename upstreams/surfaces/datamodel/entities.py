@@ -120,7 +120,7 @@ class Relationship:
 
 @dataclass(frozen=True)
 class IndexShape:
-    """What decides the content of an entity's index. While it stays equal, the index is kept."""
+    """The parts of an entity that decide its index's content. Any change rebuilds the index."""
 
     template: KeyTemplate
     is_hash: bool
@@ -148,7 +148,7 @@ class Entity:
     fields: dict[str, Field]
     relationships: dict[str, Relationship]
     description: str = ""
-    ids_hold_separator: bool | None = None  # None leaves it to each key
+    ids_hold_separator: bool | None = None  # None: decided for each key, by its content
     # These are set only in the model as one tool sees it.
     keys_redacted: bool = False
     record_paths: tuple[str, ...] = ()  # to apply to each record, beside the tool's own

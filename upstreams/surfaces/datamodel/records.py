@@ -1,4 +1,4 @@
-"""From what Redis holds at a key to a record of the declared types."""
+"""Convert a Redis value to a record of the declared types."""
 
 import json
 import math
@@ -35,7 +35,7 @@ class Record(dict[str, Any]):
 
 
 class InvalidRecord(Exception):
-    """A key gives no record. The message says why, and quotes none of its values."""
+    """A key's value cannot be read as a record. The message quotes none of it."""
 
 
 class NotARecord(InvalidRecord):
@@ -105,7 +105,7 @@ def size_of(stored: RedisValue | None) -> int:
 
 
 def members_of(stored: RedisValue) -> dict[str, Any]:
-    """A hash's values stay bytes."""
+    """Decode a hash or a JSON object. A hash's values stay bytes."""
     if isinstance(stored, str) and stored != TOO_LARGE:
         raise NotARecord(f"The key holds a {stored}, not a hash or JSON.")
     if isinstance(stored, str) or size_of(stored) > MAX_RECORD_BYTES:

@@ -1,4 +1,4 @@
-"""Guessing which fields of sampled records hold secrets. A wrong guess costs its owner one tick."""
+"""Guess which fields of sampled records hold secrets. The user can overrule a wrong guess."""
 
 import re
 from collections.abc import Iterator

@@ -29,7 +29,7 @@ class SubKey(NotARecord):
 
 
 def record_at(shape: IndexShape, key: bytes, stored: RedisValue) -> Record:
-    """The record at a key that matches the template. Raises Misfit if there is none."""
+    """The record at a key that matches the template. Raises InvalidRecord if there is none."""
     parent = shape.template.parent_of(key, shape.template.separators)
     if parent and shape.ids_hold_separator is None:
         raise_if_sub_key(shape, key, parent, stored)
@@ -41,7 +41,7 @@ def record_at(shape: IndexShape, key: bytes, stored: RedisValue) -> Record:
 
 
 def raise_if_sub_key(shape: IndexShape, key: bytes, parent: bytes, stored: RedisValue) -> None:
-    """Judges a key whose id would hold a separator by what is stored at it."""
+    """Decide by its content whether a key with an extra separator is a sub-key."""
     try:
         members = members_of(stored)
     except NotARecord:
@@ -63,7 +63,7 @@ def raise_if_sub_key(shape: IndexShape, key: bytes, parent: bytes, stored: Redis
 
 
 def keys_named_by(shape: IndexShape, members: dict[str, Any]) -> set[bytes]:
-    """The keys that a record's own id and key fields spell."""
+    """The keys that can be built from a record's own id and key fields."""
     texts = {}
     for name in members.keys() & {"id", *shape.key_fields}:
         value = members[name]

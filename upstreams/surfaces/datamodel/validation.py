@@ -1,4 +1,4 @@
-"""From a data model as it was sent to a `DataModel`, or to every fault it has."""
+"""Parse a data model's JSON into a `DataModel`, or report all of its faults."""
 
 import re
 from collections.abc import Callable, Iterator

@@ -1,8 +1,8 @@
-"""Where SQLite and PostgreSQL differ: text search, loading, statistics and time limits."""
+"""Running SQL, and where SQLite and PostgreSQL differ: text search, loading and time limits."""
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,6 +16,18 @@ BULK_ROWS = 100
 OUT_OF_RANGE = "22003"
 
 Bind = Callable[[Any], str]  # registers a query parameter and returns its placeholder
+
+
+def execute(*statements: str) -> None:
+    with connection.cursor() as cursor:
+        for statement in statements:
+            cursor.execute(statement)
+
+
+def fetch(sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[tuple[Any, ...]]:
+    with connection.cursor() as cursor:
+        cursor.execute(sql, parameters)
+        return list(cursor.fetchall())
 
 
 class SQLite:
@@ -52,7 +64,7 @@ class SQLite:
         return f"bm25({table}, {', '.join(bind(field.weight) for field in fields)})"
 
     def prepare_for(self, records: int) -> None:
-        """Call in the transaction that is to insert so many."""
+        """Tune the current transaction for inserting this many records."""
 
     @contextmanager
     def stream(self, sql: str, parameters: dict[str, Any]) -> Iterator[Any]:
@@ -67,12 +79,9 @@ class SQLite:
 
     @contextmanager
     def lazy_transaction(self) -> Iterator[None]:
-        """One that is not forced to disk: after a power cut the index catches up anyway."""
-        with connection.cursor() as cursor:
-            cursor.execute("PRAGMA synchronous = NORMAL")
-            cursor.execute(
-                "PRAGMA cache_size = -32000"
-            )  # in KiB; pages that spill are written twice
+        """A transaction without fsync: after a power cut the index catches up anyway."""
+        # The cache is in KiB. Pages that spill from it are written twice.
+        execute("PRAGMA synchronous = NORMAL", "PRAGMA cache_size = -32000")
         with transaction.atomic():
             yield
 
@@ -155,8 +164,7 @@ class PostgreSQL:
     def prepare_for(self, records: int) -> None:
         if records < BULK_ROWS:
             # GIN's list of pending entries speeds up a bulk load, but every search reads it.
-            with connection.cursor() as cursor:
-                cursor.execute("SET LOCAL gin_pending_list_limit = '256kB'")
+            execute("SET LOCAL gin_pending_list_limit = '256kB'")
 
     @contextmanager
     def stream(self, sql: str, parameters: dict[str, Any]) -> Iterator[Any]:
@@ -176,15 +184,15 @@ class PostgreSQL:
 
     @contextmanager
     def lazy_transaction(self) -> Iterator[None]:
-        with transaction.atomic(), connection.cursor() as cursor:
-            cursor.execute("SET LOCAL synchronous_commit = off")
+        with transaction.atomic():
+            execute("SET LOCAL synchronous_commit = off")
             yield
 
     @contextmanager
     def time_limit(self, deadline: float) -> Iterator[None]:
         milliseconds = max(1, int((deadline - time.monotonic()) * 1000) + 1)
-        with transaction.atomic(), connection.cursor() as cursor:
-            cursor.execute(f"SET LOCAL statement_timeout = {milliseconds}; SET LOCAL jit = off")
+        with transaction.atomic():
+            execute(f"SET LOCAL statement_timeout = {milliseconds}; SET LOCAL jit = off")
             try:
                 yield
             except DataError as error:

@@ -1,4 +1,4 @@
-"""What a finished index lacks because of the records themselves, in words for agents and owners."""
+"""Warnings about records that a finished index lacks, or holds only in part."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def missing_records(index: EntityIndex) -> Iterator[str]:
-    """These bear on every answer about the entity."""
+    """Warnings that apply to every answer about the entity."""
     if index.unreadable:
         yield f"{counted(index.unreadable, f'{index.entity} record')} could not be read."
     if index.orphans:

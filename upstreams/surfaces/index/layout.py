@@ -132,10 +132,8 @@ class TableLayout:
         return rows
 
     def _alias(self, key: str, record: Record) -> int | None:
-        if not (stored_id := record.id) or key in (
-            self.shape.template.key_of(stored_id),
-            stored_id,
-        ):
+        stored_id = record.id
+        if not stored_id or key in (self.shape.template.key_of(stored_id), stored_id):
             return None
         return digest(stored_id.encode())
 

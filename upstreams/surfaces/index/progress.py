@@ -1,4 +1,4 @@
-"""How far a Surface's indexes are, for its owner and for the answers that rest on them."""
+"""The build state and lag of a Surface's indexes, for its status and for answers' warnings."""
 
 from collections import defaultdict
 from collections.abc import Iterable

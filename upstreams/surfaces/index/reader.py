@@ -1,12 +1,11 @@
-"""Answering selections from the index. Values reach SQL only as parameters."""
+"""Run selections as SQL against the index. Values reach SQL only as parameters."""
 
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from django.db import connection
-
 from upstreams.surfaces.datamodel.entities import Entity, Field
+from upstreams.surfaces.index.dialects import fetch
 from upstreams.surfaces.index.layout import NotIndexed, TableLayout, digest, tag_code
 from upstreams.surfaces.index.selections import (
     Aggregation,
@@ -36,15 +35,15 @@ class IndexReader:
     def keys(
         self, selection: Selection, order: Order | None, *, offset: int, limit: int, total: int
     ) -> list[str]:
-        """A stretch of the `total` matches: by `order`, else by relevance, and then by key."""
+        """One page of the `total` matches, sorted by `order` or else relevance, and then by key."""
         layout = self._layouts[selection.entity.name]
         # To save a sort, a planner may walk a whole index in order, looking for the few matches.
         # It cannot do that with an expression.
-        key, nudge = ("r.key || ''", " + 0") if total <= FEW_MATCHES else ("r.key", "")
+        key, no_op = ("r.key || ''", " + 0") if total <= FEW_MATCHES else ("r.key", "")
         source = self._from(selection)
         if order:
             direction = "DESC" if order.descending else "ASC"
-            key = f"r.{layout.column(order.field)}{nudge} {direction} NULLS LAST, {key}"
+            key = f"r.{layout.column(order.field)}{no_op} {direction} NULLS LAST, {key}"
         elif isinstance(selection, Match) and selection.text and selection.text.terms:
             source, rank = self._ranked(selection, selection.text)
             key = f"{rank}, {key}"
@@ -59,7 +58,7 @@ class IndexReader:
         ]
 
     def count_mistyped(self, match: Match, names: Iterable[str]) -> dict[str, int]:
-        """For each of these fields, the records with it mistyped that no sound field rules out."""
+        """Per field, count the records that might have matched had it not been mistyped."""
         layout = self._layouts[match.entity.name]
 
         def is_among(fields: Iterable[str]) -> str:
@@ -78,8 +77,8 @@ class IndexReader:
             )
         )
 
-    def figure(self, match: Match, measure: Aggregation) -> float | None:
-        join, expressions = self._measured(match, measure)
+    def aggregate(self, match: Match, measure: Aggregation) -> float | None:
+        join, expressions = self._aggregate_sql(match, measure)
         [row] = self._fetch(f"SELECT {', '.join(expressions)} {self._from(match, join)}")
         return self._value(measure, row)
 
@@ -87,7 +86,7 @@ class IndexReader:
         self, match: Match, measure: Aggregation, by: Field, *, offset: int, limit: int
     ) -> list[tuple[Any, float | None]]:
         """Largest first. Records without the tag are the group None."""
-        join, expressions = self._measured(match, measure)
+        join, expressions = self._aggregate_sql(match, measure)
         group_join, code = self._values(match, by, "g")
         rows = self._fetch(
             f"SELECT min({code}_text), {', '.join(expressions)} "
@@ -96,8 +95,8 @@ class IndexReader:
             f"LIMIT {self._bind(limit)} OFFSET {self._bind(offset)}"
         )
         return [
-            (tag == "true" if by.type == "bool" and tag else tag, self._value(measure, figures))
-            for tag, *figures in rows
+            (tag == "true" if by.type == "bool" and tag else tag, self._value(measure, values))
+            for tag, *values in rows
         ]
 
     def vectors(self, match: Match, field: Field) -> Iterator[list[tuple[str, bytes]]]:
@@ -109,9 +108,7 @@ class IndexReader:
                 yield batch
 
     def _fetch(self, sql: str) -> list[tuple[Any, ...]]:
-        with connection.cursor() as cursor:
-            cursor.execute(sql, self._parameters)
-            return list(cursor.fetchall())
+        return fetch(sql, self._parameters)
 
     def _bind(self, value: Any) -> str:
         name = f"p{len(self._parameters)}"
@@ -157,7 +154,7 @@ class IndexReader:
 
     def _range(self, layout: TableLayout, condition: NumericCondition) -> str:
         column = f"r.{layout.column(condition.field)}"
-        bounds = {">=": condition.least, "<=": condition.most}
+        bounds = {">=": condition.minimum, "<=": condition.maximum}
         clauses = [f"{column} {op} {self._bind(n)}" for op, n in bounds.items() if n is not None]
         return " AND ".join(clauses) or f"{column} IS NOT NULL"
 
@@ -190,7 +187,7 @@ class IndexReader:
         join = f" LEFT JOIN {layout.side_table(field)} {alias} ON {alias}.record = r.id"
         return join, f"{alias}.tag"
 
-    def _measured(self, match: Match, measure: Aggregation) -> tuple[str, list[str]]:
+    def _aggregate_sql(self, match: Match, measure: Aggregation) -> tuple[str, list[str]]:
         if measure.field is None:
             return "", ["count(*)"]
         join, column = self._values(match, measure.field, "m")

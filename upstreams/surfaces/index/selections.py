@@ -1,4 +1,4 @@
-"""Which records a call asks for. The index finds them; `admits` checks each one as it is now."""
+"""Which records a call selects. The index finds them, and `accepts` rechecks the live record."""
 
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -29,22 +29,22 @@ class TagCondition:
     folded: str
     exclude: bool
 
-    def admits(self, record: Record) -> bool:
+    def accepts(self, record: Record) -> bool:
         return (self.folded in map(fold, values_of(record, self.field.name))) != self.exclude
 
 
 @dataclass(frozen=True)
 class NumericCondition:
     field: Field
-    least: float | None
-    most: float | None
+    minimum: float | None
+    maximum: float | None
 
-    def admits(self, record: Record) -> bool:
+    def accepts(self, record: Record) -> bool:
         if (value := record.get(self.field.name)) is None:
             return False
         number = value if self.field.type == "int" else float(value)
-        return (self.least is None or number >= self.least) and (
-            self.most is None or number <= self.most
+        return (self.minimum is None or number >= self.minimum) and (
+            self.maximum is None or number <= self.maximum
         )
 
 
@@ -61,7 +61,7 @@ class TextQuery:
         spellings = [sorted({tuple(tokens(f, term)) for f in fields}) for term in terms if term]
         return cls(fields, spellings, needs_all)
 
-    def admits(self, record: Record) -> bool:
+    def accepts(self, record: Record) -> bool:
         text = searchable_text([field_tokens(field, record) for field in self.fields])
         found = [any(searchable_text([list(each)]) in text for each in term) for term in self.terms]
         return any(found) and (all(found) or not self.needs_all)
@@ -72,19 +72,21 @@ def field_tokens(field: Field, record: Record) -> list[str]:
 
 
 def searchable_text(fields: list[list[str]]) -> str:
-    """Tokens in a form in which a phrase is a substring, and none spans two fields."""
+    """Join tokens so that a phrase is a substring, and no phrase spans two fields."""
     return "|".join(f" {' '.join(field)} " for field in fields)
 
 
 @dataclass(frozen=True)
 class Match:
+    """The records of an entity that meet all the conditions and the text query."""
+
     entity: Entity
     conditions: tuple[TagCondition | NumericCondition, ...] = ()
     text: TextQuery | None = None
 
-    def admits(self, record: Record) -> bool:
+    def accepts(self, record: Record) -> bool:
         checks = (*self.conditions, self.text) if self.text else self.conditions
-        return all(check.admits(record) for check in checks)
+        return all(check.accepts(record) for check in checks)
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ class Related:
     source: "Match | Related"
     link: Link
 
-    def admits(self, record: Record) -> bool:
+    def accepts(self, record: Record) -> bool:
         return True  # a record cannot tell who points to it
 
 
@@ -105,13 +107,13 @@ class Combined:
     operator: str  # INTERSECT, UNION or EXCEPT
     sets: list[Match | Related]
 
-    def admits(self, record: Record) -> bool:
+    def accepts(self, record: Record) -> bool:
         if self.operator != "EXCEPT":
             combine = any if self.operator == "UNION" else all
-            return combine(each.admits(record) for each in self.sets)
+            return combine(each.accepts(record) for each in self.sets)
         first, *rest = self.sets
-        excluded = any(each.admits(record) for each in rest if isinstance(each, Match))
-        return first.admits(record) and not excluded
+        excluded = any(each.accepts(record) for each in rest if isinstance(each, Match))
+        return first.accepts(record) and not excluded
 
 
 Selection = Match | Related | Combined
@@ -120,7 +122,7 @@ Selection = Match | Related | Combined
 def fields_used(
     selection: Selection, measured: Iterable[str] = (), *, with_links: bool = True
 ) -> Iterator[tuple[Match, set[str]]]:
-    """Each match that an answer rests on, with the fields that it reads of those records.
+    """Yield each match that an answer depends on, with the names of the fields that it reads.
 
     `measured` are the fields that are sorted, grouped or summed once the records are chosen.
     """

@@ -1,4 +1,4 @@
-"""Text as words. The databases are given only these, so they agree on what matches."""
+"""Tokenize and stem text. Both databases get only these tokens, so they match alike."""
 
 import re
 import threading

@@ -19,6 +19,7 @@ from upstreams.surfaces.datamodel.records import (
     key_text,
 )
 from upstreams.surfaces.datamodel.subkeys import SubKey, record_at
+from upstreams.surfaces.index.dialects import execute, fetch
 from upstreams.surfaces.index.layout import Rows, TableLayout, digest
 from upstreams.surfaces.models import EntityIndex, SkippedRecord
 
@@ -67,25 +68,13 @@ def mistyped_records(index: EntityIndex, limit: int) -> list[tuple[str, str]]:
     )
 
 
-def execute(*statements: str) -> None:
-    with connection.cursor() as cursor:
-        for statement in statements:
-            cursor.execute(statement)
-
-
-def fetch(sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
-    with connection.cursor() as cursor:
-        cursor.execute(sql, parameters)
-        return list(cursor.fetchall())
-
-
 def placeholders(count: int) -> str:
     return f"({', '.join(['%s'] * count)})"
 
 
 @dataclass
 class Changes:
-    """What a batch of keys calls for. Worked out first, to keep the transaction short."""
+    """The index writes for a batch of keys, computed first to keep the transaction short."""
 
     stale_ids: list[int] = field(default_factory=list)
     fresh: list[Rows] = field(default_factory=list)
@@ -97,18 +86,18 @@ class Changes:
         return bool(self.stale_ids or self.fresh or self.stale_skips or self.fresh_skips)
 
 
-def skip_for(index: EntityIndex, key: bytes, misfit: InvalidRecord) -> SkippedRecord:
-    skip = SkippedRecord(index=index, key=key[:MAX_KEY_BYTES], reason=str(misfit))
-    if isinstance(misfit, SubKey):
-        skip.kind = Kind.ORPHAN if misfit.has_record_fields else Kind.SUB_KEY
-        skip.parent = misfit.parent and misfit.parent[:MAX_KEY_BYTES]
+def skip_for(index: EntityIndex, key: bytes, error: InvalidRecord) -> SkippedRecord:
+    skip = SkippedRecord(index=index, key=key[:MAX_KEY_BYTES], reason=str(error))
+    if isinstance(error, SubKey):
+        skip.kind = Kind.ORPHAN if error.has_record_fields else Kind.SUB_KEY
+        skip.parent = error.parent and error.parent[:MAX_KEY_BYTES]
     else:
-        skip.kind = Kind.OTHER_DATA if isinstance(misfit, NotARecord) else Kind.UNREADABLE
+        skip.kind = Kind.OTHER_DATA if isinstance(error, NotARecord) else Kind.UNREADABLE
     return skip
 
 
 def skip_signature(skip: SkippedRecord) -> tuple[str, str, bytes]:
-    """What the key's own content decides, which is not whether it is an orphan."""
+    """The part of a skip that its key's content decides. Being an orphan is not part of it."""
     kind = Kind.SUB_KEY if skip.kind == Kind.ORPHAN else skip.kind
     return kind, skip.reason, bytes(skip.parent or b"")
 
@@ -145,8 +134,8 @@ class IndexWriter:
                 try:
                     record = record_at(self.layout.shape, key, stored)
                     changes.fresh.append(rows := self.layout.rows(key.decode(), record, new_digest))
-                except InvalidRecord as misfit:
-                    skips[key[:MAX_KEY_BYTES]] = skip_for(self.index, key, misfit)
+                except InvalidRecord as error:
+                    skips[key[:MAX_KEY_BYTES]] = skip_for(self.index, key, error)
             if record_id is not None:
                 changes.stale_ids.append(record_id)
             if (rows is None) != (record_id is None):
@@ -163,7 +152,7 @@ class IndexWriter:
         return changes
 
     def apply(self, changes: Changes) -> None:
-        """Call inside a transaction."""
+        """Write the changes. Call it inside a transaction."""
         self._count_mistyped(changes)
         self._delete(changes.stale_ids)
         self._insert(changes.fresh)
@@ -195,7 +184,7 @@ class IndexWriter:
         self.index.orphans += added[Kind.ORPHAN]
 
     def _find_orphans(self, changes: Changes) -> None:
-        """Among new sub-keys, and those of records that have come or gone."""
+        """Mark the sub-keys whose parent record is missing, and unmark those whose is back."""
         if not self.index.sub_keys:
             return
         parents = {bytes(skip.parent) for skip in changes.fresh_skips if skip.parent}

@@ -1,4 +1,4 @@
-"""Hearing which keys change, through client-side tracking, which needs no server setting."""
+"""Learn which keys change, through client-side tracking, which needs no server setting."""
 
 import time
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ SWAP_CHECK_SECONDS = 0.5
 
 
 class ChangeFeed:
-    """Collects changed keys in `backlog`, oldest first. Any Redis error means a gap."""
+    """Collects changed keys in `backlog`, oldest first. After a Redis error, scan again."""
 
     def __init__(self, source: RedisSource, prefixes: Iterable[str]) -> None:
         self.backlog: dict[bytes, None] = {}
@@ -33,30 +33,30 @@ class ChangeFeed:
         for prefix in prefixes:  # Redis refuses prefixes that overlap
             if not any(prefix.startswith(other) for other in prefixes - {prefix}):
                 options += ["PREFIX", prefix]
-        own_id = self._ask("CLIENT", "ID")
-        self._ask("CLIENT", "TRACKING", "ON", "REDIRECT", own_id, "BCAST", *options)
+        own_id = self._command("CLIENT", "ID")
+        self._command("CLIENT", "TRACKING", "ON", "REDIRECT", own_id, "BCAST", *options)
         # As a subscriber we are dropped, rather than buffered without limit, if we fall behind.
-        self._ask("SUBSCRIBE", CHANNEL)
+        self._command("SUBSCRIBE", CHANNEL)
 
-    def _ask(self, *command: Any) -> Any:
+    def _command(self, *command: Any) -> Any:
         self._connection.send_command(*command)
         return self._connection.read_response()
 
     def collect(self) -> bool:
-        """Take in every change made so far. False if only a new scan can tell what they were."""
+        """Read all pending invalidations. Returns False if some were lost, so a scan is needed."""
         if not self.is_tracking:
             return True
-        is_whole = not self._was_swapped()
-        message = self._ask("PING")
+        is_complete = not self._was_swapped()
+        message = self._command("PING")
         while message[0] == b"message":
             keys = message[2]
             if keys is None or len(self.backlog) > MAX_BACKLOG:  # None announces a flush
-                is_whole = False
+                is_complete = False
                 self.backlog.clear()
             else:
                 self.backlog.update(dict.fromkeys(keys))
             message = self._connection.read_response()
-        return is_whole
+        return is_complete
 
     def _was_swapped(self) -> bool:
         if self._swaps is None or time.monotonic() < self._next_swap_check:

@@ -1,4 +1,4 @@
-"""Reading the user's Redis. Every command that a Surface sends is in this file or changes.py."""
+"""Read the user's Redis. Every command that a Surface sends is here or in change_feed.py."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -39,15 +39,15 @@ class RedisSource:
     def check(self, prefix: str) -> None:
         """Raise unless keys under `prefix` can be listed and read."""
         # A cluster's node would list only its own keys. It refuses these two, of different slots.
-        [reply] = self._try([("EXISTS", "a", "b")])
+        [reply] = self._pipeline([("EXISTS", "a", "b")])
         if isinstance(reply, redis.exceptions.ClusterCrossSlotError):
             raise reply
         next(self.scan(prefix))
-        self._run([(command, f"{prefix}0") for command in ("TYPE", "GET", "HGETALL")])
+        self._checked_pipeline([(command, f"{prefix}0") for command in ("TYPE", "GET", "HGETALL")])
 
     def swaps(self) -> int | None:
         """How often SWAPDB has run, which tracking does not announce. None if INFO is refused."""
-        [stats] = self._try([("INFO", "commandstats")])
+        [stats] = self._pipeline([("INFO", "commandstats")])
         return stats.get("cmdstat_swapdb", {}).get("calls", 0) if isinstance(stats, dict) else None
 
     def scan(self, prefix: str) -> Iterator[list[bytes]]:
@@ -61,12 +61,12 @@ class RedisSource:
                 return
 
     def absent(self, keys: Sequence[bytes]) -> list[bytes]:
-        kinds = self._run([("TYPE", key) for key in keys])
+        kinds = self._checked_pipeline([("TYPE", key) for key in keys])
         return [key for key, kind in zip(keys, kinds, strict=True) if kind == b"none"]
 
     def lifetimes(self, keys: Sequence[bytes]) -> dict[bytes, float]:
         """The seconds left to each key that expires."""
-        replies = self._numbers({key: ("PTTL", key) for key in keys})
+        replies = self._integers({key: ("PTTL", key) for key in keys})
         return {key: left / 1000 for key, left in replies.items() if left >= 0}
 
     def read(
@@ -80,55 +80,61 @@ class RedisSource:
                 yield dict.fromkeys(sizes, TOO_LARGE) | dict(found)
 
     def _sizes(self, keys: Sequence[bytes]) -> dict[bytes, int]:
-        sizes = self._numbers({key: ("MEMORY", "USAGE", key, "SAMPLES", 0) for key in keys})
+        sizes = self._integers({key: ("MEMORY", "USAGE", key, "SAMPLES", 0) for key in keys})
         if refused := [key for key in keys if key not in sizes]:  # as by some proxies and ACLs
-            sizes |= self._measure(refused)
+            sizes |= self._estimate_sizes(refused)
         # A key of unknown size is read by itself.
         return {key: sizes.get(key, BATCH_BYTES) for key in keys}
 
-    def _measure(self, keys: list[bytes]) -> dict[bytes, int]:
+    def _estimate_sizes(self, keys: list[bytes]) -> dict[bytes, int]:
         """Sizes of strings and hashes, from the lengths of their parts."""
-        sizes = self._numbers({key: ("STRLEN", key) for key in keys})
-        counts = self._numbers({key: ("HLEN", key) for key in keys if key not in sizes})
+        sizes = self._integers({key: ("STRLEN", key) for key in keys})
+        counts = self._integers({key: ("HLEN", key) for key in keys if key not in sizes})
         for batch in batches_by_size({key: n * HASH_FIELD_OVERHEAD for key, n in counts.items()}):
             hashes = [key for key, size in batch.items() if size <= MAX_KEY_MEMORY]
-            names = zip(hashes, self._try([("HKEYS", key) for key in hashes]), strict=True)
+            names = zip(hashes, self._pipeline([("HKEYS", key) for key in hashes]), strict=True)
             fields = [(key, n) for key, found in names if isinstance(found, list) for n in found]
-            lengths = self._numbers({field: ("HSTRLEN", *field) for field in fields})
+            lengths = self._integers({field: ("HSTRLEN", *field) for field in fields})
             for key, name in fields:
                 batch[key] += len(name) + lengths.get((key, name), 0)
             sizes |= batch
         return sizes
 
-    def _numbers(self, commands: dict[K, tuple[Any, ...]]) -> dict[K, int]:
+    def _integers(self, commands: dict[K, tuple[Any, ...]]) -> dict[K, int]:
         """The replies of the commands that succeed."""
-        replies = zip(commands, self._try(list(commands.values())), strict=True)
+        replies = zip(commands, self._pipeline(list(commands.values())), strict=True)
         return {name: reply or 0 for name, reply in replies if not isinstance(reply, Exception)}
 
     def _values(self, keys: Sequence[bytes], expect_hash: bool) -> list[RedisValue | None]:
         """Keys of the expected type cost one round trip in all."""
-        values = self._run([("HGETALL" if expect_hash else "GET", key) for key in keys])
+        values = self._checked_pipeline(
+            [("HGETALL" if expect_hash else "GET", key) for key in keys]
+        )
         others = [n for n, value in enumerate(values) if isinstance(value, Exception)]
-        kinds = [kind.decode() for kind in self._run([("TYPE", keys[n]) for n in others])]
+        kinds = [
+            kind.decode() for kind in self._checked_pipeline([("TYPE", keys[n]) for n in others])
+        ]
         commands = {}
         for position, kind in zip(others, kinds, strict=True):
             values[position] = None if kind == "none" else kind
             if kind in READ_COMMANDS:
                 commands[position] = (READ_COMMANDS[kind], keys[position])
-        for position, value in zip(commands, self._run(list(commands.values())), strict=True):
+        for position, value in zip(
+            commands, self._checked_pipeline(list(commands.values())), strict=True
+        ):
             # A key that changed its type again just now is announced as changed once more.
             values[position] = None if isinstance(value, Exception) else value
         return [None if value == {} else value for value in values]
 
-    def _run(self, commands: list[tuple[Any, ...]]) -> list[Any]:
+    def _checked_pipeline(self, commands: list[tuple[Any, ...]]) -> list[Any]:
         """Replies in order. A wrong type comes back as an exception; other errors are raised."""
-        replies = self._try(commands)
+        replies = self._pipeline(commands)
         for reply in replies:
             if isinstance(reply, Exception) and "WRONGTYPE" not in str(reply):
                 raise reply
         return replies
 
-    def _try(self, commands: list[tuple[Any, ...]]) -> list[Any]:
+    def _pipeline(self, commands: list[tuple[Any, ...]]) -> list[Any]:
         """Replies in order, with each error as an exception among them."""
         pipeline = self._client.pipeline(transaction=False)
         for command in commands:
@@ -153,7 +159,7 @@ def batch_size(last_count: int, last_bytes: int) -> int:
 
 
 def safe_error_message(error: redis.RedisError) -> str:
-    """Redis's own messages may name hosts and users, which callers have no need to see."""
+    """Describe an error without Redis's own text, which may name hosts and users."""
     if isinstance(error, redis.AuthenticationError):
         return "The Surface's Redis database refused the login."
     if isinstance(error, redis.exceptions.NoPermissionError):

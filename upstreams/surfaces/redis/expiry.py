@@ -1,4 +1,4 @@
-"""Noticing expired keys. Redis announces one only once it comes across it, perhaps minutes late."""
+"""Track keys' expiry times, since Redis may announce an expired key minutes late."""
 
 import time
 from collections.abc import Sequence

@@ -59,14 +59,12 @@ async def call_tool(call: Call) -> ToolResult:
         runner.deadline = time.monotonic() + seconds
     call.mark_sent()
     # Right after a Surface is made, a moment's wait turns an empty answer into the whole one.
-    patience_ends = time.monotonic() + min(
-        INDEX_WAIT_SECONDS, (runner.deadline - time.monotonic()) / 2
-    )
+    now = time.monotonic()
+    wait_until = now + min(INDEX_WAIT_SECONDS, (runner.deadline - now) / 2)
     while True:
-        patient = time.monotonic() < patience_ends
-        answerer = PlanExecutor(runner.upstream_id, runner.source, runner.deadline, patient=patient)
+        executor = PlanExecutor(runner, can_wait=time.monotonic() < wait_until)
         try:
-            result = await runner.run(result_of, answerer, plan, vector)
+            result = await runner.run(result_of, executor, plan, vector)
         except IndexAlmostBuilt:
             await asyncio.sleep(0.05)
         else:
@@ -74,29 +72,29 @@ async def call_tool(call: Call) -> ToolResult:
 
 
 def with_continuation(call: Call, result: ToolResult, plan: Plan) -> ToolResult:
-    is_whole = result.coverage and result.coverage.completeness == "complete"
-    if isinstance(plan, Page) and not (is_whole and continuation.fits_a_handle(result)):
+    is_complete = result.coverage and result.coverage.completeness == "complete"
+    if isinstance(plan, Page) and not (is_complete and continuation.fits_a_handle(result)):
         result.continuation = partial(continuation.collect, call.upstream, plan, result)
     return result
 
 
-def result_of(answerer: PlanExecutor, plan: Plan, vector: list[float]) -> ToolResult:
+def result_of(executor: PlanExecutor, plan: Plan, vector: list[float]) -> ToolResult:
     value: Json | None
     match plan:
         case Lookup():
-            value = answerer.lookup(plan)
+            value = executor.lookup(plan)
         case Page():
-            value = answerer.page(plan)
+            value = executor.page(plan)
         case KeySet():
-            value = answerer.ids(plan)
+            value = executor.key_set(plan)
         case Aggregate():
-            value = answerer.figure(plan)
+            value = executor.aggregate(plan)
         case VectorSearch():
-            value = answerer.nearest(plan, vector)
+            value = executor.vector_search(plan, vector)
     if value is None:
         return ToolResult({"content": text_content("null")}, coverage=Coverage("complete"))
-    if answerer.warning and not isinstance(plan, Lookup):
-        value["warning"] = answerer.warning
+    if executor.warning and not isinstance(plan, Lookup):
+        value["warning"] = executor.warning
     result = ToolResult.of_json(value)
     result.coverage = Coverage("complete") if isinstance(plan, Lookup) else coverage(plan, value)
     return result

@@ -27,9 +27,9 @@ class LimitReached(Exception):
     """Collecting stopped at a limit. The message completes "Holds 5 of 9 rows: …"."""
 
 
-def coverage(page: Json, why_cut: str) -> Coverage:
+def coverage(page: Json, stop_reason: str) -> Coverage:
     causes = [f"it starts at offset {page['offset']}"] if page["offset"] else []
-    causes += [why_cut] if page["has_more"] else []
+    causes += [stop_reason] if page["has_more"] else []
     held = f"Holds {page['count']} of {page['total_count']} rows: {', and '.join(causes)}."
     warning = " ".join(filter(None, [held if causes else "", page.get("warning")]))
     return Coverage("partial" if warning else "complete", warning, page["total_count"])
@@ -53,7 +53,7 @@ async def slot() -> AsyncIterator[None]:
 
 
 class PageCollector:
-    """Takes all keys from one look at the index, so none comes twice or is passed over."""
+    """Reads all rows from one index query, so that none is repeated or skipped."""
 
     BUSY = "the concurrency limit on captures left no room to read more"
     bytes_in_flight = 0  # of all collections in this process
@@ -61,18 +61,16 @@ class PageCollector:
     def __init__(self, runner: CallRunner, plan: Page, total: int) -> None:
         self._runner = runner
         self._plan = replace(plan, limit=settings.MAX_SURFACE_ITEMS)
-        self._answerer = PlanExecutor(
-            runner.upstream_id, runner.source, runner.deadline, patient=False
-        )
+        self._executor = PlanExecutor(runner, can_wait=False)
         self._bytes = 0
         self._total = total  # as the first page had it, until we look ourselves
         self.rows: list[Raw] = []
         self.has_begun = False
 
     async def fill(self, first_batch: int) -> None:
-        """Raises Cut or ToolFailure if rows are left unread."""
+        """Raises LimitReached or ToolFailure if rows are left unread."""
         self.has_begun = True
-        found = await self._runner.run(self._answerer.find, self._plan)
+        found = await self._runner.run(self._executor.find, self._plan)
         self._total = found.total
         keys, size = found.keys, first_batch
         try:
@@ -88,14 +86,13 @@ class PageCollector:
             raise LimitReached(f"the limit of {self._plan.limit} rows was reached")
 
     def _read(self, keys: list[str]) -> list[Raw]:
-        return list(map(raw, self._answerer.records(self._plan.selection, keys).values()))
+        return list(map(raw, self._executor.records(self._plan.selection, keys).values()))
 
     def _keep(self, rows: list[Raw]) -> None:
+        most = settings.COMPRESSION_MAX_CAPTURE_BYTES
         for row in rows:
             size = len(row) + 1
-            if self._bytes + size + ENVELOPE_BYTES > (
-                most := settings.COMPRESSION_MAX_CAPTURE_BYTES
-            ):
+            if self._bytes + size + ENVELOPE_BYTES > most:
                 raise LimitReached(f"the limit of {most} bytes for one handle was reached")
             if PageCollector.bytes_in_flight + size > settings.MAX_PAGED_CAPTURE_BYTES_IN_FLIGHT:
                 raise LimitReached("the limit on bytes being collected at once was reached")
@@ -103,9 +100,9 @@ class PageCollector:
             self._bytes += size
             PageCollector.bytes_in_flight += size
 
-    def page(self, *, is_cut: bool) -> Json:
-        page = page_of(self.rows, self._total, is_cut, self._plan.offset, len(self.rows))
-        return page | ({"warning": self._answerer.warning} if self._answerer.warning else {})
+    def page(self, *, has_more: bool) -> Json:
+        page = page_of(self.rows, self._total, has_more, self._plan.offset, len(self.rows))
+        return page | ({"warning": self._executor.warning} if self._executor.warning else {})
 
 
 def fits_a_handle(result: ToolResult) -> bool:
@@ -113,7 +110,7 @@ def fits_a_handle(result: ToolResult) -> bool:
 
 
 async def collect(upstream: Upstream, plan: Page, first: ToolResult) -> ToolResult:
-    """One page with every row that the limits allow, and a coverage that says what stopped it."""
+    """Read every row that the limits allow into one page. Its coverage says what stopped it."""
     page = msgspec.json.decode(first.members["structuredContent"], type=dict[str, Raw])
     rows = msgspec.json.decode(page.pop("results"), type=list[Raw])
     first_page: Json = {"results": rows}
@@ -123,22 +120,22 @@ async def collect(upstream: Upstream, plan: Page, first: ToolResult) -> ToolResu
     budget = min(settings.PAGED_CAPTURE_TIME_BUDGET_MS / 1000, upstream.timeout_seconds)
     runner = CallRunner(upstream)
     runner.deadline = time.monotonic() + budget
-    collection, why_cut = PageCollector(runner, plan, first_page["total_count"]), ""
+    collector, stop_reason = PageCollector(runner, plan, first_page["total_count"]), ""
     try:
         async with asyncio.timeout(budget), slot():
-            await collection.fill(batch_size(len(rows), first_bytes))
-    except LimitReached as cut:
-        why_cut = str(cut)
+            await collector.fill(batch_size(len(rows), first_bytes))
+    except LimitReached as limit:
+        stop_reason = str(limit)
     except (TimeoutError, ToolFailure) as error:
-        why_cut = f"the time limit of {budget:g} s was reached"
-        if not collection.has_begun:
-            why_cut = PageCollector.BUSY
+        stop_reason = f"the time limit of {budget:g} s was reached"
+        if not collector.has_begun:
+            stop_reason = PageCollector.BUSY
         elif isinstance(error, ToolFailure) and error.reason != "timeout":
-            why_cut = f"a later page failed ({error.reason})"
+            stop_reason = f"a later page failed ({error.reason})"
 
-    held = collection.page(is_cut=bool(why_cut))
-    if why_cut and fits_a_handle(first) and len(collection.rows) < len(rows):
+    held = collector.page(has_more=bool(stop_reason))
+    if stop_reason and fits_a_handle(first) and len(collector.rows) < len(rows):
         held = first_page
     result = await asyncio.to_thread(ToolResult.of_json, held)
-    result.coverage = coverage(held, why_cut)
+    result.coverage = coverage(held, stop_reason)
     return result

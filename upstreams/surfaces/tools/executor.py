@@ -1,4 +1,4 @@
-"""Carrying out a plan: the index says which records, and Redis says what they hold. Blocks."""
+"""Execute a plan: the index selects the keys, and Redis supplies the records. It blocks."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -26,10 +26,9 @@ from upstreams.surfaces.index.progress import progress_of
 from upstreams.surfaces.index.reader import IndexReader
 from upstreams.surfaces.index.selections import Match, Selection, fields_used
 from upstreams.surfaces.models import EntityIndex
-from upstreams.surfaces.redis.client import RedisSource
 from upstreams.surfaces.tools.plans import Aggregate, KeySet, Lookup, Page, VectorSearch, invalid
 from upstreams.surfaces.tools.redacted_fields import redact_record
-from upstreams.surfaces.tools.runner import call_failure
+from upstreams.surfaces.tools.runner import CallRunner, call_failure
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -44,7 +43,7 @@ ID_IS_ALSO_A_KEY = "This id is also part of another record's key. For that one, 
 
 
 class IndexAlmostBuilt(Exception):
-    """An index is only just being built, and a moment's wait may give a whole answer."""
+    """A small index is still being built, so a short wait may give a complete answer."""
 
 
 @dataclass(frozen=True)
@@ -59,15 +58,12 @@ def page_of(results: list[Any], total: int, has_more: bool, offset: int, limit: 
 
 
 class PlanExecutor:
-    """For one call. `warning` gathers why its answer may be short."""
+    """Executes one call's plan. `warning` collects why its answer may be incomplete."""
 
-    def __init__(
-        self, upstream_id: str, source: RedisSource, deadline: float, *, patient: bool
-    ) -> None:
-        self._upstream_id = upstream_id
-        self._source = source
-        self._deadline = deadline
-        self._patient = patient
+    def __init__(self, runner: CallRunner, *, can_wait: bool) -> None:
+        self._runner = runner
+        self._source = runner.source
+        self._can_wait = can_wait
         self._warnings: dict[str, None] = {}
         self._is_indexed = True
 
@@ -76,9 +72,9 @@ class PlanExecutor:
         return " ".join(self._warnings) or None
 
     def lookup(self, plan: Lookup) -> Json | None:
-        """A record's own `id` need not be what its key is made of, and then it comes first."""
+        """Find a record by id. A match on its stored `id` field wins over a match on its key."""
         entity, warnings = plan.entity, []
-        found = self._look_at(entity, entity.template.keys_for(plan.id))
+        found = self._read_keys(entity, entity.template.keys_for(plan.id))
         if "id" in entity.fields and all(has_other_id(plan, *each) for each in found.items()):
             owners = self._look_up_stored_id(plan)
             if len(owners) > 1 and not found:
@@ -96,13 +92,15 @@ class PlanExecutor:
 
     def _look_up_stored_id(self, plan: Lookup) -> dict[str, Record]:
         entity, keys = plan.entity, list[str]()
-        keys = self._ask(Match(entity), lambda index: index.keys_with_id(entity, plan.id), keys)
-        return {key: one for key, one in self._look_at(entity, keys).items() if one.id == plan.id}
+        keys = self._query_index(
+            Match(entity), lambda index: index.keys_with_id(entity, plan.id), keys
+        )
+        return {key: one for key, one in self._read_keys(entity, keys).items() if one.id == plan.id}
 
-    def _look_at(self, entity: Entity, keys: list[str]) -> dict[str, Record]:
-        """Fails rather than pass over what may be a record."""
+    def _read_keys(self, entity: Entity, keys: list[str]) -> dict[str, Record]:
+        """Read the records at these keys. Fails if the only candidate is unreadable."""
         batches = self._source.read([key.encode() for key in keys], expect_hash=entity.is_hash)
-        records, doubt = {}, None
+        records, problem = {}, None
         for key, stored in (one for batch in batches for one in batch.items()):
             try:
                 if stored is not None:
@@ -110,13 +108,13 @@ class PlanExecutor:
             except SubKey as sub_key:
                 is_orphan = sub_key.parent and self._source.absent([sub_key.parent])
                 if is_orphan or sub_key.has_record_fields:
-                    doubt = gaps.orphans_left_out(entity.name, 1)
+                    problem = gaps.orphans_left_out(entity.name, 1)
             except NotARecord:
                 pass
-            except InvalidRecord as misfit:
-                doubt = f"The record exists, but cannot be read. {misfit}"
-        if doubt and not records:
-            raise call_failure("upstream_error", doubt)
+            except InvalidRecord as error:
+                problem = f"The record exists, but cannot be read. {error}"
+        if problem and not records:
+            raise call_failure("upstream_error", problem)
         return records
 
     def page(self, plan: Page) -> Json:
@@ -126,7 +124,7 @@ class PlanExecutor:
         has_more = plan.offset + len(found.keys) < found.total
         return page_of(list(records.values()), total, has_more, plan.offset, plan.limit)
 
-    def ids(self, plan: KeySet) -> Json:
+    def key_set(self, plan: KeySet) -> Json:
         page, entity = plan.page, plan.page.selection.entity
         found = self.find(page)
         size = min(found.total, MAX_SET_SIZE)
@@ -144,17 +142,17 @@ class PlanExecutor:
             "offset": page.offset,
         } | ({"results": list(records.values())} if plan.with_records else {})
 
-    def figure(self, plan: Aggregate) -> Json:
+    def aggregate(self, plan: Aggregate) -> Json:
         match, measure, by = plan.match, plan.measure, plan.group_by
         if by is None:
-            nothing: float | None = None if measure.function in ("avg", "min", "max") else 0
-            value = self._ask(
-                match, lambda index: index.figure(match, measure), nothing, plan.measured
+            default: float | None = None if measure.function in ("avg", "min", "max") else 0
+            value = self._query_index(
+                match, lambda index: index.aggregate(match, measure), default, plan.measured
             )
             return {"function": measure.function, "value": value}
         window = {"offset": plan.offset, "limit": plan.limit + 1}
         groups: list[tuple[Any, float | None]]
-        groups = self._ask(
+        groups = self._query_index(
             match, lambda index: index.groups(match, measure, by, **window), [], plan.measured
         )
         return {
@@ -164,7 +162,7 @@ class PlanExecutor:
             "has_more": len(groups) > plan.limit,
         }
 
-    def nearest(self, plan: VectorSearch, vector: list[float]) -> Json:
+    def vector_search(self, plan: VectorSearch, vector: list[float]) -> Json:
         from upstreams.surfaces.tools import vectors
 
         match, field = plan.match, plan.field
@@ -177,12 +175,12 @@ class PlanExecutor:
             scores = vectors.nearest(batches, vector, field.distance_metric, depth)
             if not plan.words:
                 return scores
-            worded = Match(match.entity, match.conditions, plan.words)
+            by_text = Match(match.entity, match.conditions, plan.words)
             return vectors.fuse_rankings(
-                list(scores), index.keys(worded, None, offset=0, limit=depth, total=0)
+                list(scores), index.keys(by_text, None, offset=0, limit=depth, total=0)
             )
 
-        scores: dict[str, float] = self._ask(match, rank, {}, [field.name, *searched])
+        scores: dict[str, float] = self._query_index(match, rank, {}, [field.name, *searched])
         keys = list(scores)
         records = self.records(match, keys[: plan.k])
         if len(records) < plan.k:
@@ -197,70 +195,64 @@ class PlanExecutor:
             keys = index.keys(plan.selection, plan.order, **window) if total else []
             return MatchedKeys(keys, max(total, plan.offset + len(keys)) if keys else total)
 
-        return self._ask(plan.selection, search, MatchedKeys([], 0), plan.measured)
+        return self._query_index(plan.selection, search, MatchedKeys([], 0), plan.measured)
 
     def records(
         self, selection: Selection, keys: list[str], *, whole: bool = True
     ) -> dict[str, Json]:
-        records = self._read(selection, keys, whole=whole)
-        if len(records) < len(keys):
-            self._warn(STALE_INDEX_WARNING)
-        return records
-
-    def _read(
-        self, selection: Selection, keys: list[str], *, whole: bool = True
-    ) -> dict[str, Json]:
-        """The records at these keys that belong to the selection as they are now."""
+        """Read the records at these keys, leaving out any that no longer match."""
         entity = selection.entity
         batches = self._source.read([key.encode() for key in keys], expect_hash=entity.is_hash)
         retrieval = self._retrieval()
         records: dict[str, Json] = {}
         size = 0
         for batch in batches:
-            admitted = {
+            matching = {
                 key: present_record(entity, key, record, retrieval) if whole else {}
                 for key, record in still_matching(batch, selection)
             }
-            if (size := size + len(msgspec.json.encode(admitted))) > MAX_ANSWER_BYTES:
+            if (size := size + len(msgspec.json.encode(matching))) > MAX_ANSWER_BYTES:
                 raise invalid(
                     f"These records are over {MAX_ANSWER_BYTES >> 20} MiB. Ask for fewer."
                 )
-            records |= admitted
+            records |= matching
+        if len(records) < len(keys):
+            self._warn(STALE_INDEX_WARNING)
         return records
 
     def _retrieval(self) -> Json:
         now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        return {"source": self._upstream_id, "retrieved_at": now, "source_version": 1}
+        return {"source": self._runner.upstream_id, "retrieved_at": now, "source_version": 1}
 
     def _warn(self, *warnings: str | None) -> None:
         self._warnings |= dict.fromkeys(filter(None, warnings))
 
-    def _ask(
+    def _query_index(
         self,
         selection: Selection,
-        question: Callable[[IndexReader], T],
-        nothing: T,
+        query: Callable[[IndexReader], T],
+        default: T,
         measured: Iterable[str] = (),
     ) -> T:
         used = list(fields_used(selection, measured))
         try:
             for indexes in self._candidates(match.entity for match, _ in used):
-                with suppress(NotIndexed), dialect().time_limit(self._deadline):
+                with suppress(NotIndexed), dialect().time_limit(self._runner.deadline):
                     reader = reader_of(indexes)
-                    answer = question(reader)
+                    answer = query(reader)
                     self._warn(*gaps_in(reader, indexes, used))
                     return answer
-            return nothing
+            return default
         finally:
             release_connections()  # before any wait for Redis
 
     def _candidates(self, entities: Iterable[Entity]) -> list[list[EntityIndex]]:
         """Sets of indexes to try: finished ones even if of an earlier model, then the newest."""
-        progress = progress_of(self._upstream_id, entities)
+        progress = progress_of(self._runner.upstream_id, entities)
         self._is_indexed = all(each.is_built for each in progress)
         for each in progress:
             is_small = each.current is None or each.current.records < SMALL_INDEX
-            if self._patient and is_small and not each.is_built:
+            if self._can_wait and is_small and not each.is_built:
                 raise IndexAlmostBuilt
             self._warn(each.warning)
         finished = [each.current if each.is_built else each.earlier for each in progress]
@@ -279,7 +271,7 @@ def still_matching(
     shape = selection.entity.shape
     for key, stored in batch.items():
         with suppress(InvalidRecord):
-            if stored is not None and selection.admits(record := record_at(shape, key, stored)):
+            if stored is not None and selection.accepts(record := record_at(shape, key, stored)):
                 yield key.decode(), record
 
 
@@ -291,12 +283,14 @@ def reader_of(indexes: list[EntityIndex]) -> IndexReader:
 def gaps_in(
     reader: IndexReader, indexes: list[EntityIndex], used: list[tuple[Match, set[str]]]
 ) -> Iterator[str]:
-    """Only mistyped fields that could change this answer count."""
+    """Warn of missing records, and of the mistyped fields that could change this answer."""
     for index in indexes:
         yield from gaps.missing_records(index)
         for match, names in used:
-            if match.entity.name == index.entity and (odd := names & set(index.mistyped_by_field)):
-                yield from gaps.mistyped_fields(index.entity, reader.count_mistyped(match, odd))
+            mistyped = names.intersection(index.mistyped_by_field)
+            if mistyped and match.entity.name == index.entity:
+                counts = reader.count_mistyped(match, mistyped)
+                yield from gaps.mistyped_fields(index.entity, counts)
 
 
 def present_record(

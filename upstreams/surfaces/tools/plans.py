@@ -1,4 +1,4 @@
-"""From arguments that fit a tool's schema to what the call asks for."""
+"""Turn a tool's validated arguments into a plan: a typed description of the query."""
 
 import math
 import sys
@@ -88,7 +88,7 @@ def redacted_field_error(entity: Entity, name: str) -> ToolFailure:
 
 
 def refuse_redacted(plan: Plan) -> None:
-    """Filters, orders, groups and figures would each give a field's values away."""
+    """Refuse to filter, sort, group or aggregate by a redacted field: it would leak values."""
     match plan:
         case Lookup():
             return
@@ -105,9 +105,8 @@ def refuse_redacted(plan: Plan) -> None:
 
 
 def paging(arguments: Arguments) -> tuple[int, int]:
-    return int(arguments.get("offset", 0)), int(
-        min(arguments.get("limit", DEFAULT_LIMIT), MAX_LIMIT)
-    )
+    limit = min(arguments.get("limit", DEFAULT_LIMIT), MAX_LIMIT)
+    return int(arguments.get("offset", 0)), int(limit)
 
 
 def indexed_field(entity: Entity, name: str, kind: str) -> Field:
@@ -138,8 +137,8 @@ def numeric_condition(entity: Entity, given: Arguments) -> NumericCondition:
         whole: int = to_whole(number)
         return whole if whole in INT64 else 1e19 if whole > 0 else -1e19
 
-    least, most = given.get("min_value"), given.get("max_value")
-    return NumericCondition(field, bound(least, math.ceil), bound(most, math.floor))
+    minimum, maximum = given.get("min_value"), given.get("max_value")
+    return NumericCondition(field, bound(minimum, math.ceil), bound(maximum, math.floor))
 
 
 def text_query(entity: Entity, query: str, mode: str) -> TextQuery:

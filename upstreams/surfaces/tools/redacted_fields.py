@@ -1,7 +1,7 @@
 """A Surface's tools under its redaction paths.
 
-All tools of an entity read the same records, so a path on one binds them all. They also learn which
-fields are blanked, and give the values away in no other form: as groups, figures, ids, or the
+All tools of an entity read the same records, so a path on one applies to all. The fields that it
+selects are marked as redacted, so that their values cannot leak as groups, aggregates, ids or the
 outcome of a filter.
 """
 

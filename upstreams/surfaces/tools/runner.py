@@ -1,4 +1,4 @@
-"""Running a call's blocking steps off the event loop, and naming what goes wrong in them."""
+"""Run a call's blocking steps in threads, and turn their errors into tool failures."""
 
 import asyncio
 import time
