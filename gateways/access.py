@@ -30,7 +30,7 @@ class Caller:
     credential_id: str  # the key's id or the person's, for the call log
     key: AgentKey | None
     person: Person | None  # for a key, its owner
-    standing: Permissions
+    permissions: Permissions
 
 
 def load_key_callers(key_ids: list[str]) -> dict[str, Caller]:
@@ -40,10 +40,9 @@ def load_key_callers(key_ids: list[str]) -> dict[str, Caller]:
         grants[key_id].append((gateway_id, tools))
     callers = {}
     for key in AgentKey.objects.select_related("owner").filter(pk__in=key_ids):
-        standing = Permissions(
-            merge_grants(grants[key.id]), frozenset([key.tenant_id]), frozenset()
-        )
-        callers[key.id] = Caller(key.caller_id, key.id, key, key.owner, standing)
+        granted = merge_grants(grants[key.id])
+        permissions = Permissions(granted, frozenset([key.tenant_id]), blocked_in=frozenset())
+        callers[key.id] = Caller(key.caller_id, key.id, key, key.owner, permissions)
     return callers
 
 
@@ -117,14 +116,14 @@ async def challenge(detail: str, gateway_id: str, *, refused: bool) -> Problem:
 
 def authorize(caller: Caller, gateway: Gateway) -> Rules | None:
     """Check the caller's grant, and return the rules that narrow the caller's tools, if any do."""
-    standing = caller.standing
-    if gateway.id not in standing.grants:
-        if gateway.tenant_id not in standing.tenant_ids:
+    permissions = caller.permissions
+    if gateway.id not in permissions.grants:
+        if gateway.tenant_id not in permissions.tenant_ids:
             raise no_such_gateway()
         detail = f"{'This key has' if caller.key else 'You have'} no grant on this Gateway."
-        if gateway.tenant_id in standing.blocked_in:
+        if gateway.tenant_id in permissions.blocked_in:
             detail = "An administrator has blocked you."
         raise Problem(403, "insufficient-permissions", detail)
     if gateway.is_suspended:
         raise Problem(403, "insufficient-permissions", "This Gateway or its tenant is suspended.")
-    return standing.grants[gateway.id]
+    return permissions.grants[gateway.id]

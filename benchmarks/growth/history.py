@@ -78,7 +78,7 @@ def console_routes() -> list[str]:
     """With * for an id."""
     from gateways.console.site import console
 
-    return [re.sub("<[^>]*>", "*", entry.route) for entry in console.entries]
+    return [re.sub("<[^>]*>", "*", entry.route) for entry in console.nav_items]
 
 
 if __name__ == "__main__":

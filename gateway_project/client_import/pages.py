@@ -38,7 +38,7 @@ class ImportForm(DocumentForm):
     name = fields.Line("/name", "Name", initial="Imported", when=("gateway", NEW), required=True)
 
     def adjust(self) -> None:
-        self.offer("gateway", [(NEW, "A new Gateway"), *self.page.gateway_choices])
+        self.set_choices("gateway", [(NEW, "A new Gateway"), *self.page.gateway_choices])
         self.fields["file"].widget.attrs |= {"rows": 14, "class": "mono", "spellcheck": "false"}
 
 
@@ -63,7 +63,7 @@ class ImportPage(FormPage):
             reasons = " ".join(f"{line.name}: {line.problem}" for line in report.lines)
             raise InvalidData({"/file": f"Nothing could be imported. {reasons}"})
         kept = f"It does not replace: {', '.join(report.to_keep)}." if report.to_keep else ""
-        return self.reveal(
+        return self.show_secret(
             f"Gateway {report.gateway} is ready",
             report.token,
             url_of(report.gateway),

@@ -44,7 +44,7 @@ class AuditTrail(ListPage):
         ]
 
     def buttons(self) -> Iterable[str]:
-        return [ui.button("Export CSV", url("audit-export", q=self.words), icon="download")]
+        return [ui.button("Export CSV", url("audit-export", q=self.search_text), icon="download")]
 
     def nothing_yet(self) -> str:
         return ui.empty("history", "Nothing has been changed yet")
@@ -53,4 +53,4 @@ class AuditTrail(ListPage):
 @page("audit/export/", "audit-export")
 class AuditExport(AuditTrail):
     def get(self, request: HttpRequest, **path: Any) -> HttpResponseBase:
-        return csv_file("audit", self.found(), COLUMNS)
+        return csv_file("audit", self.matching_rows(), COLUMNS)

@@ -86,7 +86,7 @@ class GatewayForm(NewGatewayForm):
     def adjust(self) -> None:
         bound = filter(None, [self.stored.get("databaseId")])
         known = dict.fromkeys([*database_ids(self.page.tenant), *bound])
-        self.offer("database", [*((name, name) for name in known), ("", "None")])
+        self.set_choices("database", [*((name, name) for name in known), ("", "None")])
 
 
 class GatewayPage(Page):
@@ -95,7 +95,7 @@ class GatewayPage(Page):
     object: Gateway
 
     def badges(self) -> Iterable[str]:
-        return [gateway_state(self.object)] if self.entry.tab else []
+        return [gateway_state(self.object)] if self.nav_item.tab else []
 
 
 def gateway_state(gateway: Gateway) -> str:

@@ -41,7 +41,9 @@ class GrantForm(ToolRulesForm):
         choices = self.page.gateway_choices
         if "actions" in self.stored:  # saved, so a key with many grants does not list each in each
             choices = [choice for choice in choices if choice[0] == self.stored["resourceId"]]
-        self.offer("gateway", choices if len(choices) == 1 else [("", "Choose one"), *choices])
+        self.set_choices(
+            "gateway", choices if len(choices) == 1 else [("", "Choose one"), *choices]
+        )
 
     def document(self) -> dict[str, Any]:
         return GRANT | super().document()
@@ -65,7 +67,7 @@ class KeyForm(DocumentForm):
     def adjust(self) -> None:
         people = people_of(self.page.tenant).order_by(*NAMES).only(*NAMES)
         if owners := [(one.pk, f"{one} ({one.email or one.subject})") for one in people]:
-            self.offer("owner", [("", "Nobody"), *owners])
+            self.set_choices("owner", [("", "Nobody"), *owners])
         else:
             del self.fields["owner"]
         if not self.stored:
@@ -84,7 +86,7 @@ class KeyPage(Page):
         self.object, *self.earlier = secrets_of(self.requested) or [self.requested]
 
     def badges(self) -> Iterable[str]:
-        return [key_state(self.object)] if self.entry.tab else []
+        return [key_state(self.object)] if self.nav_item.tab else []
 
 
 def key_state(key: AgentKey) -> str:
@@ -133,7 +135,7 @@ class NewKey(FormPage):
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
         key, token = create_key(self.tenant, actor=self.actor, **values)
-        return self.reveal(f"Key {key} is ready", token, url("keys"), self.notices_about(key))
+        return self.show_secret(f"Key {key} is ready", token, url("keys"), self.notices_about(key))
 
 
 @page("keys/<str:pk>/", "key", tab="Settings", order=0)
@@ -215,7 +217,7 @@ class RotateKey(KeyPage, FormPage):
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
         grace = timedelta(seconds=int(values["grace"]))
         _, key, token = rotate_key(self.object, grace, actor=self.actor)
-        return self.reveal(f"Key {key} is rotated", token, url_of(key))
+        return self.show_secret(f"Key {key} is rotated", token, url_of(key))
 
 
 @page("keys/<str:pk>/revoke/", "key-revoke", icon="block")

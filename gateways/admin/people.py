@@ -79,10 +79,10 @@ class PersonPage(Page):
         return person_record(self.tenant, self.object)
 
     def badges(self) -> Iterable[str]:
-        return [person_state(self.record)] if self.entry.tab else []
+        return [person_state(self.record)] if self.nav_item.tab else []
 
     def buttons(self) -> Iterable[str]:
-        if not self.entry.tab:
+        if not self.nav_item.tab:
             return []
         if self.record.blocked:
             return [self.action("Unblock", "person-unblock", self.object)]
@@ -162,7 +162,7 @@ class ConsoleAccess(PersonPage, FormPage):
         return {"role": member.role if member else ""}
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
-        self.refuse_own()
+        self.forbid_own_account()
         set_console_role(self.tenant, self.object, values.get("role"), actor=self.actor)
         return self.done("Saved.")
 
@@ -178,7 +178,7 @@ class BlockPerson(PersonPage, RemovalPage):
         )
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
-        self.refuse_own()
+        self.forbid_own_account()
         block_person(self.tenant, self.object, actor=self.actor)
         return self.done(f"Blocked {self.object}.", url_of(self.object))
 

@@ -68,7 +68,7 @@ class NewTenant(OperatorPage, FormPage):
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
         tenant, token = tenants.create_tenant(values["name"], actor=self.actor)
-        return self.reveal(f"The first admin token of {tenant}", token, url("tenants"))
+        return self.show_secret(f"The first admin token of {tenant}", token, url("tenants"))
 
 
 @page("tenants/<int:pk>/choose/", "tenant-choose")

@@ -71,7 +71,7 @@ class NewToken(FormPage):
         token = tenants.create_admin_token(
             self.tenant, values["name"], actor=self.actor, owner=self.owner
         )
-        return self.reveal(f"Token {values['name']} is ready", token, url("tokens"))
+        return self.show_secret(f"Token {values['name']} is ready", token, url("tokens"))
 
 
 @page("tokens/<int:pk>/revoke/", "token-revoke")

@@ -76,7 +76,7 @@ class NewUser(FormPage):
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
         member, password = users.create_user(self.tenant, actor=self.actor, **values)
-        return self.reveal(f"The password of {member}", password, url("users"))
+        return self.show_secret(f"The password of {member}", password, url("users"))
 
 
 @page("users/<int:pk>/", "user", tab="Settings", order=0)
@@ -87,7 +87,7 @@ class UserSettings(UserPage, FormPage):
         return {"role": self.object.role}
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
-        self.refuse_own()
+        self.forbid_own_account()
         users.set_role(self.object, values["role"], actor=self.actor)
         return self.done("Saved.", url("users"))
 
@@ -107,14 +107,14 @@ class ResetPassword(UserPage, ConfirmPage):
         return f"{self.object} is logged out everywhere, and you get a new password to pass on."
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
-        self.refuse_own()
+        self.forbid_own_account()
         if self.object.user.is_superuser:
             raise Problem(
                 403, "not-allowed", "Only the command line resets an operator's password."
             )
         password = users.new_password()
         users.set_password(self.object.user, password, actor=self.actor)
-        return self.reveal(f"The password of {self.object}", password, url("users"))
+        return self.show_secret(f"The password of {self.object}", password, url("users"))
 
 
 @page("users/<int:pk>/delete/", "user-delete", icon="delete")
@@ -125,7 +125,7 @@ class DeleteUser(UserPage, RemovalPage):
         return "They lose the console at once. The keys and tokens that they made keep working."
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
-        self.refuse_own()
+        self.forbid_own_account()
         users.delete_user(self.object, actor=self.actor)
         return self.done(f"Deleted {self.object}.", url("users"))
 

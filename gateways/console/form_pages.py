@@ -100,13 +100,13 @@ class FormPage(Page):
     def show_form(self, form: DocumentForm, status: int = 200) -> HttpResponseBase:
         context = {"form": form, "view": self, "conflict": status == CONFLICT}
         return self.show(
-            self.around(ui.partial("console/form.html", context, self.request)), status
+            self.wrap_form(ui.partial("console/form.html", context, self.request)), status
         )
 
-    def around(self, form: str) -> Iterable[str]:
+    def wrap_form(self, form: str) -> Iterable[str]:
         return [*self.content(), form]
 
-    def reveal(self, title: str, secret: str, address: str, *more: str) -> HttpResponseBase:
+    def show_secret(self, title: str, secret: str, address: str, *more: str) -> HttpResponseBase:
         """Show a new secret. It is in this one response, and not in the session."""
         onward = ui.group(ui.button("Done", address, style="primary"))
         return self.show([ui.secret(secret), *more, onward], title=title, intro="")

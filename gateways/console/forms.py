@@ -39,7 +39,7 @@ class DocumentForm(forms.Form):
     def adjust(self) -> None:
         """Set choices, or add and drop fields, from `self.page` and `self.stored`."""
 
-    def offer(self, name: str, choices: Iterable[tuple[Any, str]]) -> None:
+    def set_choices(self, name: str, choices: Iterable[tuple[Any, str]]) -> None:
         self.fields[name].choices = choices  # type: ignore[attr-defined]
 
     def members(self) -> Iterator[tuple[str, Any]]:

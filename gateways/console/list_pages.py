@@ -39,21 +39,21 @@ class ListPage(Page):
         """Fetch, for the rows of one page together, what would be too slow for all."""
 
     @property
-    def words(self) -> str:
+    def search_text(self) -> str:
         return self.request.GET.get("q", "").strip()[:200] if self.search_fields else ""
 
-    def found(self) -> Any:
-        return self.matching(self.rows(), self.words) if self.words else self.rows()
+    def matching_rows(self) -> Any:
+        return self.matching(self.rows(), self.search_text) if self.search_text else self.rows()
 
     def content(self) -> Iterable[str]:
-        page = Paginator(self.found(), ROWS_PER_PAGE).get_page(self.request.GET.get("page"))
+        page = Paginator(self.matching_rows(), ROWS_PER_PAGE).get_page(self.request.GET.get("page"))
         shown = list(page)
-        if not shown and not self.words:
+        if not shown and not self.search_text:
             return [ui.card("", self.nothing_yet())]
         self.prepare(shown)
         listing = {
             "page": page,
-            "words": self.words,
+            "words": self.search_text,
             "searchable": bool(self.search_fields),
             "table": self.table(shown) or ui.empty("search_off", "Nothing matches this search"),
         }

@@ -31,16 +31,16 @@ class Page(TenantView):
     intro = ""
     template_name = "console/page.html"
 
-    entry: NavigationItem = None  # type: ignore[assignment]
+    nav_item: NavigationItem = None  # type: ignore[assignment]
 
     def dispatch(self, request: HttpRequest, *arguments: Any, **path: Any) -> HttpResponseBase:
         try:
             self.check_access()
             response = super().dispatch(request, *arguments, **path)
         except Http404:
-            response = self.refusal(not_found())
+            response = self.error_page(not_found())
         except Problem as problem:
-            response = self.refusal(problem)
+            response = self.error_page(problem)
         finally:
             shown_tenant.set("")
         response["Content-Security-Policy"] = CONTENT_POLICY
@@ -52,16 +52,16 @@ class Page(TenantView):
 
     def action(self, label: str, name: str, /, *path: Any, style: str = "", **query: Any) -> str:
         """A button to a page that changes something, or nothing if this user may not use it."""
-        entry = console.named(name)
-        if not self.allows(entry.view):
+        item = console.named(name)
+        if not self.allows(item.view):
             return ""
         address = url(name, *path, **query)
-        if getattr(entry.view, "instant", False):
+        if getattr(item.view, "instant", False):
             sent = {"_tenant": self.tenant.name}
             return ui.post_button(
-                self.request, label, address, icon=entry.icon, style=style, values=sent
+                self.request, label, address, icon=item.icon, style=style, values=sent
             )
-        return ui.button(label, address, icon=entry.icon, style=style)
+        return ui.button(label, address, icon=item.icon, style=style)
 
     @cached_property
     def gateway_choices(self) -> list[tuple[str, str]]:
@@ -74,7 +74,7 @@ class Page(TenantView):
         return []
 
     def heading(self) -> str:
-        return self.title or str(self.object or self.entry.menu)
+        return self.title or str(self.object or self.nav_item.menu)
 
     def badges(self) -> Iterable[str]:
         return []
@@ -85,9 +85,9 @@ class Page(TenantView):
 
     def buttons(self) -> Iterable[str]:
         return [
-            self.action(entry.button, entry.name, self.object)
-            for entry in self.siblings()
-            if entry.button
+            self.action(item.button, item.name, self.object)
+            for item in self.record_pages()
+            if item.button
         ]
 
     # Rendering
@@ -96,21 +96,22 @@ class Page(TenantView):
         return self.show(self.content())
 
     def has_tabs(self) -> bool:
-        return bool(self.model and any(entry.tab for entry in console.entries_of(self.model)))
+        return bool(self.model and any(item.tab for item in console.nav_items_of(self.model)))
 
-    def siblings(self) -> list[NavigationItem]:
-        entries = console.entries_of(self.model) if self.model and self.entry.tab else []
+    def record_pages(self) -> list[NavigationItem]:
+        """On a tab: the tabs and buttons of its record that this user may open."""
+        items = console.nav_items_of(self.model) if self.model and self.nav_item.tab else []
         return [
-            entry
-            for entry in entries
-            if self.user_role >= entry.view.role and entry.view.applies_to(self.object)
+            item
+            for item in items
+            if self.user_role >= item.view.role and item.view.applies_to(self.object)
         ]
 
-    def crumbs(self) -> list[str]:
-        section = console.named(self.section) if self.section else self.entry
-        crumbs = [] if section is self.entry else [ui.link(section.menu, url(section.name))]
+    def breadcrumbs(self) -> list[str]:
+        section = console.named(self.section) if self.section else self.nav_item
+        crumbs = [] if section is self.nav_item else [ui.link(section.menu, url(section.name))]
         crumbs += map(ui.record, self.parents())
-        if self.has_tabs() and not self.entry.tab:
+        if self.has_tabs() and not self.nav_item.tab:
             crumbs.append(ui.record(self.object))
         return crumbs
 
@@ -119,47 +120,41 @@ class Page(TenantView):
         return ui.join(notice for source in sources for notice in source(self, record))
 
     def show(self, content: Iterable[str], status: int = 200, **context: Any) -> HttpResponse:
+        notices = self.nav_item.tab and self.notices_about(self.object)
         tabs = [
-            (entry.tab, url(entry.name, self.object), entry is self.entry)
-            for entry in self.siblings()
-            if entry.tab
+            (item.tab, url(item.name, self.object), item is self.nav_item)
+            for item in self.record_pages()
+            if item.tab
         ]
-        return self.respond(
-            status,
-            {
-                "content": ui.join([self.entry.tab and self.notices_about(self.object), *content]),
-                "title": self.heading(),
-                "intro": self.intro,
-                "crumbs": self.crumbs(),
-                "badges": ui.join(self.badges()),
-                "buttons": ui.join(self.buttons()),
-                "tabs": tabs if len(tabs) > 1 else [],
-                **context,
-            },
-        )
+        parts = {
+            "content": ui.join([notices, *content]),
+            "title": self.heading(),
+            "intro": self.intro,
+            "crumbs": self.breadcrumbs(),
+            "badges": ui.join(self.badges()),
+            "buttons": ui.join(self.buttons()),
+            "tabs": tabs if len(tabs) > 1 else [],
+        }
+        return self.respond(status, parts | context)
 
-    def refusal(self, problem: Problem) -> HttpResponse:
+    def error_page(self, problem: Problem) -> HttpResponse:
         title = "Not found" if problem.status == 404 else problem.document()["title"]
         home = ui.button("Back to the dashboard", url("index"))
         content = ui.card("", ui.empty("search_off", title, problem.detail, home))
         return self.respond(problem.status, {"title": title, "content": content})
 
-    def account_links(self) -> list[dict[str, str]]:
-        user = self.request.user
-        has_password = isinstance(user, User) and user.has_usable_password()
-        return (
-            [{"title": "Change password", "link": url("password_change")}] if has_password else []
-        )
-
     def respond(self, status: int, context: dict[str, Any]) -> HttpResponse:
         self.request.current_app = console.name
+        user = self.request.user
+        has_password = isinstance(user, User) and user.has_usable_password()
+        change_password = {"title": "Change password", "link": url("password_change")}
         frame = console.each_context(self.request) | {
-            "sidebar_navigation": console.menu(self.user_role, self.section or self.entry.name),
+            "sidebar_navigation": console.menu(self.user_role, self.section or self.nav_item.name),
             "tenant": self.tenant,
             "own_url": self.own_url,
             "home": url("index"),
             "switch_tenant": self.user_role == Role.OPERATOR and url("tenants"),
-            "account_links": self.account_links(),
+            "account_links": [change_password] if has_password else [],
             "role": self.user_role.name.lower(),
         }
         return render(self.request, self.template_name, frame | context, status=status)

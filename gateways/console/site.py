@@ -43,7 +43,7 @@ class Console(UnfoldAdminSite):
 
     def __init__(self) -> None:
         super().__init__()
-        self.entries: list[NavigationItem] = []
+        self.nav_items: list[NavigationItem] = []
         # What these yield for a record is shown above each of its tabs.
         self.notices: dict[type[Model], list[Notices]] = defaultdict(list)
 
@@ -52,25 +52,25 @@ class Console(UnfoldAdminSite):
 
     def get_urls(self) -> list[URLPattern]:
         # Fixed routes first, so that `gateways/new/` is not taken for a Gateway's id.
-        entries = sorted(self.entries, key=lambda entry: entry.route.count("<"))
+        items = sorted(self.nav_items, key=lambda item: item.route.count("<"))
         return [
             path("login/", self.login, name="login"),
             path("logout/", self.admin_view(self.logout), name="logout"),
             *(
-                path(entry.route, self.admin_view(entry.view.as_view(entry=entry)), name=entry.name)
-                for entry in entries
+                path(item.route, self.admin_view(item.view.as_view(nav_item=item)), name=item.name)
+                for item in items
             ),
         ]
 
-    def entries_of(self, model: type[Model]) -> list[NavigationItem]:
-        return [entry for entry in self.entries if entry.view.model is model]
+    def nav_items_of(self, model: type[Model]) -> list[NavigationItem]:
+        return [item for item in self.nav_items if item.view.model is model]
 
     def named(self, name: str) -> NavigationItem:
-        return next(entry for entry in self.entries if entry.name == name)
+        return next(item for item in self.nav_items if item.name == name)
 
     def needs_tenant(self, name: str) -> bool:
         """Whether only its query can tell the page which tenant to show."""
-        views = (entry.view for entry in self.entries if entry.name == name)
+        views = (item.view for item in self.nav_items if item.name == name)
         return any(not view.finds_tenant_by_record() for view in views)
 
     def menu(self, role: Role, section: str) -> list[dict[str, Any]]:
@@ -80,14 +80,14 @@ class Console(UnfoldAdminSite):
                 "title": group,
                 "items": [
                     {
-                        "title": entry.menu,
-                        "icon": entry.icon,
-                        "link": url(entry.name),
-                        "active": entry.name == section,
-                        "has_permission": role >= entry.view.role,
+                        "title": item.menu,
+                        "icon": item.icon,
+                        "link": url(item.name),
+                        "active": item.name == section,
+                        "has_permission": role >= item.view.role,
                     }
-                    for entry in self.entries
-                    if entry.menu and entry.group == group
+                    for item in self.nav_items
+                    if item.menu and item.group == group
                 ],
             }
             for group in MENU_GROUPS
@@ -101,8 +101,8 @@ def page(route: str, name: str, **place: Any) -> Callable[[P], P]:
     """Serve a page under /admin/. `place` is the rest of its NavigationItem."""
 
     def register(view: P) -> P:
-        console.entries.append(NavigationItem(route, name, view, **place))
-        console.entries.sort(key=lambda entry: entry.order)
+        console.nav_items.append(NavigationItem(route, name, view, **place))
+        console.nav_items.sort(key=lambda item: item.order)
         return view
 
     return register
@@ -118,4 +118,4 @@ def url(name: str, /, *path: Any, **query: Any) -> str:
 
 def url_of(record: Model) -> str:
     """The address of a record's first tab."""
-    return url(next(entry.name for entry in console.entries_of(type(record)) if entry.tab), record)
+    return url(next(item.name for item in console.nav_items_of(type(record)) if item.tab), record)

@@ -102,7 +102,7 @@ class TenantView(View):
             view.works_while_suspended or not self.tenant.suspended
         )
 
-    def refuse_own(self) -> None:
+    def forbid_own_account(self) -> None:
         """Raise a 409 Problem if `self.object` stands for the user's own account."""
         if self.object.user_id == self.request.user.pk:
             raise Problem(409, "not-allowed", "Ask another administrator to change your account.")

@@ -46,7 +46,7 @@ class Connect(GatewayPage, FormPage):
         _, token = create_key(self.tenant, actor=self.actor, **values)
         return self.show([*self.warnings(), ui.secret(token), self.configurations(token)])
 
-    def around(self, form: str) -> Iterable[str]:
+    def wrap_form(self, form: str) -> Iterable[str]:
         yield from self.warnings()
         yield ui.card("", ui.facts({"Endpoint": ui.copyable(self.object.mcp_endpoint)}))
         yield ui.tag("div", "", self.may_post and form)

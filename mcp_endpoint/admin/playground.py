@@ -93,7 +93,7 @@ class Playground(GatewayPage, FormPage):
         given = {f"arg.{name}": value for name, value in arguments.items()}
         return ui.button(label, self.address(tool=tool, **given), style="small")
 
-    def around(self, form: str) -> Iterable[str]:
+    def wrap_form(self, form: str) -> Iterable[str]:
         if self.key:
             everything = ui.button("Show all tools", self.address(key=""), style="small")
             yield ui.notice("info", "", f"These are the tools of the key {self.key}.", everything)

@@ -25,7 +25,7 @@ class RepoPage(Page):
     object: Repo
 
     def badges(self) -> Iterable[str]:
-        return [repo_state(self.object)] if self.entry.tab else []
+        return [repo_state(self.object)] if self.nav_item.tab else []
 
     def progress(self) -> str:
         """A notice that reloads the page for as long as a gather is under way."""

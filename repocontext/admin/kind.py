@@ -23,7 +23,8 @@ class RepoContextForm(UpstreamForm):
         super().adjust()
         self.fields["name"].widget.attrs["placeholder"] = "Repos"
         self.initial["scope"] = "some" if "repoIds" in self.stored.get("repoContext", {}) else "all"
-        self.offer("repos", list(self.page.tenant.repos.order_by("slug").values_list("pk", "slug")))
+        repos = self.page.tenant.repos.order_by("slug")
+        self.set_choices("repos", list(repos.values_list("pk", "slug")))
 
     def document(self) -> dict[str, Any]:
         chosen = self.cleaned_data["repos"] if self.cleaned_data["scope"] == "some" else None

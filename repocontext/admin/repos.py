@@ -78,9 +78,10 @@ class RepoForm(DocumentForm):
 
     def adjust(self) -> None:
         credentials = self.page.tenant.repo_credentials.order_by("name")
-        self.offer("credential", [("", "None"), *((c.pk, f"{c} ({c.host})") for c in credentials)])
+        choices = [(one.pk, f"{one} ({one.host})") for one in credentials]
+        self.set_choices("credential", [("", "None"), *choices])
         current = self.stored.get("intervalSeconds", 0)
-        self.offer("interval", ({current: f"Every {current:,} seconds"} | INTERVALS).items())
+        self.set_choices("interval", ({current: f"Every {current:,} seconds"} | INTERVALS).items())
         builds = [
             {
                 "path": path,
@@ -156,7 +157,7 @@ class NewRepo(FormPage):
             ui.facts({"URL": ui.copyable(repo.webhook_url)}),
             note="This is optional. You can set another secret later.",
         )
-        return self.reveal(f"Watching {repo}", repo.webhook_secret(), url_of(repo), webhook)
+        return self.show_secret(f"Watching {repo}", repo.webhook_secret(), url_of(repo), webhook)
 
 
 @page("repos/<str:pk>/settings/", "repo-settings", tab="Settings", order=90)

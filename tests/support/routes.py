@@ -68,7 +68,7 @@ def survey(tenant_name):
     tenant, client, pages = Tenant.objects.get(name=tenant_name), Client(), {}
     operator = User.objects.filter(is_superuser=True).first()
     client.force_login(operator, "django.contrib.auth.backends.ModelBackend")
-    entries = {f"/admin/{entry.route}": entry for entry in console.entries}
+    entries = {f"/admin/{entry.route}": entry for entry in console.nav_items}
     for route in all_routes():
         page = pages[route] = {"path": route in entries and sample_path(entries[route], tenant)}
         if page["path"]:

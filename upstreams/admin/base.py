@@ -132,7 +132,7 @@ class UpstreamPage(Page):
         return [self.object.gateway]
 
     def badges(self) -> Iterable[str]:
-        if not self.entry.tab:
+        if not self.nav_item.tab:
             return []
         notices = form_of(self.object).notices(Upstream.objects.filter(pk=self.object.pk))
         return [upstream_state(self.object, notices.get(self.object.pk))]

@@ -58,8 +58,8 @@ class McpForm(HttpUpstreamForm):
             del transports["stdio"]
         if stored := self.stored.get("mcp", {}).get("server"):
             names.append(stored)
-        self.offer("transport", transports.items())
-        self.offer("server", [(name, name) for name in dict.fromkeys(names)])
+        self.set_choices("transport", transports.items())
+        self.set_choices("server", [(name, name) for name in dict.fromkeys(names)])
 
     @classmethod
     def location(cls, upstream: Upstream) -> str:

@@ -69,7 +69,7 @@ class FieldForm(DocumentForm):
 
     def adjust(self) -> None:
         types = [*TYPE_CHECKS, "any", self.stored.get("type", "any")]
-        self.offer("type", dict(zip(types, types, strict=True)).items())
+        self.set_choices("type", dict(zip(types, types, strict=True)).items())
         self.fields["allowed"].widget.attrs["rows"] = 1
 
     def document(self) -> dict[str, Any]:
@@ -126,7 +126,7 @@ class EntityForm(DocumentForm):
         """A ticked box brings its field's name and type back, since the sample is not kept."""
         offered = [f"{each['name']}:{each['type']}" for each in self._proposed_secrets]
         if choices := self["secret"].data if self.is_bound else offered:
-            self.offer("secret", [(each, each.partition(":")[0]) for each in choices])
+            self.set_choices("secret", [(each, each.partition(":")[0]) for each in choices])
         else:
             del self.fields["secret"]
 

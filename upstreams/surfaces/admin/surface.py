@@ -52,7 +52,7 @@ class SurfaceForm(UpstreamForm):
             self.fields["model"].widget.attrs["rows"] = 20
             return
         usable = [each for each in database_ids(self.page.tenant) if not holds_gateway_data(each)]
-        self.offer("database", [(each, each) for each in usable])
+        self.set_choices("database", [(each, each) for each in usable])
         if not usable:
             self.fields["database"].help_text = (
                 "None is free. The operator registers them with CONTEXTGW_DATABASES, for the "
