@@ -78,7 +78,7 @@ def wire_web_worker(django: AsgiApplication) -> AsgiApplication:
     from upstreams.mcp.sessions.pool import pool
 
     # When the configuration changes: close the sessions that it cut off, and notify open streams.
-    lease.on_change(CONFIGURATION, pool.review)
+    lease.on_change(CONFIGURATION, pool.close_revoked)
     lease.on_change(CONFIGURATION, change_notifier.announce)
 
     # Messages on the bus, from this worker or another.

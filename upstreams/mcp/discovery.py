@@ -21,11 +21,11 @@ OFFERING_SECONDS = 10
 MAX_OFFERED = 10_000
 # Some servers list a tool only to clients that it can ask. Not so roots: a server may wait for
 # those before it lists anything.
-DISCOVERER = SessionOwner(capabilities=WITHOUT_ROOTS)
+DISCOVERY_OWNER = SessionOwner(capabilities=WITHOUT_ROOTS)
 
 
 async def discover(upstream: Upstream, account: str) -> Discovery:
-    client = Client(upstream, DISCOVERER._replace(account=account))
+    client = Client(upstream, DISCOVERY_OWNER._replace(account=account))
     seconds = TIMEOUT_SECONDS + client.start_seconds
     try:
         try:
@@ -76,7 +76,7 @@ async def add_offerings(client: Client, found: Discovery, listings: list[Listing
                 found.omissions[listing.method] = f"{left_out} {failure.message}"
 
 
-async def list_all(client: Client, method: str, name: str, most: int = MAX_TOOLS) -> list[Raw]:
+async def list_all(client: Client, method: str, name: str, max_items: int = MAX_TOOLS) -> list[Raw]:
     items: list[Raw] = []
     cursors: set[str] = set()
     params: dict[str, Any] = {}
@@ -88,8 +88,8 @@ async def list_all(client: Client, method: str, name: str, most: int = MAX_TOOLS
             raise ToolFailure("upstream_error", f"The Upstream's {method} result has no {name}.")
         items += listed
         size += len(page[name])
-        if len(items) > most or size > MAX_BYTES:
-            limits = f"{most:,} {name} or {MAX_BYTES >> 20} MiB"
+        if len(items) > max_items or size > MAX_BYTES:
+            limits = f"{max_items:,} {name} or {MAX_BYTES >> 20} MiB"
             raise ToolFailure("upstream_error", f"The Upstream lists more than {limits}.")
         cursor = member(page, "nextCursor", Any)
         # An empty cursor is a cursor; but some servers write it on every last page.

@@ -69,7 +69,7 @@ class McpKind(HttpKind):
             with pooled as client:
                 members = await client.request(call.method, params_of(call), call)
         except SessionIdIssued:
-            pool.note_session_id(pooled, upstream)
+            pool.record_session_id(pooled, upstream)
             return await self.send(call, account)
         return to_tool_result(members, call.method)
 

@@ -1,4 +1,4 @@
-"""Keeps a stream open to an Upstream for its notices. One serves all who use the same client."""
+"""Keeps a stream open to an Upstream for notifications, shared by a client's subscribers."""
 
 import asyncio
 import contextlib
@@ -35,38 +35,38 @@ def subscribe(subscription: Subscription) -> Callable[[], None]:
 
 
 async def follow_session(subscription: Subscription) -> None:
-    """It goes on the session of the caller's calls, since some servers tell only that one."""
+    """Subscribe on the session of the caller's calls, since some servers notify only that one."""
     upstream, caller, peer = subscription.upstream, subscription.caller, subscription.peer
     while True:
-        pause: float = RETRY_SECONDS
+        backoff: float = RETRY_SECONDS
         with log_errors("Following a session"), contextlib.suppress(ToolFailure):
             pooled = pool.client_for(
                 upstream, owner_for(upstream, caller, peer, subscription.account)
             )
             try:
-                await watch_until_moved(pooled, subscription)
-                pause = 0
+                await subscribe_until_moved(pooled, subscription)
+                backoff = 0
             except HeldElsewhere as held:
                 if subscription.forward:  # the holder follows the lists itself
                     await subscription.forward(subscription, held)
-                    pause = FIRST_RETRY_SECONDS
-        if pause:
+                    backoff = FIRST_RETRY_SECONDS
+        if backoff:
             subscription.tried.set()
-        await asyncio.sleep(pause)
+        await asyncio.sleep(backoff)
 
 
-async def watch_until_moved(pooled: PooledClient, subscription: Subscription) -> None:
+async def subscribe_until_moved(pooled: PooledClient, subscription: Subscription) -> None:
     if entry := pooled.client.entry:
         await entry.locate(needs_holder=True)
     if not pooled.retired:
-        watch = _streams.get(pooled) or NotificationStream(pooled)
-        watch.subscriptions.add(subscription)
-        watch.changed.set()
+        stream = _streams.get(pooled) or NotificationStream(pooled)
+        stream.subscriptions.add(subscription)
+        stream.changed.set()
         try:
             await pooled.moved.wait()
         finally:
-            watch.subscriptions.discard(subscription)
-            watch.changed.set()
+            stream.subscriptions.discard(subscription)
+            stream.changed.set()
 
 
 class NotificationStream:
@@ -81,13 +81,13 @@ class NotificationStream:
     async def _run(self, pooled: PooledClient) -> None:
         try:
             with pooled as client:
-                client.audience.on_updated = self._updated
-                await self._keep_watching(client)
+                client.router.on_updated = self._updated
+                await self._reconnect_forever(client)
         finally:
             del _streams[pooled]
 
-    async def _keep_watching(self, client: Client) -> None:
-        pause = FIRST_RETRY_SECONDS
+    async def _reconnect_forever(self, client: Client) -> None:
+        backoff = FIRST_RETRY_SECONDS
         while self.subscriptions:
             began, self._caught_up = time.monotonic(), False
             # RuntimeError: the client was closed, as the worker is stopping.
@@ -100,11 +100,11 @@ class NotificationStream:
             for subscription in self.subscriptions:
                 subscription.tried.set()
             if time.monotonic() - began > LAST_RETRY_SECONDS:
-                pause = FIRST_RETRY_SECONDS
+                backoff = FIRST_RETRY_SECONDS
             if self.subscriptions:
                 self.changed.clear()
-                await wait_for_any(self.changed, timeout=pause)
-            pause = min(2 * pause, LAST_RETRY_SECONDS)
+                await wait_for_any(self.changed, timeout=backoff)
+            backoff = min(2 * backoff, LAST_RETRY_SECONDS)
 
     def _updated(self, uri: str) -> None:
         # An update may name a part of the resource that was subscribed to.
@@ -118,12 +118,12 @@ class NotificationStream:
         self.changed.clear()
         return list(self.subscriptions), {uri for one in self.subscriptions for uri in one.uris}
 
-    def _in_place(self, client: Client, subscriptions: list[Subscription]) -> None:
+    def _mark_established(self, client: Client, subscriptions: list[Subscription]) -> None:
         for subscription in subscriptions:
             subscription.tried.set()
         if not self._caught_up and any(one.lists for one in subscriptions):
             self._caught_up = True
-            client.audience.on_list_changed()  # in case one did while nobody listened
+            client.router.on_list_changed()  # a list may have changed while the stream was closed
 
     async def _listen(self, client: Client, session: Session) -> None:
         """A modern stream's filter is fixed, so a new stream takes over from the last."""
@@ -137,7 +137,7 @@ class NotificationStream:
                     with streams.pop_all():
                         current, ended = wanted, await open_stream(client, session, wanted, streams)
                 if not ended.is_set():
-                    self._in_place(client, subscriptions)
+                    self._mark_established(client, subscriptions)
                 await wait_for_any(self.changed, ended)
 
     async def _subscribe(self, client: Client, session: Session) -> None:
@@ -155,25 +155,25 @@ class NotificationStream:
             for uri in uris - renewed:
                 await request_ignoring_rpc_error(client, "resources/subscribe", {"uri": uri})
             renewed = uris
-            if not subscriptions or session.deaf.is_set():
+            if not subscriptions or session.stream_closed.is_set():
                 return
-            self._in_place(client, subscriptions)
-            await wait_for_any(self.changed, session.deaf)
+            self._mark_established(client, subscriptions)
+            await wait_for_any(self.changed, session.stream_closed)
 
 
 async def open_stream(
     client: Client, session: Session, wanted: dict[str, object], streams: contextlib.ExitStack
 ) -> asyncio.Event:
-    """Wait until the Upstream acknowledges the stream. The event tells of its end."""
+    """Wait until the Upstream acknowledges the stream. Returns an event set at its end."""
     acknowledged, ended = asyncio.Event(), asyncio.Event()
 
-    async def hear(message: Message) -> None:
+    async def dispatch(message: Message) -> None:
         acknowledged.set()
-        await client.audience.hear(session.link, message)
+        await client.router.dispatch(session.link, message)
 
     async def hold() -> None:
         with contextlib.suppress(ToolFailure, *REQUEST_ERRORS):
-            await client.listen(session, wanted, hear)
+            await client.listen(session, wanted, dispatch)
         ended.set()
 
     streams.callback(spawn(hold()).cancel)

@@ -57,7 +57,7 @@ def refresh(stored, monkeypatch, *, meanwhile, answer):
             raise answer
         return answer
 
-    monkeypatch.setattr(accounts, "terms_of", lambda upstream: "")
+    monkeypatch.setattr(accounts, "consent_digest_of", lambda upstream: "")
     monkeypatch.setattr(accounts, "from_database", lambda work, *rest: sync_to_async(work)(*rest))
     row = Connection.objects.create(
         upstream=stored,

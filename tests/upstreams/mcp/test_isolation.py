@@ -177,18 +177,18 @@ def unsaved_upstream(**settings):
 
 
 async def test_a_flood_is_taken_in_no_faster_than_its_price_allows():
-    intake, began = InboundMeter(), time.monotonic()
+    meter, began = InboundMeter(), time.monotonic()
 
     for _ in range(2000):
-        await intake.pace_message(100)
-    await intake.pace_piece(b"\n" * 20_000)
+        await meter.throttle_message(100)
+    await meter.throttle_chunk(b"\n" * 20_000)
 
     assert time.monotonic() - began >= 0.25
 
 
 async def test_streams_that_all_flood_are_cut_off_rather_than_queued():
-    intake = InboundMeter()
-    streams = [asyncio.create_task(intake.pace_piece(b"\n" * 2**15)) for _ in range(100)]
+    meter = InboundMeter()
+    streams = [asyncio.create_task(meter.throttle_chunk(b"\n" * 2**15)) for _ in range(100)]
 
     with pytest.raises(ResponseTooLarge, match="flooding"):
         await streams[-1]

@@ -179,7 +179,7 @@ def test_without_a_working_bubblewrap_a_server_runs_and_doctor_says_so(
     assert finding.level == "warning" and cause in finding.text
     assert "Not sandboxed" in facts["Sandbox"] and cause in facts["Sandbox"]
     with process.stdin, process.stdout:
-        assert process.ending.result(30) == "It exited with status 7."
+        assert process.exit_message.result(30) == "It exited with status 7."
     process.stop()
 
 
@@ -213,7 +213,7 @@ def test_a_server_has_time_to_finish_after_sigterm(tmp_path):
 
         process.stop()
 
-        process.ending.result(30)
+        process.exit_message.result(30)
     assert (tmp_path / "saved").exists()
 
 

@@ -49,7 +49,7 @@ REQUIREMENT_MEMBERS = {
 }
 
 # Clients share connections, and a stray reply on one must answer nobody else's request.
-# Workers share sessions, so each counts from a place of its own.
+# Workers share sessions, so each starts at a random id.
 _request_ids = itertools.count(1 + secrets.randbelow(2**30))
 
 
@@ -73,12 +73,12 @@ class Client:
         owner: SessionOwner = GATEWAY,
         on_list_changed: Callable[[], None] = lambda: None,
     ) -> None:
-        self.audience = MessageRouter(on_list_changed, is_private=owner.is_private)
+        self.router = MessageRouter(on_list_changed, is_private=owner.is_private)
         self._capabilities = owner.capabilities
         self._is_private = owner.is_private
         self._keeps_state = owner.caller_id is not None
         self._transport = transport_for(upstream, owner.account)
-        # Whether every call on the session, from any worker, is one that the audience can know of.
+        # Whether the router can know of every call on the session, from any worker.
         self._tracks_calls = self._is_private or (
             self._keeps_state and not self._transport.resumable
         )
@@ -86,7 +86,7 @@ class Client:
         if self._keeps_state and settings.REDIS_URL:
             self.entry = DirectoryEntry(upstream, owner, resumable=self._transport.resumable)
         self._handshakes: SingleFlight[None, Session] = SingleFlight()
-        self._outage = CircuitBreaker(self._transport.cheap_failure_seconds)
+        self._breaker = CircuitBreaker(self._transport.slow_failure_seconds)
         self.start_seconds = self._transport.start_seconds
         self._link: Link | None = None
         self.session: Session | None = None
@@ -96,23 +96,23 @@ class Client:
     ) -> Result:
         """Raises ToolFailure, and for a call also HeldElsewhere and SessionIdIssued.
 
-        A request is repeated only if the Upstream turned it away unread.
+        A request is repeated only if the Upstream rejected it unread.
         """
         tracked = call if self._tracks_calls else None
         if call and self.entry:
-            # A question may come on the session's own stream, which only the holder reads.
+            # A server request may come on the session's own stream, which only the holder reads.
             await self.entry.locate(needs_holder=bool(tracked and tracked.relay))
         if tracked:
-            self.audience.join(tracked)
+            self.router.join(tracked)
         try:
             session = await self.connect()
             try:
-                return await self._ask(session, method, params, call)
+                return await self._send_request(session, method, params, call)
             except RejectedUnread:
                 if call:
                     call.sent = False
             session = await self.connect()
-            return await self._ask(session, method, params, call)
+            return await self._send_request(session, method, params, call)
         except REQUEST_ERRORS as fault:
             if isinstance(fault, SessionMaybeLost) and self.entry and session.saved:
                 await self.entry.discard(session.saved)
@@ -122,19 +122,19 @@ class Client:
             raise with_requirements(failure, fault) from None
         finally:
             if tracked:
-                self.audience.leave(tracked)
+                self.router.leave(tracked)
 
-    async def _confirm(self, refusal: UnconfirmedRejection, session: Session) -> None:
-        """Raises SessionInDoubt, unless a ping, which runs no tool, is turned away as well."""
+    async def _confirm_rejection(self, rejection: UnconfirmedRejection, session: Session) -> None:
+        """Raise SessionMaybeLost, unless a ping, which runs no tool, is rejected likewise."""
         params = {"_meta": modern_meta(self._capabilities)} if session.modern else {}
         ping = encode(id=next(_request_ids), method="ping", params=params)
         with contextlib.suppress(*REQUEST_ERRORS, ToolFailure):
             try:
                 await asyncio.wait_for(session.link.send(ping), BEST_EFFORT_SECONDS)
             except RejectedUnread as again:
-                if again.status == refusal.status:
+                if again.status == rejection.status:
                     return
-        raise SessionMaybeLost(refusal.status, refusal.text, refusal.message)
+        raise SessionMaybeLost(rejection.status, rejection.text, rejection.message)
 
     async def listen(
         self, session: Session, notifications: dict[str, Any], listener: base.Listener
@@ -152,8 +152,8 @@ class Client:
         """The live session, opened if there is none. Raises ToolFailure."""
         session, entry = self.session, self.entry
         if not session or session.link.ended or (entry and entry.state != session.saved):
-            self._outage.check()
-            session = await self._handshakes.run(None, self._reach)
+            self._breaker.check()
+            session = await self._handshakes.run(None, self._connect_through_breaker)
         if self._keeps_state and session.link.session_id and self._is_holder:
             session.keep_listening()
         return session
@@ -162,15 +162,15 @@ class Client:
     def _is_holder(self) -> bool:
         return self.entry is None or self.entry.is_held_here
 
-    async def _reach(self) -> Session:
+    async def _connect_through_breaker(self) -> Session:
         started = time.monotonic()
         try:
             session = await self._handshake()
         except REQUEST_ERRORS as fault:
             failure = failure_for(fault, sent=False, quote=self._transport.quote)
-            self._outage.note(failure, since=started)
+            self._breaker.record_failure(failure, since=started)
             raise failure from None
-        self._outage.end()
+        self._breaker.reset()
         return session
 
     async def _handshake(self) -> Session:
@@ -178,14 +178,14 @@ class Client:
             self.session.stop_listening()
         try:
             async with asyncio.timeout(HANDSHAKE_TIMEOUT_SECONDS + self.start_seconds):
-                self.session = await self._resume() or await self._begin()
+                self.session = await self._resume() or await self._start_session()
         except BaseException:
             await self._close_link()
             raise
         return self.session
 
     async def _resume(self) -> Session | None:
-        """The session that some worker has saved, unless this one knows it to be lost."""
+        """Resume the session saved in the directory, unless this worker knows that it is lost."""
         if not (entry := self.entry):
             return None
         if self.session and self.session.saved and self.session.link.ended:
@@ -197,12 +197,14 @@ class Client:
         if not (saved := await entry.saved_session()):
             return None
         link = await self._open()
-        link.speak(versions.MODERN if saved.modern else saved.server["protocolVersion"])
+        link.set_protocol_version(
+            versions.MODERN if saved.modern else saved.server["protocolVersion"]
+        )
         link.resume(saved.session_id)
         return Session(link, saved.modern, saved.server, saved=state)
 
-    async def _begin(self) -> Session:
-        handshake = Handshake(self._transport, self._capabilities, self._open, self._ask)
+    async def _start_session(self) -> Session:
+        handshake = Handshake(self._transport, self._capabilities, self._open, self._send_request)
         session = await handshake.run()
         session.is_new = self._keeps_state
         if self.entry and self.entry.resumable:
@@ -210,18 +212,18 @@ class Client:
             session.saved = await self.entry.save(saved)
             if session.saved != self.entry.state:  # another worker was quicker
                 await session.link.close()
-                return await self._resume() or await self._begin()
+                return await self._resume() or await self._start_session()
         return session
 
     async def _open(self) -> Link:
-        async def hear(message: Message) -> None:
+        async def dispatch(message: Message) -> None:
             if self._link:
-                await self.audience.hear(self._link, message)
+                await self.router.dispatch(self._link, message)
 
-        self._link = await self._transport.open(hear)
+        self._link = await self._transport.open(dispatch)
         return self._link
 
-    async def _ask(
+    async def _send_request(
         self, session: Session, method: str, params: dict[str, Any], call: Call | None = None
     ) -> Result:
         relay = call.relay if call else None
@@ -230,7 +232,7 @@ class Client:
         if call and session.is_new:
             call.opened_session, session.is_new = True, False
         if relay and not session.modern:
-            await self._suit(session, relay)
+            await self._sync_session_settings(session, relay)
         request_id = next(_request_ids)
         meta: dict[str, Any] = call.meta if call else {}
         if call and call.on_progress:
@@ -243,13 +245,13 @@ class Client:
                 params = params | call.inputs
         params = params | {"_meta": meta} if meta else params
         on_progress = progress_callback(call) if call and call.on_progress else None
-        listener = RequestListener(self.audience, session.link, request_id, on_progress, relay)
+        listener = RequestListener(self.router, session.link, request_id, on_progress, relay)
         try:
             answer = await session.link.request(request_id, method, params, listener, call)
-        except (RejectedUnread, SessionMaybeLost) as refusal:
+        except (RejectedUnread, SessionMaybeLost) as rejection:
             try:
-                if call and isinstance(refusal, UnconfirmedRejection):
-                    await self._confirm(refusal, session)
+                if call and isinstance(rejection, UnconfirmedRejection):
+                    await self._confirm_rejection(rejection, session)
             finally:
                 if session is self.session:  # and not one whose handshake is still trying eras
                     session.link.ended = True
@@ -258,27 +260,27 @@ class Client:
             if call and call.sent:
                 session.link.cancel(request_id)
                 if self._tracks_calls:
-                    self.audience.note_abandoned(call)
+                    self.router.record_abandoned(call)
             if relay:
-                self.audience.withdraw(session.link, relay)
+                self.router.withdraw(session.link, relay)
             raise
         if answer.error:
             raise ErrorResponse(answer.error)
         return answer.result or {}
 
-    async def _suit(self, session: Session, relay: Relay) -> None:
-        """Bring a legacy session up to date with its caller's client."""
+    async def _sync_session_settings(self, session: Session, relay: Relay) -> None:
+        """Send a legacy session the caller's log level and roots, if they have changed."""
         if self._is_private and self._is_holder:
             await session.listen()
         peer = relay.peer
         if peer.log_level and not is_wanted(peer.log_level, session.log_level):
             if "logging" in session.server["capabilities"]:
                 with contextlib.suppress(ErrorResponse):
-                    await self._ask(session, "logging/setLevel", {"level": peer.log_level})
+                    await self._send_request(session, "logging/setLevel", {"level": peer.log_level})
             session.log_level = peer.log_level
         if peer.roots_revision != session.roots_revision and "roots" in self._capabilities:
             session.roots_revision = peer.roots_revision
-            await session.link.tell(encode(method="notifications/roots/list_changed"))
+            await session.link.send_best_effort(encode(method="notifications/roots/list_changed"))
 
     async def _close_link(self) -> None:
         if self.session:
@@ -288,7 +290,7 @@ class Client:
             await link.close()
 
     async def close(self, *, end_session: bool = True) -> None:
-        """A session that other workers can resume is left to them, if asked or if they use it."""
+        """A resumable session stays open if `end_session` is false or other workers use it."""
         if entry := self.entry:
             entry.is_retired = True
             if not await entry.release(end_session=end_session) and entry.resumable:
@@ -300,7 +302,7 @@ class Client:
 
 
 def progress_callback(call: Call) -> Progress | None:
-    """Of a tool with redaction rules only the numbers, since a message may quote its data."""
+    """For a tool with redaction rules, report only the numbers: a message may quote its data."""
     report = call.on_progress
     if not (report and call.method == "tools/call" and call.name in call.upstream.redacted_tools):
         return report

@@ -102,7 +102,7 @@ class Directory:
         try:
             async with asyncio.timeout(REDIS_SECONDS):
                 return await run([key], [msgspec.json.encode(arguments)])
-        except Exception as error:  # its classes would need the import
+        except Exception as error:  # naming redis's exceptions would import it eagerly
             if not self.is_down:
                 logger.warning("Sessions stay in their workers until Redis answers: %r", error)
                 self.is_down = True
@@ -138,7 +138,7 @@ class DirectoryEntry:
         self._is_private = owner.is_private
         self._lock = asyncio.Lock()
         self._synced_at = float("-inf")
-        # The states of a session that has ended, and of one that Redis has yet to hear of.
+        # The states of a session that has ended, and of one that is not yet saved in Redis.
         self._lost = self._new = ""
         self.resumable = resumable
         self.holder = self.state = ""
@@ -165,7 +165,7 @@ class DirectoryEntry:
         if not self.resumable:
             if self._is_private:
                 raise holder_unreachable()
-            self.holder = self._user  # a stand-in, until Redis is back
+            self.holder = self._user  # temporarily, until Redis is back
 
     async def sync(self, *, idle: float = 0, dead: str = "", max_age: float = 0) -> None:
         """Report the last use, read the entry, and become its holder if it has none."""

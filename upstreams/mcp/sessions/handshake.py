@@ -16,7 +16,7 @@ from upstreams.protocol import versions
 from upstreams.protocol.capabilities import Capabilities, as_json
 from upstreams.protocol.messages import InvalidMessage, encode
 
-# The revision before Streamable HTTP; servers still name it, and tools have not changed since.
+# Servers still name 2024-11-05, which predates Streamable HTTP but has the same tools.
 USABLE_LEGACY = (*versions.LEGACY, "2024-11-05")
 
 Result = dict[str, Raw]
@@ -27,7 +27,7 @@ class Handshake:
     transport: Transport
     capabilities: Capabilities
     open_link: Callable[[], Awaitable[Link]]
-    ask: Callable[[Session, str, dict[str, Any]], Awaitable[Result]]
+    send_request: Callable[[Session, str, dict[str, Any]], Awaitable[Result]]
 
     async def run(self) -> Session:
         link = await self.open_link()
@@ -48,12 +48,12 @@ class Handshake:
     async def _discover(self, link: Link) -> Session | None:
         """None if the Upstream is of the legacy era. An outage decides nothing, and raises."""
         session = Session(link, modern=True)
-        link.speak(versions.MODERN)
+        link.set_protocol_version(versions.MODERN)
         try:
-            async with asyncio.timeout(link.probe_seconds) as patience:
-                result = await self.ask(session, "server/discover", {})
+            async with asyncio.timeout(link.probe_seconds) as timeout:
+                result = await self.send_request(session, "server/discover", {})
         except TimeoutError:
-            if patience.expired():
+            if timeout.expired():
                 return None
             raise
         except (HttpError, ErrorResponse, InvalidMessage) as fault:
@@ -73,17 +73,17 @@ class Handshake:
 
     async def _initialize(self, link: Link) -> Session:
         session = Session(link, modern=False)
-        link.speak(None)
+        link.set_protocol_version(None)
         offer = {
             "protocolVersion": versions.NEWEST_LEGACY,
             "capabilities": as_json(self.capabilities),
             "clientInfo": versions.IMPLEMENTATION,
         }
-        result = await self.ask(session, "initialize", offer)
+        result = await self.send_request(session, "initialize", offer)
         version = member(result, "protocolVersion", str)
         if version not in USABLE_LEGACY:
             raise InvalidMessage("It speaks no protocol version that the gateway knows.")
-        link.speak(version)
+        link.set_protocol_version(version)
         session.server = describe_server(result, member(result, "serverInfo", dict), version)
         if link.session_id:
             session.server["issuesSessionIds"] = True

@@ -34,7 +34,7 @@ def call_limit() -> int:
 
 @dataclass(slots=True, eq=False)
 class UpstreamClients:
-    """What one Upstream has of this worker."""
+    """This worker's clients of one Upstream, and the count of their calls."""
 
     clients: dict[SessionOwner, "PooledClient"] = field(default_factory=dict)
     limit: int = field(default_factory=call_limit)
@@ -45,7 +45,7 @@ class UpstreamClients:
     def unused(self) -> list["PooledClient"]:
         return [pooled for pooled in self.clients.values() if not pooled.calls]
 
-    def make_room(self) -> None:
+    def evict_idle(self) -> None:
         """Close the session that has been idle longest, of the caller who has the most."""
         counts = Counter(owner.caller_id for owner in self.clients)
         if unused := self.unused():
@@ -57,7 +57,7 @@ class PooledClient:
     client: Client
     upstream: Upstream
     owner: SessionOwner
-    share: UpstreamClients
+    group: UpstreamClients
     calls: int = 0
     last_used: float = field(default_factory=time.monotonic)
     retired: bool = False
@@ -66,12 +66,12 @@ class PooledClient:
 
     def __enter__(self) -> Client:
         self.calls += 1
-        self.share.calls += 1
+        self.group.calls += 1
         return self.client
 
     def __exit__(self, *_: object) -> None:
         self.calls -= 1
-        self.share.calls -= 1
+        self.group.calls -= 1
         self.last_used = time.monotonic()
         if self.retired and not self.calls:
             spawn(self.client.close())
@@ -85,7 +85,7 @@ class PooledClient:
 
     def leave_pool(self) -> None:
         self.retired = True
-        del self.share.clients[self.owner]
+        del self.group.clients[self.owner]
         if self.client.entry:
             self.client.entry.is_retired = True
 
@@ -99,7 +99,7 @@ class PooledClient:
         return time.monotonic() - self.last_used > limit
 
     async def renew(self) -> None:
-        """Keep the directory and this worker in step. Raises ToolFailure."""
+        """Renew the directory entry, and take it over if it has no holder. Raises ToolFailure."""
         entry = self.client.entry
         if self.retired or not (entry and (entry.resumable or entry.is_held_here)):
             return
@@ -112,7 +112,7 @@ class PooledClient:
 
 class Pool:
     def __init__(self) -> None:
-        self._shares: dict[str, UpstreamClients] = {}
+        self._by_upstream: dict[str, UpstreamClients] = {}
         self._sweeper: asyncio.Task[None] | None = None
 
     def client_for(self, upstream: Upstream, owner: SessionOwner = GATEWAY) -> PooledClient:
@@ -120,21 +120,21 @@ class Pool:
 
         Each owner gets a client, and so a session, that no other owner uses.
         """
-        share = self._shares.get(upstream.id) or self._shares.setdefault(
+        group = self._by_upstream.get(upstream.id) or self._by_upstream.setdefault(
             upstream.id, UpstreamClients()
         )
-        if share.calls >= share.limit:
-            raise too_busy(f"One worker holds at most {share.limit:,} calls to an Upstream.")
-        pooled = share.clients.get(owner)
+        if group.calls >= group.limit:
+            raise too_busy(f"One worker holds at most {group.limit:,} calls to an Upstream.")
+        pooled = group.clients.get(owner)
         if pooled and (pooled.upstream is upstream or same_connection(pooled.upstream, upstream)):
             pooled.upstream = upstream
             return pooled
         client = Client(upstream, owner, partial(list_changed, upstream.id))
         if pooled:
             pooled.retire()
-        elif len(share.clients) > MAX_OWNERS:
-            share.make_room()
-        pooled = share.clients[owner] = PooledClient(client, upstream, owner, share)
+        elif len(group.clients) > MAX_OWNERS:
+            group.evict_idle()
+        pooled = group.clients[owner] = PooledClient(client, upstream, owner, group)
         if client.entry:
             client.entry.on_displaced = pooled.move
         if self._sweeper is None:
@@ -142,32 +142,32 @@ class Pool:
             spawn(self._keep_renewing())
         return pooled
 
-    def met_session_id(self, upstream: Upstream) -> bool:
-        share = self._shares.get(upstream.id)
-        return share is not None and share.issued_session_id == upstream.settings
+    def has_issued_session_id(self, upstream: Upstream) -> bool:
+        group = self._by_upstream.get(upstream.id)
+        return group is not None and group.issued_session_id == upstream.settings
 
-    def note_session_id(self, pooled: PooledClient, upstream: Upstream) -> None:
-        pooled.share.issued_session_id = upstream.settings
+    def record_session_id(self, pooled: PooledClient, upstream: Upstream) -> None:
+        pooled.group.issued_session_id = upstream.settings
         pooled.move()
 
-    def _everything(self) -> list[PooledClient]:
-        return [each for share in self._shares.values() for each in share.clients.values()]
+    def _all_clients(self) -> list[PooledClient]:
+        return [each for group in self._by_upstream.values() for each in group.clients.values()]
 
     async def _sweep(self) -> None:
         while True:
             await asyncio.sleep(min(SWEEP_SECONDS, settings.STDIO_IDLE_SECONDS))
-            for upstream_id, share in list(self._shares.items()):
-                for pooled in filter(PooledClient.has_expired, share.unused()):
+            for upstream_id, group in list(self._by_upstream.items()):
+                for pooled in filter(PooledClient.has_expired, group.unused()):
                     with log_errors("Closing an idle session"):
                         pooled.retire()
-                if not share.clients and not share.calls:
-                    del self._shares[upstream_id]
-            self.review()
+                if not group.clients and not group.calls:
+                    del self._by_upstream[upstream_id]
+            self.close_revoked()
 
     async def _keep_renewing(self) -> None:
         while settings.REDIS_URL:
             await asyncio.sleep(RENEW_SECONDS)
-            for pooled in self._everything():
+            for pooled in self._all_clients():
                 # RuntimeError: it was closed meanwhile.
                 with (
                     log_errors("Renewing a session"),
@@ -175,14 +175,14 @@ class Pool:
                 ):
                     await pooled.renew()
 
-    def review(self) -> None:
+    def close_revoked(self) -> None:
         """Close the sessions that a change of Upstream, caller or account has cut off."""
-        if self._shares:
-            spawn(self._retire_unreachable())
+        if self._by_upstream:
+            spawn(self._retire_revoked())
 
-    async def _retire_unreachable(self) -> None:
+    async def _retire_revoked(self) -> None:
         # Taken first: a client made during the read may be newer than what the read finds.
-        held = self._everything()
+        held = self._all_clients()
         with contextlib.suppress(RecordsUnavailable):
             sessions = [(pooled.upstream, pooled.owner) for pooled in held]
             verdicts = await from_database(are_reachable, sessions)
@@ -191,8 +191,8 @@ class Pool:
                     pooled.retire()
 
     async def hand_over(self) -> list[tuple[Upstream, SessionOwner]]:
-        """Let go of the sessions that other workers can resume, and name those that were held."""
-        entries = {pooled: pooled.client.entry for pooled in self._everything()}
+        """Release the sessions that other workers can resume, and return those held here."""
+        entries = {pooled: pooled.client.entry for pooled in self._all_clients()}
         resumable = {pooled: entry for pooled, entry in entries.items() if entry and entry.state}
         held = [(one.upstream, one.owner) for one, entry in resumable.items() if entry.is_held_here]
         for pooled in resumable:
@@ -201,7 +201,7 @@ class Pool:
         return held
 
     async def close(self) -> None:
-        await asyncio.gather(*(pooled.client.close() for pooled in self._everything()))
+        await asyncio.gather(*(pooled.client.close() for pooled in self._all_clients()))
 
 
 pool = Pool()

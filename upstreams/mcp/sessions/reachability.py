@@ -1,4 +1,4 @@
-"""Finds the sessions that no call can reach any more, after a change of the records."""
+"""Finds the sessions that no call can reach any more, after a configuration change."""
 
 from django.db.models import Q
 from django.utils import timezone

@@ -1,4 +1,4 @@
-"""Whose session with an Upstream a caller's request goes on."""
+"""Chooses the Upstream session that a caller's request uses."""
 
 from gateways.access import Caller
 from upstreams.mcp.configuration import SHARED
@@ -20,7 +20,7 @@ def is_shared(upstream: Upstream) -> bool:
 
 def is_stateful(upstream: Upstream) -> bool:
     """Whether it has a process, an event stream or a session id to keep state in."""
-    if upstream.settings["transport"] != "streamable-http" or pool.met_session_id(upstream):
+    if upstream.settings["transport"] != "streamable-http" or pool.has_issued_session_id(upstream):
         return True
     catalog = upstream.active_catalog
     return catalog is not None and "issuesSessionIds" in catalog.server
@@ -38,7 +38,7 @@ def features_to_declare(upstream: Upstream, peer: ClientFeatures) -> ClientFeatu
 def owner_for(
     upstream: Upstream, caller: Caller | None, peer: ClientFeatures | None, account: str
 ) -> SessionOwner:
-    """Give no caller for the gateway's own requests."""
+    """`caller` is None for the gateway's own requests."""
     if is_stateful(upstream):
         if is_shared(upstream):
             return SessionOwner(ALL_CALLERS, WITHOUT_ROOTS, account=account)

@@ -1,4 +1,4 @@
-"""Decides whose client gets what an Upstream sends besides answers.
+"""Routes an Upstream's own requests and notifications to the right caller's client.
 
 A message is relayed only if it came on one call's own stream, or on a session where only one
 caller has calls. Any other request is refused at once, so that the Upstream waits for nobody.
@@ -22,7 +22,7 @@ from upstreams.protocol.capabilities import NONE, Capabilities, needed_for
 from upstreams.protocol.messages import Message, encode
 from upstreams.relay import Outcome, Relay, Unanswered
 
-FOR_THE_CALLER = ("notifications/message", "notifications/elicitation/complete")
+CALLER_NOTIFICATIONS = ("notifications/message", "notifications/elicitation/complete")
 LIST_CHANGED = {f"notifications/{name}/list_changed" for name in ("tools", "prompts", "resources")}
 ALL_CALLERS = "*"
 WITHOUT_ROOTS = frozenset(["elicitation.form", "elicitation.url", "sampling"])
@@ -31,7 +31,7 @@ ABANDONED_SECONDS = 60
 
 
 class SessionOwner(NamedTuple):
-    """Whose a session is, and what its handshake declares."""
+    """Identifies a session: its caller and account, and the capabilities that it declares."""
 
     caller_id: str | None = None  # None for the gateway's own, in which no call may leave state
     capabilities: Capabilities = NONE
@@ -59,7 +59,7 @@ class MessageRouter:
         # On a private session, the last relay of a client that has a standing stream.
         self._latest: Relay | None = None
         self._was_asked = False
-        self._questions: dict[int | str, tuple[Relay, asyncio.Task[None]]] = {}
+        self._open_requests: dict[int | str, tuple[Relay, asyncio.Task[None]]] = {}
 
     def join(self, call: Call) -> None:
         self._running[call.caller.id] += 1
@@ -76,23 +76,23 @@ class MessageRouter:
         if call.relay:
             self._relays.remove(call.relay)
 
-    def note_abandoned(self, call: Call) -> None:
+    def record_abandoned(self, call: Call) -> None:
         self._abandoned_at[call.caller.id] = time.monotonic()
 
-    def _sole_callers_relays(self) -> list[Relay]:
+    def _relays_if_single_caller(self) -> list[Relay]:
         """Empty if the Upstream may be working for more than one caller."""
         since = time.monotonic() - ABANDONED_SECONDS
         self._abandoned_at = {one: at for one, at in self._abandoned_at.items() if at > since}
         return self._relays[:] if len({*self._running, *self._abandoned_at}) == 1 else []
 
-    async def hear(self, link: Link, message: Message, relay: Relay | None = None) -> None:
+    async def dispatch(self, link: Link, message: Message, relay: Relay | None = None) -> None:
         """`relay` is that of the call on whose own stream the message came."""
         method, params = message.method, message.params or {}
         if message.id is not None:
-            relays = [relay] if relay else self._sole_callers_relays()
-            await self._take_request(link, message, relays)
-        elif method in FOR_THE_CALLER:
-            if relay := relay or next(reversed(self._sole_callers_relays()), self._latest):
+            relays = [relay] if relay else self._relays_if_single_caller()
+            await self._route_request(link, message, relays)
+        elif method in CALLER_NOTIFICATIONS:
+            if relay := relay or next(reversed(self._relays_if_single_caller()), self._latest):
                 await relay.notify(method, params)
         elif method in LIST_CHANGED:
             self.on_list_changed()
@@ -100,38 +100,38 @@ class MessageRouter:
             if self.on_updated and (uri := member(params, "uri", str)):
                 self.on_updated(uri)
         elif method == "notifications/cancelled" and (
-            asked := self._questions.get(member(params, "requestId", int | str))
+            asked := self._open_requests.get(member(params, "requestId", int | str))
         ):
             asked[1].cancel()
 
-    async def _take_request(self, link: Link, request: Message, calls: list[Relay]) -> None:
+    async def _route_request(self, link: Link, request: Message, calls: list[Relay]) -> None:
         assert request.id is not None
         needed = needed_for(request.method, request.params)
         # Any of one caller's calls will do, best one that is not already waiting for the user.
         relay = min(reversed(calls), key=lambda call: call.open_questions, default=None)
         self._was_asked |= needed is not None
         if request.method == "ping":
-            await link.tell(encode(id=request.id, result={}))
-        elif relay and needed in relay.peer.capabilities and request.id not in self._questions:
+            await link.send_best_effort(encode(id=request.id, result={}))
+        elif relay and needed in relay.peer.capabilities and request.id not in self._open_requests:
             waiting = ExitStack()
             for call in calls:
                 call.privacy.note_question()
                 waiting.enter_context(call.clock_stopped())
-            waiting.callback(self._questions.pop, request.id)
+            waiting.callback(self._open_requests.pop, request.id)
             task = spawn(relay_request(link, request, relay))
             task.add_done_callback(lambda _: waiting.close())
-            self._questions[request.id] = relay, task
+            self._open_requests[request.id] = relay, task
         else:
             refusal = error_outcome(versions.METHOD_NOT_FOUND, "No client can be asked this now.")
-            await link.tell(encode(id=request.id, **refusal))
+            await link.send_best_effort(encode(id=request.id, **refusal))
 
     def withdraw(self, link: Link, relay: Relay) -> None:
-        """Take back the questions of a call that was cut short."""
-        for request_id, (asked, task) in self._questions.items():
+        """Cancel the open server requests of a call that was cancelled."""
+        for request_id, (asked, task) in self._open_requests.items():
             if asked is relay:
                 task.cancel()
                 refusal = error_outcome(versions.INTERNAL_ERROR, "The client has left.")
-                spawn(link.tell(encode(id=request_id, **refusal)))
+                spawn(link.send_best_effort(encode(id=request_id, **refusal)))
 
 
 async def relay_request(link: Link, request: Message, relay: Relay) -> None:
@@ -139,7 +139,7 @@ async def relay_request(link: Link, request: Message, relay: Relay) -> None:
         outcome = await relay.ask(request.method or "", request.params or {})
     except Unanswered as why:
         outcome = error_outcome(versions.INTERNAL_ERROR, str(why))
-    await link.tell(encode(id=request.id, **outcome))
+    await link.send_best_effort(encode(id=request.id, **outcome))
 
 
 def error_outcome(code: int, message: str) -> Outcome:
@@ -150,7 +150,7 @@ def error_outcome(code: int, message: str) -> Outcome:
 class RequestListener:
     """Handles what an Upstream sends on a request's stream before the answer."""
 
-    audience: MessageRouter
+    router: MessageRouter
     link: Link
     request_id: int
     on_progress: Progress | None
@@ -159,7 +159,7 @@ class RequestListener:
 
     async def __call__(self, message: Message) -> None:
         if message.method != "notifications/progress":
-            await self.audience.hear(self.link, message, self.relay)
+            await self.router.dispatch(self.link, message, self.relay)
         elif self.on_progress:
             token = member(message.params, "progressToken", int)
             progress = member(message.params, "progress", float, -math.inf)

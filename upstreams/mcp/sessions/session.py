@@ -1,4 +1,4 @@
-"""What a handshake with an Upstream settled."""
+"""An open MCP session with an Upstream, and its stream for messages outside any request."""
 
 import asyncio
 import contextlib
@@ -25,20 +25,20 @@ class Session:
     server: dict[str, Any] = field(default_factory=dict)
     saved: str = ""  # its state in the directory
     is_new: bool = False  # until its first call
-    # What a legacy session has been told.
+    # The values last sent to a legacy session.
     log_level: str | None = None
     roots_revision: int = 0
     # Set when a legacy session's stream for messages outside any request has ended.
-    deaf: asyncio.Event = field(default_factory=asyncio.Event)
+    stream_closed: asyncio.Event = field(default_factory=asyncio.Event)
     _opened: asyncio.Event = field(default_factory=asyncio.Event)
-    _listening: asyncio.Task[None] | None = None
-    _keeper: asyncio.Task[None] | None = None
-    _next_try: float = 0
-    _pause: float = REOPEN_SECONDS
+    _stream_task: asyncio.Task[None] | None = None
+    _reopen_task: asyncio.Task[None] | None = None
+    _retry_at: float = 0
+    _backoff: float = REOPEN_SECONDS
 
     async def listen(self) -> None:
         """Open that stream, unless it is open or the Upstream offers none."""
-        if time.monotonic() >= self._next_try:
+        if time.monotonic() >= self._retry_at:
             self._open_stream()
         if not self._opened.is_set():
             with contextlib.suppress(TimeoutError):
@@ -47,19 +47,19 @@ class Session:
 
     def keep_listening(self) -> None:
         """Some servers end a session whose pings, which come on that stream, go unanswered."""
-        self._keeper = self._keeper or spawn(self._reopen_stream())
+        self._reopen_task = self._reopen_task or spawn(self._reopen_stream())
 
     async def _reopen_stream(self) -> None:
-        while not self.link.ended and self._next_try < math.inf:
-            await asyncio.sleep(self._next_try - time.monotonic())
+        while not self.link.ended and self._retry_at < math.inf:
+            await asyncio.sleep(self._retry_at - time.monotonic())
             self._open_stream()
-            await self.deaf.wait()
+            await self.stream_closed.wait()
 
     def _open_stream(self) -> None:
-        if self._listening is None:
-            self.deaf.clear()
+        if self._stream_task is None:
+            self.stream_closed.clear()
             self._opened.clear()
-            self._listening = spawn(self._hold_stream())
+            self._stream_task = spawn(self._hold_stream())
 
     async def _hold_stream(self) -> None:
         began = time.monotonic()
@@ -67,19 +67,19 @@ class Session:
             # RuntimeError: the client was closed meanwhile.
             with contextlib.suppress(*REQUEST_ERRORS, ToolFailure, RuntimeError):
                 if not await self.link.listen(self._opened.set):
-                    self._next_try = math.inf
+                    self._retry_at = math.inf
         finally:
-            if time.monotonic() - began > self._pause:
-                self._pause = REOPEN_SECONDS
-            self._next_try = max(self._next_try, began + self._pause)
-            self._pause = min(2 * self._pause, LAST_REOPEN_SECONDS)
-            self._listening = None
+            if time.monotonic() - began > self._backoff:
+                self._backoff = REOPEN_SECONDS
+            self._retry_at = max(self._retry_at, began + self._backoff)
+            self._backoff = min(2 * self._backoff, LAST_REOPEN_SECONDS)
+            self._stream_task = None
             self._opened.set()
-            self.deaf.set()
+            self.stream_closed.set()
 
     def stop_listening(self) -> None:
-        self._next_try = math.inf
-        for task in (self._keeper, self._listening):
+        self._retry_at = math.inf
+        for task in (self._reopen_task, self._stream_task):
             if task:
                 task.cancel()
-        self.deaf.set()
+        self.stream_closed.set()

@@ -1,4 +1,4 @@
-"""What the client needs of a transport, be it Streamable HTTP, stdio or the old SSE."""
+"""The interface and errors of the transports: Streamable HTTP, stdio and the old SSE."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ MAX_RESPONSE_BYTES = 32 * 2**20
 MAX_ERROR_BYTES = 2**16
 BEST_EFFORT_SECONDS = 2
 
-# Awaited for one message after another, so it holds up those behind it, the answer included.
+# Called for each message in turn, so a slow one delays the rest, including the response.
 Listener = Callable[[Message], Awaitable[None]]
 
 
@@ -35,11 +35,11 @@ class HttpError(Exception):
 
 
 class RejectedUnread(HttpError):
-    """The Upstream refused a request unread: it lost our session, or changed its era."""
+    """The Upstream did not run the request: it lost our session, or changed protocol version."""
 
 
 class UnconfirmedRejection(RejectedUnread):
-    """A tool that ran could have answered the same, so a call's refusal needs confirming."""
+    """Looks like RejectedUnread, but a tool that ran could have sent it. Confirm it first."""
 
 
 class SessionMaybeLost(HttpError):
@@ -51,11 +51,11 @@ class StreamEnded(Exception):
 
 
 class Overloaded(Exception):
-    """A request was not sent, because the Upstream has as much as it may be given."""
+    """A request was not sent, because a limit on the Upstream's load was reached."""
 
 
 class Link(ABC):
-    """The line that one MCP session runs on: a session id, a process or an event stream."""
+    """The connection of one MCP session: a session id, a process or an event stream."""
 
     # Once true, the link carries nothing more, and the client opens another.
     ended = False
@@ -64,8 +64,8 @@ class Link(ABC):
     # How long an Upstream may ignore `server/discover` before it counts as legacy.
     probe_seconds: ClassVar[float | None] = None
 
-    def speak(self, version: str | None) -> None:  # noqa: B027 - optional
-        """Learn the protocol version of what follows; None while it is being negotiated."""
+    def set_protocol_version(self, version: str | None) -> None:  # noqa: B027 - optional
+        """Set the version of later messages. None while it is being negotiated."""
 
     def resume(self, session_id: str) -> None:
         """Continue a session that was opened elsewhere, if the transport is `resumable`."""
@@ -91,8 +91,8 @@ class Link(ABC):
         """Send a notification or an answer."""
 
     @abstractmethod
-    async def listen(self, on_open: Callable[[], None] = lambda: None) -> bool:
-        """Let messages outside any request arrive, until their stream ends.
+    async def listen(self, on_open: Callable[[], None]) -> bool:
+        """Receive the messages that belong to no request, until their stream ends.
 
         False if the Upstream offers no such stream. Where requests share one stream, these
         messages arrive whether or not this is called.
@@ -101,8 +101,8 @@ class Link(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
-    async def tell(self, body: bytes) -> None:
-        """Send a message whose loss does no harm."""
+    async def send_best_effort(self, body: bytes) -> None:
+        """Send a message, ignoring any failure."""
         lost = (aiohttp.ClientError, OSError, HttpError, StreamEnded, Overloaded, ToolFailure)
         with contextlib.suppress(*lost, RuntimeError):  # RuntimeError: closed meanwhile
             async with asyncio.timeout(BEST_EFFORT_SECONDS):
@@ -110,19 +110,23 @@ class Link(ABC):
 
     def cancel(self, request_id: int) -> None:
         """Tell the Upstream that nobody waits for this request any more."""
-        spawn(self.tell(encode(method="notifications/cancelled", params={"requestId": request_id})))
+        spawn(
+            self.send_best_effort(
+                encode(method="notifications/cancelled", params={"requestId": request_id})
+            )
+        )
 
 
 class Transport(ABC):
-    """The way to one Upstream."""
+    """Opens links to one Upstream."""
 
     may_be_modern = True
     # Whether any worker can use a session, and not only the one that opened it.
     resumable: ClassVar[bool] = False
     # Added to the time that a handshake may take.
     start_seconds: ClassVar[float] = 0
-    # A handshake that fails sooner than this is simply tried again by the next call.
-    cheap_failure_seconds: ClassVar[float] = 1
+    # Only a handshake that takes this long to fail opens the circuit breaker.
+    slow_failure_seconds: ClassVar[float] = 1
 
     @abstractmethod
     async def open(self, listener: Listener) -> Link:
@@ -130,7 +134,7 @@ class Transport(ABC):
 
     @abstractmethod
     def quote(self, text: str) -> str:
-        """An Upstream's words for a message of ours, without the secrets that it was given."""
+        """Redact secrets from the Upstream's text, for use in an error message."""
 
     async def close(self) -> None:  # noqa: B027 - optional
         """Called after its links are closed."""

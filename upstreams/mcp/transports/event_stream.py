@@ -37,11 +37,11 @@ class EventParser:
         self._extend_line(chunk[start:])
         return messages
 
-    def _extend_line(self, piece: bytes) -> None:
-        self.unfinished_bytes += len(piece)
+    def _extend_line(self, chunk: bytes) -> None:
+        self.unfinished_bytes += len(chunk)
         if self.unfinished_bytes > self._limit:
             raise ResponseTooLarge
-        self._partial_line.append(piece)
+        self._partial_line.append(chunk)
 
     def _take_line(self, line: bytes) -> bytes | None:
         if self._first_line:

@@ -1,4 +1,4 @@
-"""Names what went wrong with an Upstream, and whether the call may have run."""
+"""Turns a request's exception into a ToolFailure, which says whether the call may have run."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

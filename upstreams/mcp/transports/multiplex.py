@@ -20,11 +20,10 @@ from upstreams.kinds import Call
 from upstreams.mcp.transports.base import Link, Listener, StreamEnded
 from upstreams.mcp.transports.flow_control import InboundMeter
 from upstreams.protocol.messages import InvalidMessage, Message, encode, parse_message
-from upstreams.protocol.versions import PROTOCOL_PREFIX
+from upstreams.protocol.versions import SUBSCRIPTION_ID
 
 logger = logging.getLogger(__name__)
 
-SUBSCRIPTION_ID = f"{PROTOCOL_PREFIX}subscriptionId"
 MAX_BACKLOG_BYTES = 2**20
 SILENCE_SECONDS = 30
 WATCH_SECONDS = 1
@@ -51,14 +50,14 @@ class PendingRequest:
         if self.outcome is None and self.backlog_bytes < MAX_BACKLOG_BYTES:
             self.backlog.append((message, size))
             self.backlog_bytes += size
-            self._rouse()
+            self._wake_reader()
 
     def finish(self, outcome: Message | Exception) -> None:
         if self.outcome is None:
             self.outcome = outcome
-            self._rouse()
+            self._wake_reader()
 
-    def _rouse(self) -> None:
+    def _wake_reader(self) -> None:
         if self.wake and not self.wake.done():
             self.wake.set_result(None)
 
@@ -77,10 +76,10 @@ class PendingRequest:
 
 
 class MultiplexedLink(Link):
-    def __init__(self, listener: Listener, intake: InboundMeter) -> None:
+    def __init__(self, listener: Listener, meter: InboundMeter) -> None:
         self._listener = listener
-        self._intake = intake
-        self._waiting: dict[int, PendingRequest] = {}
+        self._meter = meter
+        self._pending: dict[int, PendingRequest] = {}
         self._pinged_at: float | None = None
         self._end_cause = ""
         self.last_used = time.monotonic()
@@ -90,14 +89,14 @@ class MultiplexedLink(Link):
 
     @abstractmethod
     async def _read(self) -> str:
-        """Pass each message to `_receive` until the stream ends, then say why it did."""
+        """Pass each message to `_receive` until the stream ends. Returns why it ended."""
 
     @abstractmethod
     async def _post(self, body: bytes, call: Call | None) -> None: ...
 
     @abstractmethod
-    def _hang_up(self) -> None:
-        """Let go of the stream. May be called more than once."""
+    def _close_stream(self) -> None:
+        """May be called more than once."""
 
     def _is_obsolete(self) -> bool:
         return False
@@ -105,8 +104,8 @@ class MultiplexedLink(Link):
     @property
     def busy(self) -> bool:
         """Whether a request awaits its answer. A subscription can be opened again elsewhere."""
-        waiting = list(self._waiting.values())  # another thread may be asking
-        return any(each.method != "subscriptions/listen" for each in waiting)
+        pending = list(self._pending.values())  # copied, as another thread may call this
+        return any(each.method != "subscriptions/listen" for each in pending)
 
     async def request(
         self,
@@ -118,12 +117,12 @@ class MultiplexedLink(Link):
     ) -> Message:
         if self.ended:
             raise StreamEnded(self._end_cause)
-        waiting = self._waiting[request_id] = PendingRequest(method)
+        pending = self._pending[request_id] = PendingRequest(method)
         try:
             await self._post(encode(id=request_id, method=method, params=params), call)
-            return await waiting.answer(listener)
+            return await pending.answer(listener)
         finally:
-            del self._waiting[request_id]
+            del self._pending[request_id]
             self.last_used = time.monotonic()
 
     async def send(self, body: bytes) -> None:
@@ -131,12 +130,12 @@ class MultiplexedLink(Link):
 
     def cancel(self, request_id: int) -> None:
         super().cancel(request_id)
-        # The caller may have given up on a hung Upstream. A live one answers, if only to refuse.
+        # The Upstream may be hung. A live one answers a ping, if only with an error.
         if self._pinged_at is None:
             self._pinged_at = time.monotonic()
-            spawn(self.tell(encode(id=f"ping-{request_id}", method="ping")))
+            spawn(self.send_best_effort(encode(id=f"ping-{request_id}", method="ping")))
 
-    async def listen(self, on_open: Callable[[], None] = lambda: None) -> bool:
+    async def listen(self, on_open: Callable[[], None]) -> bool:
         on_open()
         await asyncio.wait([self._reader])
         return True
@@ -144,7 +143,7 @@ class MultiplexedLink(Link):
     def stop(self) -> None:
         self.ended = True
         self._reader.cancel()
-        self._hang_up()
+        self._close_stream()
 
     async def close(self) -> None:
         self.stop()
@@ -153,15 +152,15 @@ class MultiplexedLink(Link):
     def _finish(self, reader: asyncio.Task[str]) -> None:
         self.ended = True
         self._watcher.cancel()
-        self._hang_up()
+        self._close_stream()
         error = None if reader.cancelled() else reader.exception()
         if not (reader.cancelled() or error):
             self._end_cause = reader.result()
         elif error and not isinstance(error, aiohttp.ClientError | OSError | ResponseTooLarge):
             logger.error("Reading from an Upstream failed", exc_info=error)
-        for waiting in self._waiting.values():
+        for pending in self._pending.values():
             too_large = isinstance(error, ResponseTooLarge)
-            waiting.finish(ResponseTooLarge() if too_large else StreamEnded(self._end_cause))
+            pending.finish(ResponseTooLarge() if too_large else StreamEnded(self._end_cause))
 
     async def _watch(self) -> None:
         """Retire a link that is hung or obsolete: it finishes its requests, and takes no more."""
@@ -172,28 +171,27 @@ class MultiplexedLink(Link):
             self.ended = self.ended or self._is_obsolete()
         self.stop()
 
-    async def _receive(self, text: bytes) -> bool:
-        """Deliver one message, and return whether it answered a request."""
+    async def _receive(self, text: bytes) -> None:
+        """Deliver one message to its request, or else to the link's listener."""
         try:
             message = parse_message(text)
         except InvalidMessage as fault:
-            self._blame(text, fault)
+            self._fail_request(text, fault)
         else:
             self._pinged_at = None
             if message.method is not None:
                 await self._deliver(message, len(text))
-            elif isinstance(message.id, int) and (waiting := self._waiting.get(message.id)):
+            elif isinstance(message.id, int) and (pending := self._pending.get(message.id)):
                 is_answer = message.result is not None or message.error is not None
-                waiting.finish(message if is_answer else InvalidMessage("It holds no result."))
-                return True
-        await self._intake.pace_message(len(text))
-        return False
+                pending.finish(message if is_answer else InvalidMessage("It holds no result."))
+                return
+        await self._meter.throttle_message(len(text))
 
-    def _blame(self, text: bytes, fault: InvalidMessage) -> None:
+    def _fail_request(self, text: bytes, fault: InvalidMessage) -> None:
         """A malformed answer fails its request. Anything else is skipped as a stray print."""
         with contextlib.suppress(msgspec.DecodeError, RecursionError, KeyError):
             envelope = msgspec.json.decode(text.decode(errors="replace"), type=Envelope)
-            self._waiting[envelope.id].finish(fault)
+            self._pending[envelope.id].finish(fault)
 
     async def _deliver(self, message: Message, size: int) -> None:
         if message.method == "notifications/progress":
@@ -203,5 +201,5 @@ class MultiplexedLink(Link):
             request_id = member(meta, SUBSCRIPTION_ID, int)
         if request_id is None:
             await self._listener(message)
-        elif waiting := self._waiting.get(request_id):
-            waiting.notify(message, size)
+        elif pending := self._pending.get(request_id):
+            pending.notify(message, size)

@@ -1,4 +1,4 @@
-"""The transport of 2024-11-05: one lasting GET for what the Upstream says, a POST per message."""
+"""The transport of 2024-11-05: one long-lived GET to receive messages, a POST to send each."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ from upstreams.auth.url_secrets import with_missing_parameters
 from upstreams.kinds import Call
 from upstreams.mcp.transports.base import MAX_RESPONSE_BYTES, Link, Listener
 from upstreams.mcp.transports.event_stream import EventParser
-from upstreams.mcp.transports.flow_control import PIECE_BYTES, CircuitBreaker, InboundMeter
+from upstreams.mcp.transports.flow_control import CHUNK_BYTES, CircuitBreaker, InboundMeter
 from upstreams.mcp.transports.multiplex import MultiplexedLink
 from upstreams.mcp.transports.rejections import classify
 from upstreams.mcp.transports.streamable_http import (
@@ -45,17 +45,17 @@ class OldSse(StreamableHttp):
             stream.close()
             raise
         target = with_missing_parameters(target, self._credentials.query)
-        return SseLink(listener, self._intake, self._client, headers, target, stream, events)
+        return SseLink(listener, self._meter, self._client, headers, target, stream, events)
 
 
 async def message_url(stream: ClientResponse, events: EventParser, endpoint: URL) -> URL:
     received = 0
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(CONNECT_TIMEOUT_SECONDS):
-            while is_event_stream(stream) and not events.endpoint and received < PIECE_BYTES:
-                piece = await stream.content.read(PIECE_BYTES)
-                received += len(piece) or PIECE_BYTES
-                events.feed(piece)
+            while is_event_stream(stream) and not events.endpoint and received < CHUNK_BYTES:
+                chunk = await stream.content.read(CHUNK_BYTES)
+                received += len(chunk) or CHUNK_BYTES
+                events.feed(chunk)
     if not events.endpoint:
         raise InvalidMessage(NOT_OLD_SSE)
     with contextlib.suppress(ValueError):
@@ -70,34 +70,31 @@ class SseLink(MultiplexedLink):
     def __init__(
         self,
         listener: Listener,
-        intake: InboundMeter,
+        meter: InboundMeter,
         client: HttpClient,
         credentials: dict[str, str],
         target: URL,
         stream: ClientResponse,
         events: EventParser,
     ) -> None:
-        super().__init__(listener, intake)
+        super().__init__(listener, meter)
         self._client = client
         self._headers = {"Content-Type": "application/json"} | credentials
         self._target = target
-        self._outage = CircuitBreaker()
+        self._breaker = CircuitBreaker()
         self._stream = stream
         self._events = events
 
     async def _read(self) -> str:
-        async def take(text: bytes) -> None:
-            await self._receive(text)
-
-        await read_events(self._stream, self._events, self._intake, take)
+        await read_events(self._stream, self._events, self._meter, self._receive)
         return "It closed its event stream."
 
     async def _post(self, body: bytes, call: Call | None) -> None:
-        response = await post(self._client, self._outage, body, self._headers, call, self._target)
+        response = await post(self._client, self._breaker, body, self._headers, call, self._target)
         async with response:
             if response.status < 300:
                 return await drain(response)
             raise classify(await read_http_error(response), has_session=True)
 
-    def _hang_up(self) -> None:
+    def _close_stream(self) -> None:
         self._stream.close()

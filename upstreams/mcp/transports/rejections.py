@@ -1,4 +1,4 @@
-"""Tells from an HTTP error whether the request was turned away unread, and may be sent again.
+"""Decides whether an HTTP error means that the request did not run, and so may be retried.
 
 An error that only mentions a session proves nothing, since a tool that ran may have written it.
 """
@@ -26,15 +26,15 @@ NO_SESSION = (
     "Server not initialized|Mcp-Session-Id header is required|Missing session ID"
     "|No valid session ID( provided)?|Unsupported protocol version.*"
 )
-TRANSPORT_REFUSALS: dict[int | None, str] = {
+TRANSPORT_REJECTIONS: dict[int | None, str] = {
     None: f"Bad Request: ({NO_SESSION})|session_id is required|Invalid session ID"
     "|No transport found for sessionId",
     SERVER_ERROR: f"Bad Request: ({NO_SESSION})",
     versions.INVALID_REQUEST: f"(Bad Request: )?({NO_SESSION})",
     versions.UNSUPPORTED_VERSION: "Unsupported protocol version.*",
 }
-# How a server that has become modern refuses a legacy request.
-ERA_REFUSALS: dict[int | None, str] = {
+# How a server that has become modern rejects a legacy request.
+VERSION_REJECTIONS: dict[int | None, str] = {
     versions.HEADER_MISMATCH: ".*",
     versions.INVALID_PARAMS: r"(params\.|Required )_meta (must be an object|is missing).*",
 }
@@ -48,23 +48,25 @@ SUGGESTS_LOST_SESSION = re.compile(
 )
 
 
-def classify(refusal: HttpError, *, has_session: bool, modern: bool = False) -> HttpError:
-    """As a TurnedAway or a SessionInDoubt, if it is either."""
-    error = refusal.message.error if refusal.message else None
-    code, text = (error.code, error.message) if error else (None, refusal.text.strip())
+def classify(response: HttpError, *, has_session: bool, modern: bool = False) -> HttpError:
+    """Return the error as the subclass of HttpError that describes it."""
+    error = response.message.error if response.message else None
+    code, text = (error.code, error.message) if error else (None, response.text.strip())
     names_lost_session = bool(SESSION_NOT_FOUND.fullmatch(text))
-    known = TRANSPORT_REFUSALS if modern else TRANSPORT_REFUSALS | ERA_REFUSALS
+    known = TRANSPORT_REJECTIONS if modern else TRANSPORT_REJECTIONS | VERSION_REJECTIONS
     is_from_transport = code in known and bool(re.fullmatch(known[code], text))
-    if refusal.status == 400:
+    if response.status == 400:
         is_unread = is_from_transport
-        is_in_doubt = bool(SUGGESTS_LOST_SESSION.search(refusal.text))
-    elif refusal.status == 404 and has_session:
-        is_unread = is_from_transport or names_lost_session or not refusal.is_answer
-        is_in_doubt = code not in ANSWERS_ON_A_LIVE_SESSION
+        maybe_lost = bool(SUGGESTS_LOST_SESSION.search(response.text))
+    elif response.status == 404 and has_session:
+        is_unread = is_from_transport or names_lost_session or not response.is_answer
+        maybe_lost = code not in ANSWERS_ON_A_LIVE_SESSION
     else:
-        is_unread, is_in_doubt = False, has_session and names_lost_session
-    kind: type[HttpError] = SessionMaybeLost if is_in_doubt else HttpError
+        is_unread, maybe_lost = False, has_session and names_lost_session
+    kind: type[HttpError] = SessionMaybeLost if maybe_lost else HttpError
     if is_unread:
-        has_usual_words = is_from_transport or names_lost_session or text in ("", "Not Found")
-        kind = RejectedUnread if has_usual_words and not refusal.is_answer else UnconfirmedRejection
-    return kind(refusal.status, refusal.text, refusal.message)
+        is_standard_text = is_from_transport or names_lost_session or text in ("", "Not Found")
+        kind = (
+            RejectedUnread if is_standard_text and not response.is_answer else UnconfirmedRejection
+        )
+    return kind(response.status, response.text, response.message)

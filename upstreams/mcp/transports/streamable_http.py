@@ -31,7 +31,7 @@ from upstreams.mcp.transports.base import (
 )
 from upstreams.mcp.transports.event_stream import EventParser
 from upstreams.mcp.transports.failures import NEVER_CONNECTED, failure_for
-from upstreams.mcp.transports.flow_control import PIECE_BYTES, CircuitBreaker, InboundMeter
+from upstreams.mcp.transports.flow_control import CHUNK_BYTES, CircuitBreaker, InboundMeter
 from upstreams.mcp.transports.oauth import with_access_token
 from upstreams.mcp.transports.rejections import classify
 from upstreams.models import Upstream
@@ -55,7 +55,7 @@ class StreamableHttp(Transport):
 
     def __init__(self, upstream: Upstream, account: str) -> None:
         self._credentials = Credentials(upstream)
-        self._intake = InboundMeter.of(upstream.id)
+        self._meter = InboundMeter.of(upstream.id)
         self._oauth = oauth = token_source(upstream, account)
         self._client = HttpClient(
             self._credentials.url,
@@ -65,7 +65,7 @@ class StreamableHttp(Transport):
         )
 
     async def open(self, listener: Listener) -> Link:
-        return HttpLink(self._client, self._credentials.headers, listener, self._intake)
+        return HttpLink(self._client, self._credentials.headers, listener, self._meter)
 
     def quote(self, text: str) -> str:
         return self._credentials.quote(text, self._oauth.tokens.access if self._oauth else "")
@@ -82,11 +82,11 @@ class HttpLink(Link):
         client: HttpClient,
         credentials: dict[str, str],
         listener: Listener,
-        intake: InboundMeter,
+        meter: InboundMeter,
     ) -> None:
         self._client = client
-        self._intake = intake
-        self._outage = CircuitBreaker()
+        self._meter = meter
+        self._breaker = CircuitBreaker()
         self._listener = listener
         self._modern = False
         self._headers = {
@@ -95,7 +95,7 @@ class HttpLink(Link):
             **credentials,
         }
 
-    def speak(self, version: str | None) -> None:
+    def set_protocol_version(self, version: str | None) -> None:
         self._modern = version == versions.MODERN
         self._headers.pop("Mcp-Protocol-Version", None)
         if version:
@@ -119,15 +119,15 @@ class HttpLink(Link):
             headers = headers | modern_headers(method, params, call)
         if call and "traceparent" in call.meta:
             headers = headers | trace_headers(call)
-        response = await post(self._client, self._outage, body, headers, call)
+        response = await post(self._client, self._breaker, body, headers, call)
         try:
             if response.status != 200:
                 raise await self._refusal(response)
             if method == "initialize":
                 self.resume(response.headers.get(SESSION_ID, ""))
             if is_event_stream(response):
-                return await self._follow(response, request_id, listener)
-            answer = parse_message(await read_body(response, self._intake))
+                return await self._read_resumable_stream(response, request_id, listener)
+            answer = parse_message(await read_body(response, self._meter))
         except BaseException:
             response.close()  # which a modern Upstream takes as a cancel
             raise
@@ -135,20 +135,22 @@ class HttpLink(Link):
             raise InvalidMessage("The reply does not answer the request.")
         return answer
 
-    async def _follow(
+    async def _read_resumable_stream(
         self, response: ClientResponse, request_id: int, listener: Listener
     ) -> Message:
         """Read a stream to its answer, resuming it where the Upstream numbers its events."""
-        resume_from, retry, fruitless = b"", DEFAULT_RETRY_MILLISECONDS, 0
+        resume_from, retry, empty_resumes = b"", DEFAULT_RETRY_MILLISECONDS, 0
         while True:
             events = EventParser(MAX_RESPONSE_BYTES)
             with contextlib.suppress(aiohttp.ClientPayloadError):
                 if answer := await self._read_answer(response, events, request_id, listener):
                     return answer
-            fruitless = 0 if events.last_event_id not in (b"", resume_from) else fruitless + 1
+            empty_resumes = (
+                0 if events.last_event_id not in (b"", resume_from) else empty_resumes + 1
+            )
             resume_from = events.last_event_id or resume_from
             retry = retry if events.retry_milliseconds is None else events.retry_milliseconds
-            if not resume_from or fruitless > MAX_EMPTY_RESUMES or self._modern:
+            if not resume_from or empty_resumes > MAX_EMPTY_RESUMES or self._modern:
                 raise StreamEnded
             await asyncio.sleep(retry / 1000)
             resuming = self._headers | {"Last-Event-ID": resume_from.decode(errors="replace")}
@@ -169,10 +171,10 @@ class HttpLink(Link):
                 return message
             if message.method is not None:
                 await listener(message)
-            await self._intake.pace_message(len(text))
+            await self._meter.throttle_message(len(text))
             return None
 
-        answer = await read_events(response, events, self._intake, take)
+        answer = await read_events(response, events, self._meter, take)
         if not response.content.is_eof():
             spawn(drain(response))
         return answer
@@ -186,7 +188,7 @@ class HttpLink(Link):
         if not self._modern:
             super().cancel(request_id)
 
-    async def listen(self, on_open: Callable[[], None] = lambda: None) -> bool:
+    async def listen(self, on_open: Callable[[], None]) -> bool:
         async with self._client.request("GET", headers=self._headers) as response:
             if response.status not in (200, 405):
                 refused = await self._refusal(response)
@@ -245,79 +247,79 @@ def is_response_to(message: Message, request_id: int) -> bool:
 
 async def post(
     client: HttpClient,
-    outage: CircuitBreaker,
+    breaker: CircuitBreaker,
     body: bytes,
     headers: dict[str, str],
     call: Call | None,
     url: URL | None = None,
 ) -> ClientResponse:
-    """Marks the call as sent once it has a connection, which also ends an outage."""
+    """Marks the call as sent once it has a connection, which also resets the breaker."""
 
     def connected() -> None:
-        outage.end()
+        breaker.reset()
         if call:
             call.mark_sent()
 
-    if outage.failure:
-        outage.check()
+    if breaker.failure:
+        breaker.check()
     started = time.monotonic()
     watching = on_connected.set(connected)
     try:
         response: ClientResponse = await client.request("POST", url, data=body, headers=headers)
     except NEVER_CONNECTED as fault:
-        outage.note(failure_for(fault, sent=False, quote=printable), since=started)
+        breaker.record_failure(failure_for(fault, sent=False, quote=printable), since=started)
         raise
     finally:
         on_connected.reset(watching)
     return response
 
 
-async def read_body(response: ClientResponse, intake: InboundMeter) -> bytes:
+async def read_body(response: ClientResponse, meter: InboundMeter) -> bytes:
     stream = response.content
     chunks = [await stream.readany()]
     size = 0
     try:
         while not stream.at_eof():
             size += len(chunks[-1])
-            intake.hold(len(chunks[-1]))
+            meter.reserve(len(chunks[-1]))
             chunks.append(await stream.readany())
             if size + len(chunks[-1]) > MAX_RESPONSE_BYTES:
                 raise ResponseTooLarge
     finally:
         if size:
-            intake.release(size)
+            meter.release(size)
     return b"".join(chunks)
 
 
 async def read_events(
     response: ClientResponse,
     events: EventParser,
-    intake: InboundMeter,
+    meter: InboundMeter,
     take: Callable[[bytes], Awaitable[Message | None]],
 ) -> Message | None:
     """Give each event to `take`, until that returns a message or the stream ends."""
     stream, taken, held = response.content, 0, 0
 
-    def hold_what_waits() -> None:
-        """A stream that is being paced fills its buffer meanwhile."""
+    def count_buffered() -> None:
+        """A throttled stream keeps filling its buffer, which counts against the limit."""
         nonlocal held
         before, held = held, stream.total_bytes - taken + events.unfinished_bytes
-        intake.hold(held - before)
+        meter.reserve(held - before)
 
     try:
-        while piece := await stream.read(PIECE_BYTES):
-            await intake.pace_piece(piece)
-            taken += len(piece)
-            for text in events.feed(piece):
+        while chunk := await stream.read(CHUNK_BYTES):
+            await meter.throttle_chunk(chunk)
+            taken += len(chunk)
+            for text in events.feed(chunk):
                 if message := await take(text):
                     return message
-                hold_what_waits()
-            hold_what_waits()
+                count_buffered()
+            count_buffered()
     except BaseException:
         response.close()
         raise
     finally:
-        intake.release(held)
+        meter.release(held)
     return None
 
 

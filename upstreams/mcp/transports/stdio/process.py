@@ -20,7 +20,7 @@ INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ
 # Waits on a pipe that only the gateway holds, then ends the process group that it is given. The
 # pipe closes when the server is to stop, or when the gateway dies, however it dies.
 WATCHDOG = "trap '' HUP INT TERM; read _; sleep 1; kill -TERM -$0 && sleep 2 && kill -KILL -$0"
-KILL_DELAY_SECONDS = 2  # as in GUARDIAN
+KILL_DELAY_SECONDS = 2  # as in WATCHDOG
 STDERR_TAIL_BYTES = 2**14
 STDERR_PAUSE_SECONDS = 0.005
 
@@ -34,15 +34,15 @@ class Process:
         self._stderr_tail = b""
         self._child_stdin, self.stdin = pipe()
         self.stdout, self._child_stdout = pipe()
-        self._guardian_stdin, self._lifeline = pipe()
-        # How it ended, once nothing of its group is left.
-        self.ending: Future[str] = Future()
-        self.ending.set_running_or_notify_cancel()  # so that no waiter can cancel it
-        self.ending.add_done_callback(lambda _: on_gone())
+        self._watchdog_stdin, self._watchdog_pipe = pipe()
+        # Resolved once its whole process group has exited.
+        self.exit_message: Future[str] = Future()
+        self.exit_message.set_running_or_notify_cancel()  # so that no waiter can cancel it
+        self.exit_message.add_done_callback(lambda _: on_gone())
         threading.Thread(target=self._supervise, name="stdio server", daemon=True).start()
 
     @property
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         return self._stderr_tail.decode(errors="replace")
 
     @property
@@ -51,33 +51,33 @@ class Process:
 
     def stop(self) -> None:
         """Close its input too: a server that ends with it needs no signal."""
-        self._lifeline.close()
+        self._watchdog_pipe.close()
 
     def _supervise(self) -> None:
-        ending = "It could not be started."
+        exit_message = "It could not be started."
         try:
-            with self._child_stdin, self._child_stdout, self._guardian_stdin:
-                ending = self._run()
+            with self._child_stdin, self._child_stdout, self._watchdog_stdin:
+                exit_message = self._run()
         except OSError as error:
-            ending = f"It could not be started: {error.strerror}: {error.filename}"
+            exit_message = f"It could not be started: {error.strerror}: {error.filename}"
         except ValueError as error:
-            ending = f"It could not be started: {error}."
+            exit_message = f"It could not be started: {error}."
         finally:
-            self.ending.set_result(ending)
+            self.exit_message.set_result(exit_message)
 
     def _run(self) -> str:
         with contextlib.ExitStack() as started:
             server = self._start()
             started.callback(end_group, server)
-            guardian = subprocess.Popen(
+            watchdog = subprocess.Popen(
                 ["/bin/sh", "-c", WATCHDOG, str(server.pid)],
-                stdin=self._guardian_stdin,
+                stdin=self._watchdog_stdin,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 env={"PATH": os.defpath},
                 start_new_session=True,
             )
-            started.callback(end_group, guardian)
+            started.callback(end_group, watchdog)
             self._child_stdin.close()
             self._child_stdout.close()
             listener = threading.Thread(target=self._keep_stderr, args=[server], daemon=True)
@@ -119,9 +119,9 @@ class Process:
     def _keep_stderr(self, server: subprocess.Popen[bytes]) -> None:
         assert server.stderr
         with server.stderr as stream:
-            while piece := os.read(stream.fileno(), 2**16):
-                self._stderr_tail = (self._stderr_tail + piece)[-STDERR_TAIL_BYTES:]
-                time.sleep(STDERR_PAUSE_SECONDS)  # a flood waits, not the gateway
+            while chunk := os.read(stream.fileno(), 2**16):
+                self._stderr_tail = (self._stderr_tail + chunk)[-STDERR_TAIL_BYTES:]
+                time.sleep(STDERR_PAUSE_SECONDS)  # throttles a server that floods stderr
 
 
 def pipe() -> tuple[FileIO, FileIO]:

@@ -1,4 +1,4 @@
-"""Runs a stdio server under bubblewrap, without sight of the gateway's files and processes."""
+"""Runs a stdio server under bubblewrap, with the gateway's files and processes hidden."""
 
 import contextlib
 import errno
@@ -26,7 +26,7 @@ DROPPED_CAPABILITIES = (
 )
 # Stands in for the data directory for a server that works there, and keeps what it creates.
 WRITABLE_ROOT = "stdio-root"
-# What the gateway itself keeps in the data directory. No entry can bring these into sight.
+# What the gateway itself keeps in the data directory. No entry can expose these.
 GATEWAY_FILES = (
     "gateway.sqlite3*",
     "hot-views",
@@ -45,7 +45,7 @@ PATH_SEPARATORS = re.compile(r"""[\s=:,;'"]+""")
 MAX_NAME_BYTES = 255
 PROBE_SECONDS = 20
 
-# Once one has worked it is always used, so that a passing fault cannot start a server without it.
+# Once bwrap has worked it is always used, so a transient error cannot start a server without it.
 _working_programs: set[str] = set()
 
 
@@ -118,7 +118,7 @@ class Sandbox:
         if works_there:
             (data_dir / WRITABLE_ROOT).mkdir(exist_ok=True)
             named |= {path for path in data_dir.iterdir() if not any(map(path.match, BACKUPS))}
-        shown = set(filter(self._may_show, named))
+        shown = set(filter(self._may_expose, named))
         read_only = []
         for path in sorted({*self._hidden, *shown}):
             if path in shown:
@@ -133,14 +133,14 @@ class Sandbox:
         arguments += read_only
         return [*arguments, "--chdir", str(folder), "--", command.command, *command.args]
 
-    def _may_show(self, path: Path) -> bool:
+    def _may_expose(self, path: Path) -> bool:
         """A mount shows what a symbolic link leads to, with nothing in it hidden."""
-        if is_gateways(path) or path in self._hidden:
+        if is_gateway_file(path) or path in self._hidden:
             return False
         if not path.is_symlink():
             return True
         target = path.resolve()
-        if (top := entry_of_data_dir(target)) and is_gateways(top):
+        if (top := entry_of_data_dir(target)) and is_gateway_file(top):
             return False
         return not any(
             hidden.is_relative_to(target)
@@ -150,11 +150,11 @@ class Sandbox:
 
 
 def hidden_paths() -> dict[Path, int]:
-    """Each one that exists, with its inode."""
+    """The existing paths to hide, each with its inode."""
     data_dir: Path = settings.DATA_DIR
     paths = {data_dir, settings.STDIO_SERVERS, *settings.STDIO_HIDDEN_PATHS}
     for link in data_dir.iterdir():
-        if is_gateways(link) and link.is_symlink():
+        if is_gateway_file(link) and link.is_symlink():
             # SQLite keeps its log beside the real file.
             paths |= {Path(f"{link.resolve()}{ending}") for ending in ("", "-wal", "-shm")}
     for url in filter(None, settings.GATEWAY_DATABASES.values()):
@@ -166,13 +166,13 @@ def hidden_paths() -> dict[Path, int]:
                 paths.add(file)
     found = {}
     for path in map(Path.resolve, paths):
-        if not (path.parent == data_dir and is_gateways(path)):  # hidden with their folder
+        if not (path.parent == data_dir and is_gateway_file(path)):  # hidden with their folder
             with contextlib.suppress(OSError):
                 found[path] = path.stat().st_ino
     return found
 
 
-def is_gateways(path: Path) -> bool:
+def is_gateway_file(path: Path) -> bool:
     return any(map(path.match, GATEWAY_FILES))
 
 
@@ -184,11 +184,15 @@ def named_in_data_dir(words: Iterable[str], folder: Path) -> set[Path]:
             # The second is for a data directory that is reached through a symbolic link.
             for normalized in (os.path.normpath, os.path.realpath):
                 top = entry_of_data_dir(Path(normalized(folder / text)))
-                if top and not is_gateways(top) and len(os.fsencode(top.name)) <= MAX_NAME_BYTES:
+                if (
+                    top
+                    and not is_gateway_file(top)
+                    and len(os.fsencode(top.name)) <= MAX_NAME_BYTES
+                ):
                     found.add(top)
     return found
 
 
 def entry_of_data_dir(path: Path) -> Path | None:
-    """The one that is this path or holds it."""
+    """The child of the data directory that is this path or contains it."""
     return next((each for each in (path, *path.parents) if each.parent == settings.DATA_DIR), None)

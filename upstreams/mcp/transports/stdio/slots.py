@@ -1,4 +1,4 @@
-"""Bounds the stdio processes of one worker, whichever of its threads asks for them."""
+"""Limits the number of stdio processes in one worker, across its threads."""
 
 import asyncio
 import contextlib
@@ -36,21 +36,21 @@ async def acquire_slot(upstream_id: str) -> Slot:
     slot = Slot(upstream_id)
     stopping: Slot | None = None
     seen, deadline = set[Slot](), 0.0
-    while rivals := try_acquire(slot):
-        if set(rivals) != seen:  # processes come and go, so its turn will come
-            seen, deadline = set(rivals), time.monotonic() + WAIT_SECONDS
+    while blockers := try_acquire(slot):
+        if set(blockers) != seen:  # processes come and go, so its turn will come
+            seen, deadline = set(blockers), time.monotonic() + WAIT_SECONDS
         elif time.monotonic() > deadline:
             raise Overloaded(
                 "Every stdio process that CONTEXTGW_STDIO_MAX_PROCESSES allows is busy."
             )
-        if not (stopping in rivals and stopping and stopping.link and stopping.link.ended):
-            stopping = evict_one(rivals)
+        if not (stopping in blockers and stopping and stopping.link and stopping.link.ended):
+            stopping = evict_one(blockers)
         await asyncio.sleep(POLL_SECONDS)
     return slot
 
 
 def try_acquire(slot: Slot) -> list[Slot]:
-    """Take the slot, or return those of which one must go first."""
+    """Take the slot and return nothing, or return the slots of which one must be freed first."""
     limit = settings.STDIO_MAX_PROCESSES
     with _lock:
         own = [other for other in _taken if other.upstream_id == slot.upstream_id]
@@ -62,11 +62,11 @@ def try_acquire(slot: Slot) -> list[Slot]:
         return []
 
 
-def evict_one(rivals: list[Slot]) -> Slot | None:
+def evict_one(blockers: list[Slot]) -> Slot | None:
     unused_since = time.monotonic() - LEAST_IDLE_SECONDS
     idle = {
         slot: link
-        for slot in rivals
+        for slot in blockers
         if (link := slot.link) and not (link.busy or link.ended) and link.last_used < unused_since
     }
     if not idle:

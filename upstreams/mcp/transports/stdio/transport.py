@@ -43,13 +43,13 @@ _known_as_legacy: set[str] = set()
 class Stdio(Transport):
     # `npx` and `uvx` download a server the first time they run it.
     start_seconds = 40
-    cheap_failure_seconds = 0
+    slow_failure_seconds = 0
 
     def __init__(self, upstream: Upstream) -> None:
         self._upstream_id = upstream.id
         self._name = upstream.settings["server"]
         self._allowed = upstream.tenant.is_operators
-        self._intake = InboundMeter.of(upstream.id)
+        self._meter = InboundMeter.of(upstream.id)
         self._command = Command("")
 
     async def open(self, listener: Listener) -> Link:
@@ -63,7 +63,7 @@ class Stdio(Transport):
         _known_as_legacy.discard(self._name)
         slot = await acquire_slot(self._upstream_id)
         try:
-            slot.link = StdioLink(listener, self._intake, self._name, self._command, slot)
+            slot.link = StdioLink(listener, self._meter, self._name, self._command, slot)
         except BaseException:
             slot.release()
             raise
@@ -77,16 +77,16 @@ class StdioLink(MultiplexedLink):
     probe_seconds = 5
 
     def __init__(
-        self, listener: Listener, intake: InboundMeter, name: str, command: Command, slot: Slot
+        self, listener: Listener, meter: InboundMeter, name: str, command: Command, slot: Slot
     ) -> None:
         self._process = Process(command, on_gone=slot.release)
-        super().__init__(listener, intake)
+        super().__init__(listener, meter)
         self._name = name
         self._command = command
         self._input: asyncio.WriteTransport | None = None
         self._connected = asyncio.Event()
 
-    def speak(self, version: str | None) -> None:
+    def set_protocol_version(self, version: str | None) -> None:
         if version not in (None, versions.MODERN):
             _known_as_legacy.add(self._name)
 
@@ -113,19 +113,19 @@ class StdioLink(MultiplexedLink):
             self._connected.set()
             await self._read_lines(stream)
         self.ended = True
-        self._hang_up()
-        ending = await asyncio.wrap_future(process.ending)
-        last_words = " ".join(without_secrets(process.last_words, self._command).split())
-        if last_words:
-            ending += f" Its last output: {printable(last_words[-800:], 800)}"
-        logger.warning("stdio server %s: %s", self._name, ending)
-        return ending
+        self._close_stream()
+        exit_message = await asyncio.wrap_future(process.exit_message)
+        stderr_tail = " ".join(without_secrets(process.stderr_tail, self._command).split())
+        if stderr_tail:
+            exit_message += f" Its last output: {printable(stderr_tail[-800:], 800)}"
+        logger.warning("stdio server %s: %s", self._name, exit_message)
+        return exit_message
 
     async def _read_lines(self, stream: asyncio.StreamReader) -> None:
         unfinished: list[bytes] = []
         size = 0
-        while piece := await stream.read(READ_BYTES):
-            *lines, rest = piece.split(b"\n")
+        while chunk := await stream.read(READ_BYTES):
+            *lines, rest = chunk.split(b"\n")
             if size + len(lines[0] if lines else rest) > MAX_RESPONSE_BYTES:
                 raise ResponseTooLarge
             if lines and unfinished:
@@ -148,7 +148,7 @@ class StdioLink(MultiplexedLink):
                 return self._name not in entries()
             return False
 
-    def _hang_up(self) -> None:
+    def _close_stream(self) -> None:
         self._process.stop()
         self._connected.set()
         if self._input and not self._input.is_closing():
@@ -156,4 +156,4 @@ class StdioLink(MultiplexedLink):
 
     async def close(self) -> None:
         await super().close()
-        await asyncio.wait([asyncio.wrap_future(self._process.ending)], timeout=STOP_SECONDS)
+        await asyncio.wait([asyncio.wrap_future(self._process.exit_message)], timeout=STOP_SECONDS)
