@@ -1,6 +1,6 @@
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from django.db import models
@@ -10,16 +10,13 @@ from gateways.core.encryption import decrypt
 from gateways.models import Gateway, Revised, Tenant, random_hex
 from upstreams.policies import EMPTY_POLICY, Policies, ToolPolicy
 
-if TYPE_CHECKING:
-    from upstreams.catalog.diff import Change
-
 
 def new_upstream_id() -> str:
     return f"up_{random_hex()}"
 
 
 class CatalogUpdates(models.TextChoices):
-    """What becomes of a change that the gateway finds by itself."""
+    """Whether a changed catalog that a check finds is held for review or published at once."""
 
     REVIEW = "REVIEW"
     AUTO = "AUTO"
@@ -65,7 +62,7 @@ class Upstream(Revised):
     # A handle records these when it is made, and ends for good when either is renewed.
     handle_epoch = models.CharField(max_length=32, default=random_hex, blank=True, editable=False)
     tool_handle_epochs = models.JSONField(default=dict, blank=True, editable=False)
-    # Both belong to the kind: what may be shown, and what is encrypted.
+    # The kind's configuration: the part that may be shown, and the encrypted part.
     settings = models.JSONField(default=dict, blank=True)
     sealed_secrets = models.TextField(blank=True)
 
@@ -88,7 +85,7 @@ class Upstream(Revised):
 
     @property
     def pending_catalog(self) -> "PendingCatalog | None":
-        """Only while it waits for a review."""
+        """The catalog that waits for review, unless it was dismissed."""
         pending: PendingCatalog | None = getattr(self, "pending", None)
         return pending if pending and not pending.dismissed else None
 
@@ -101,7 +98,7 @@ class Upstream(Revised):
 
     @cached_property
     def redaction_paths(self) -> tuple[str, ...]:
-        """Of all its tools."""
+        """The redaction paths of all its tools together."""
         policies = self.tool_policies.values()
         return tuple(sorted({path for policy in policies for path in policy.redact}))
 
@@ -124,7 +121,7 @@ class Upstream(Revised):
         return self.handle_epoch + str(self.tool_handle_epochs.get(tool, ""))
 
     def offers(self, capability: str) -> bool:
-        """As its handshake said when its catalog was discovered."""
+        """Whether the server declared this capability when its catalog was discovered."""
         catalog = self.active_catalog
         return catalog is not None and capability in catalog.server.get("capabilities", ())
 
@@ -134,7 +131,7 @@ class Upstream(Revised):
 
 
 class Listed(models.Model):
-    """What an Upstream offered when it was asked."""
+    """The columns that a published and a pending catalog share."""
 
     revision = models.CharField(max_length=32, default=random_hex)
     # The definitions as received. Text, because a JSON column would reorder their members.
@@ -154,7 +151,7 @@ class Listed(models.Model):
 
 
 class Catalog(Listed):
-    """What agents are given. A new publication replaces it whole."""
+    """The published catalog, which agents see. A new publication replaces it whole."""
 
     upstream = models.OneToOneField(Upstream, models.CASCADE, primary_key=True)
     published_at = models.DateTimeField(default=timezone.now)
@@ -177,15 +174,9 @@ class PendingCatalog(Listed):
     def __str__(self) -> str:
         return f"changes to {self.upstream}"
 
-    @cached_property
-    def changes(self) -> "list[Change]":
-        from upstreams.catalog.diff import catalog_changes
-
-        return catalog_changes(self.upstream.catalog, self)
-
 
 class CatalogCheck(models.Model):
-    """Apart from the Upstream, whose row only administrators change."""
+    """The last and next check of a catalog. Only administrators write the Upstream's own row."""
 
     upstream = models.OneToOneField(
         Upstream, models.CASCADE, primary_key=True, related_name="last_check"
@@ -201,7 +192,7 @@ class CatalogCheck(models.Model):
 class RedactionMatch(models.Model):
     """When one of a tool's redaction paths first selected something in a result."""
 
-    # Of the next three, which may be too long for an index.
+    # Of the Upstream, tool and path, which together may be too long for an index.
     digest = models.CharField(primary_key=True, max_length=64)
     upstream = models.ForeignKey(Upstream, models.CASCADE, related_name="redaction_matches")
     tool = models.TextField()
@@ -210,7 +201,3 @@ class RedactionMatch(models.Model):
 
     def __str__(self) -> str:
         return f"{self.path} in {self.tool}"
-
-
-# What a list of Upstreams leaves unread.
-DEFINITIONS = ("catalog__tools", "catalog__offerings", "pending__tools", "pending__offerings")

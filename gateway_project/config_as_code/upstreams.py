@@ -31,6 +31,7 @@ from upstreams.kinds import KINDS
 from upstreams.models import Catalog, CatalogUpdates, Upstream
 from upstreams.naming import derive_namespace
 from upstreams.policies import Policies
+from upstreams.queries import read_pending
 
 PARALLEL_DISCOVERIES = 8
 
@@ -120,7 +121,7 @@ class UpstreamPlanner:
         config = self.cleared(stored) | values.pop("config", {})
         draft = copy(stored)
         draft.assign(values)
-        if draft.catalog_updates == CatalogUpdates.AUTO and (held := actions.read_pending(stored)):
+        if draft.catalog_updates == CatalogUpdates.AUTO and (held := read_pending(stored)):
             self.plan.notes.append(entry.at("/catalogUpdates", auto_publish_warning(held)))
         policy_fit.check_cache_is_on(draft, draft.tool_policies, stored.tool_policies)
         member = KINDS[stored.kind].member

@@ -14,8 +14,8 @@ from gateways.tool_rules import Rules
 from mcp_endpoint.catalog.prompts_and_resources import Offerings, compile_offerings
 from mcp_endpoint.catalog.toolset import Toolset, compile_toolset
 from mcp_endpoint.catalog.upstream_watch import follow, listened_to
-from upstreams.actions import revisions, without_definitions
 from upstreams.models import Upstream
+from upstreams.queries import revisions_of, without_definitions
 from upstreams.stored_validation import is_readable
 
 T = TypeVar("T")
@@ -121,7 +121,7 @@ class CompiledCache(Generic[T]):
         # `reencrypt` changes the sealed text under the same revision.
         key = (
             gateway.revision,
-            *((*revisions(up), up.sealed_secrets) for up in snapshot.upstreams),
+            *((*revisions_of(up), up.sealed_secrets) for up in snapshot.upstreams),
         )
         known_key, compiled = self._latest.get(gateway.id, (None, None))
         if compiled is None or known_key != key:

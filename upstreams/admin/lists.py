@@ -8,7 +8,8 @@ from gateways.console import ui
 from gateways.console.list_pages import ListPage
 from gateways.console.site import page, url
 from upstreams.admin.base import form_of, notices_of, upstream_state
-from upstreams.models import DEFINITIONS, Upstream
+from upstreams.models import Upstream
+from upstreams.queries import without_definitions
 
 
 @page("upstreams/", "upstreams", menu="Upstreams", icon="dns", order=20)
@@ -18,12 +19,8 @@ class UpstreamList(ListPage):
     search_fields = ["name", "namespace", "id"]
 
     def rows(self) -> QuerySet[Upstream]:
-        return (
-            Upstream.objects.filter(gateway__tenant=self.tenant)
-            .select_related("gateway", "catalog", "pending")
-            .defer(*DEFINITIONS)
-            .order_by("name", "pk")
-        )
+        upstreams = without_definitions(Upstream.objects.filter(gateway__tenant=self.tenant))
+        return upstreams.select_related("gateway").order_by("name", "pk")
 
     def prepare(self, shown: list[Upstream]) -> None:
         self.notices = notices_of(Upstream.objects.filter(pk__in=[row.pk for row in shown]))

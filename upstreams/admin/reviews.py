@@ -14,12 +14,13 @@ from gateways.console.form_pages import ConfirmPage
 from gateways.console.list_pages import ListPage
 from gateways.console.site import page, url
 from gateways.console.text_diff import side_by_side
-from upstreams import actions
 from upstreams.admin.base import UpstreamPage
 from upstreams.admin.tools import policy_badges
+from upstreams.catalog import actions
 from upstreams.catalog.check import check_upstream
-from upstreams.catalog.diff import NOUNS, TOOLS, Change
+from upstreams.catalog.diff import NOUNS, TOOLS, Change, pending_changes
 from upstreams.models import CatalogUpdates, PendingCatalog
+from upstreams.queries import read_pending, revisions_of
 
 TONES: dict[str, ui.Tone] = {"added": "good", "removed": "bad", "changed": "warning"}
 
@@ -28,10 +29,14 @@ TONES: dict[str, ui.Tone] = {"added": "good", "removed": "bad", "changed": "warn
 class Review(UpstreamPage, ListPage):
     @cached_property
     def pending(self) -> PendingCatalog | None:
-        return actions.read_pending(self.object)
+        return read_pending(self.object)
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        return pending_changes(self.pending) if self.pending else []
 
     def rows(self) -> Sequence[Change]:
-        return self.pending.changes if self.pending else []
+        return self.changes
 
     def buttons(self) -> Iterable[str]:
         return [self.action("Check now", "upstream-check", self.object)]
@@ -116,9 +121,9 @@ class Check(Decision):
         return "Ask the Upstream whether its definitions have changed."
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
-        before = actions.revisions(self.object)
+        before = revisions_of(self.object)
         upstream = check_upstream(self.object)
-        if actions.revisions(upstream) != before:
+        if revisions_of(upstream) != before:
             return self.done("Published what it offers now.", self.back())
         if not hasattr(upstream, "pending"):
             messages.success(self.request, "Nothing has changed.")

@@ -14,10 +14,12 @@ from gateways.console.site import page, url, url_of
 from upstreams import actions
 from upstreams.admin.base import KIND_FORMS, UpstreamForm, UpstreamPage, form_of
 from upstreams.api.documents import UpstreamCreate, UpstreamSerializer, UpstreamUpdate, with_config
+from upstreams.catalog.actions import rediscover_upstream
 from upstreams.catalog.policy_fit import DroppedPolicy, dropped_policies_warning
 from upstreams.catalog.publish import auto_publish_warning
 from upstreams.kinds import KINDS
 from upstreams.models import CatalogUpdates, Upstream
+from upstreams.queries import read_pending
 
 
 @page("gateways/<str:pk>/add/", "upstream-new", icon="add")
@@ -65,13 +67,13 @@ def warn_of_dropped_policies(request: HttpRequest, dropped: list[DroppedPolicy])
         messages.warning(request, dropped_policies_warning(dropped))
 
 
-def discovered(upstream: Upstream) -> str:
+def discovery_message(upstream: Upstream) -> str:
     if upstream.pending_catalog:
         return f"It has changed. Agents keep the {tool_count(upstream)} that you approved."
     return f"It has {tool_count(upstream)}."
 
 
-def after_discovery(upstream: Upstream) -> str:
+def page_after_discovery(upstream: Upstream) -> str:
     return url("upstream-changes", upstream) if upstream.pending_catalog else url_of(upstream)
 
 
@@ -88,7 +90,7 @@ class UpstreamSettings(UpstreamPage, FormPage):
 
     def make_form(self, data: Any, stored: dict[str, Any]) -> DocumentForm:
         form = form_of(self.object)(data, page=self, stored=stored)
-        if held := actions.read_pending(self.object):
+        if held := read_pending(self.object):
             form.fields["updates"].help_text += f" {auto_publish_warning(held)}"
         return form
 
@@ -111,7 +113,7 @@ class UpstreamSettings(UpstreamPage, FormPage):
         if "config" not in values:
             return self.done("Saved. It applies to the next request.")
         return self.done(
-            f"Saved. {discovered(outcome.upstream)}", after_discovery(outcome.upstream)
+            f"Saved. {discovery_message(outcome.upstream)}", page_after_discovery(outcome.upstream)
         )
 
     def removal(self) -> str:
@@ -127,11 +129,13 @@ class RefreshUpstream(UpstreamPage, ConfirmPage):
         return "Ask the Upstream for its tools, and retire its cached results."
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
-        upstream = actions.rediscover_upstream(self.object, actor=self.actor)
+        upstream = rediscover_upstream(self.object, actor=self.actor)
         found = (
-            discovered(upstream) if upstream.pending_catalog else f"Found {tool_count(upstream)}."
+            discovery_message(upstream)
+            if upstream.pending_catalog
+            else f"Found {tool_count(upstream)}."
         )
-        return self.done(found, after_discovery(upstream))
+        return self.done(found, page_after_discovery(upstream))
 
 
 @page("upstreams/<str:pk>/delete/", "upstream-delete", icon="delete")

@@ -16,15 +16,15 @@ from gateways.console.forms import DocumentForm
 from gateways.console.list_pages import ListPage
 from gateways.console.site import page, url, url_of
 from gateways.core.errors import Problem
+from upstreams.actions import update_tool_policy
 from upstreams.admin.base import UpstreamPage, form_of
 from upstreams.admin.settings import warn_of_dropped_policies
 from upstreams.api.documents import ToolPolicySerializer
 from upstreams.api.policies import ToolPolicyUpdate
 from upstreams.catalog.policy_fit import guards_of_absent_tools, not_cacheable_reason
-from upstreams.models import Upstream
 from upstreams.policies import EMPTY_POLICY, ToolPolicy
-from upstreams.policy_actions import find_tool, policy_revision, update_tool_policy
-from upstreams.protocol.tool_definitions import Definition, read_definitions
+from upstreams.protocol.tool_definitions import Definition
+from upstreams.queries import find_tool, policy_revision, published_tools
 from upstreams.redaction_matches import first_matches
 
 NOT_CACHEABLE = {
@@ -34,11 +34,6 @@ NOT_CACHEABLE = {
     "ALWAYS_FRESH": "its answers must always be fresh",
 }
 KEPT_GUARDS = "The switch and the redaction paths apply again if it comes back."
-
-
-def tools_of(upstream: Upstream) -> list[Definition]:
-    catalog = upstream.active_catalog
-    return read_definitions(catalog.tools) if catalog else []
 
 
 def hint_badges(tool: Definition) -> str:
@@ -68,7 +63,7 @@ class UpstreamTools(UpstreamPage, ListPage):
     search_fields = ["name", "description"]
 
     def rows(self) -> list[Definition]:
-        return tools_of(self.object)
+        return published_tools(self.object)
 
     def matching(self, rows: list[Definition], words: str) -> list[Definition]:
         return [tool for tool in rows if words.lower() in f"{tool.name} {tool.description}".lower()]

@@ -9,10 +9,11 @@ from rest_framework.response import Response
 
 from gateways.api.fields import Document, Revision, Text
 from gateways.api.schema import problems
+from upstreams.actions import update_tool_policy
 from upstreams.api.documents import DroppedPolicySerializer, ToolPolicySerializer
 from upstreams.api.views import UpstreamView
 from upstreams.models import Upstream
-from upstreams.policy_actions import find_tool, policy_revision, update_tool_policy
+from upstreams.queries import find_tool, policy_revision
 from upstreams.redaction_matches import first_matches
 
 

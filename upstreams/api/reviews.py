@@ -6,11 +6,12 @@ from rest_framework.response import Response
 
 from gateways.api.fields import Choice, Document, Revision, Text
 from gateways.api.schema import problems
-from upstreams import actions
 from upstreams.api.documents import PendingSummary, UpstreamSerializer
 from upstreams.api.views import DISCOVERY_PROBLEMS, UpstreamView
+from upstreams.catalog import actions
 from upstreams.catalog.check import check_upstream
-from upstreams.catalog.diff import CHANGES, KEYS
+from upstreams.catalog.diff import CHANGES, KEYS, pending_changes
+from upstreams.queries import find_pending
 
 
 class DifferenceSerializer(Document):
@@ -49,7 +50,9 @@ class PendingCatalogDetail(UpstreamView):
     @extend_schema("getPendingCatalog", responses=CatalogReview)
     def get(self, request: Request, **path: str) -> Response:
         """How each definition differs from the one that agents have."""
-        return Response(CatalogReview(actions.find_pending(self.upstream())).data)
+        pending = find_pending(self.upstream())
+        changes = CatalogChange(pending_changes(pending), many=True)
+        return Response({**PendingSummary(pending).data, "changes": changes.data})
 
 
 @extend_schema(tags=["Upstreams"])

@@ -15,7 +15,7 @@ from gateways.api.base import AdminView, RevisionQuery
 from gateways.api.pagination import PageQuery, Paging, page_of, paged
 from gateways.api.schema import problems
 from gateways.core.errors import Faults, Problem
-from upstreams import actions
+from upstreams import actions, queries
 from upstreams.api.documents import (
     CatalogFailure,
     DroppedPolicySerializer,
@@ -29,10 +29,11 @@ from upstreams.api.documents import (
     refuse_other_kinds,
     with_config,
 )
+from upstreams.catalog.actions import refresh_upstream
 from upstreams.catalog.policy_fit import not_cacheable_reason
 from upstreams.kinds import KINDS
 from upstreams.models import Upstream
-from upstreams.protocol.tool_definitions import Definition, read_definitions
+from upstreams.protocol.tool_definitions import Definition
 from upstreams.stored_validation import is_readable
 
 DISCOVERY_PROBLEMS = problems(408, 409, 422, 423, 424)
@@ -55,7 +56,10 @@ def outcome_document(outcome: actions.Outcome) -> dict[str, Any]:
     return document
 
 
-def check_rest(values: dict[str, Any], kind_name: str, draft: Callable[..., object]) -> None:
+def check_valid_members(
+    values: dict[str, Any], kind_name: str, draft: Callable[..., object]
+) -> None:
+    """Run the action's checks on the rest of a refused body, so one answer lists every fault."""
     faults = Faults()
     with faults.gathering():
         refuse_other_kinds(values, kind_name)
@@ -69,7 +73,7 @@ class UpstreamView(AdminView):
 
     def upstream(self) -> Upstream:
         gateway = find_gateway(self.tenant, self.kwargs["gatewayId"])
-        return actions.find_upstream(gateway, self.kwargs["upstreamId"])
+        return queries.find_upstream(gateway, self.kwargs["upstreamId"])
 
 
 @extend_schema(tags=["Upstreams"])
@@ -77,9 +81,9 @@ class UpstreamList(UpstreamView):
     @extend_schema("listUpstreams", [PageQuery], responses=UpstreamPage)
     def get(self, request: Request, gatewayId: str) -> Response:
         gateway = find_gateway(self.tenant, gatewayId)
-        unreadable = actions.unreadable_upstream_ids(gateway)
+        unreadable = queries.unreadable_upstream_ids(gateway)
         page = paged(
-            self, actions.upstreams_of(gateway).exclude(pk__in=unreadable), UpstreamSummary
+            self, queries.upstreams_of(gateway).exclude(pk__in=unreadable), UpstreamSummary
         )
         if unreadable and "cursor" not in request.query_params:
             reason = "INVALID_STORED_METADATA"
@@ -98,7 +102,7 @@ class UpstreamList(UpstreamView):
         def check(rest: dict[str, Any]) -> None:
             if "kind" in rest:
                 draft = partial(actions.draft_upstream, gateway, name="unnamed")
-                check_rest(rest, rest["kind"], draft)
+                check_valid_members(rest, rest["kind"], draft)
 
         values = self.body(UpstreamCreate, check)
         values = with_config(values, values["kind"])
@@ -124,7 +128,7 @@ class UpstreamDetail(UpstreamView):
         def check(rest: dict[str, Any]) -> None:
             if KINDS[upstream.kind].member in request.data.keys() - rest.keys():
                 rest.pop("tool_policies", None)  # they are for a catalog that is not known
-            check_rest(rest, upstream.kind, partial(actions.draft_change, upstream))
+            check_valid_members(rest, upstream.kind, partial(actions.draft_change, upstream))
 
         values = with_config(self.body(UpstreamUpdate, check), upstream.kind)
         outcome = actions.update_upstream(upstream, actor=self.actor, **values)
@@ -134,7 +138,7 @@ class UpstreamDetail(UpstreamView):
     def delete(self, request: Request, **path: str) -> Response:
         """`expectedRevision` is not needed for an Upstream that the list calls unreadable."""
         gateway = find_gateway(self.tenant, path["gatewayId"])
-        upstream = actions.find_even_if_unreadable(gateway, path["upstreamId"])
+        upstream = queries.find_even_if_unreadable(gateway, path["upstreamId"])
         revision = self.query(DeletionQuery)["expectedRevision"] if is_readable(upstream) else ""
         actions.delete_upstream(upstream, revision, actor=self.actor)
         return Response(status=204)
@@ -147,7 +151,7 @@ class UpstreamRefresh(UpstreamView):
     )
     def post(self, request: Request, **path: str) -> Response:
         """Discover the tools again and publish them."""
-        upstream = actions.refresh_upstream(self.upstream(), actor=self.actor)
+        upstream = refresh_upstream(self.upstream(), actor=self.actor)
         return Response(UpstreamSerializer(upstream).data)
 
 
@@ -156,8 +160,7 @@ class UpstreamTools(UpstreamView):
     @extend_schema("listTools", [PageQuery], responses=page_of(ToolSerializer))
     def get(self, request: Request, **path: str) -> Response:
         upstream, paging = self.upstream(), Paging(self)
-        catalog = upstream.active_catalog
-        tools = read_definitions(catalog.tools) if catalog else []
+        tools = queries.published_tools(upstream)
         following = [tool for tool in tools if tool.name > (paging.after or "")]
         rows = [tool_row(upstream, tool) for tool in following[: paging.limit + 1]]
         return paging.response(rows, "name", ToolSerializer)

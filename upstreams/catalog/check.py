@@ -1,11 +1,17 @@
-"""Asks an Upstream whether its catalog has changed."""
+"""Check an Upstream's catalog for changes, and publish or hold them as `catalogUpdates` says."""
 
 from gateways.core.claims import Claim
 from gateways.core.concurrency import release_connections
-from upstreams.actions import find_upstream, offer_catalog
+from gateways.freshness import invalidating_transaction
+from upstreams.catalog.actions import publish_discovered, require_unchanged
+from upstreams.catalog.diff import catalog_changes
 from upstreams.catalog.discovery import DiscoveryFailed, discover_catalog
+from upstreams.catalog.publish import drop_pending, hold, keep_unread_lists
 from upstreams.catalog.schedule import record_check
-from upstreams.models import Upstream
+from upstreams.models import Catalog, CatalogUpdates, PendingCatalog, Upstream
+from upstreams.queries import find_upstream, read_pending
+
+AUTOMATIC = "catalog updates"  # the actor in the audit trail
 
 
 def check_upstream(upstream: Upstream, claim: Claim | None = None) -> Upstream:
@@ -19,9 +25,37 @@ def check_upstream(upstream: Upstream, claim: Claim | None = None) -> Upstream:
         finally:
             if claim:
                 claim.renew()
-        offer_catalog(upstream, catalog)
+        publish_or_hold(upstream, catalog)
     except DiscoveryFailed as failure:
         record_check(upstream, failure.detail)
         raise
     record_check(upstream)
     return find_upstream(upstream.gateway, upstream.pk)
+
+
+def publish_or_hold(upstream: Upstream, catalog: Catalog) -> None:
+    """Write only if something is new. `upstream` is as it was read before the discovery."""
+    approved = Catalog.objects.filter(upstream=upstream).first()
+    if approved:
+        keep_unread_lists(approved, catalog)
+    if approved and upstream.catalog_updates == CatalogUpdates.REVIEW:
+        if catalog_changes(approved, catalog):
+            hold_if_new(upstream, approved, catalog)
+            return
+        # Only such facts as the server's version can be new. The approved text stays.
+        catalog.tools, catalog.offerings = approved.tools, approved.offerings
+    if approved is None or catalog.contents() != approved.contents():
+        publish_discovered(upstream, catalog, actor=AUTOMATIC)
+    elif PendingCatalog.objects.filter(upstream=upstream).exists():
+        with invalidating_transaction():
+            require_unchanged(upstream)
+            drop_pending(upstream)
+
+
+def hold_if_new(upstream: Upstream, approved: Catalog, catalog: Catalog) -> None:
+    held = read_pending(upstream)
+    if held and not catalog_changes(held, catalog):
+        return
+    with invalidating_transaction():
+        require_unchanged(upstream)
+        hold(upstream, approved, catalog, actor=AUTOMATIC)

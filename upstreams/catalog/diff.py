@@ -8,7 +8,7 @@ from itertools import zip_longest
 from typing import Any
 
 from gateways.core.errors import pointer
-from upstreams.models import Listed
+from upstreams.models import Listed, PendingCatalog
 from upstreams.protocol.prompts_and_resources import LISTINGS
 
 TOOLS = "tools"
@@ -25,8 +25,8 @@ MOST_DESCRIBED = 1000
 ABSENT: Any = object()
 # Below a longer pointer a value is shown whole, or every difference would repeat it.
 LONGEST_POINTER = 200
-_in_order = json.JSONEncoder(sort_keys=True).encode
-_as_text = json.JSONEncoder(ensure_ascii=False).encode
+_encode_sorted = json.JSONEncoder(sort_keys=True).encode
+_encode = json.JSONEncoder(ensure_ascii=False).encode
 _NOT_PLAIN = re.compile("[^ -~\n]")
 _VARIATION_SELECTOR = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 
@@ -42,7 +42,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class Change:
-    """One tool, prompt, resource or template that is not as it was."""
+    """One tool, prompt, resource or template that was added, removed or changed."""
 
     listing: str
     name: str
@@ -72,6 +72,10 @@ def catalog_changes(old: Listed, new: Listed) -> list[Change]:
     ]
 
 
+def pending_changes(pending: PendingCatalog) -> list[Change]:
+    return catalog_changes(pending.upstream.catalog, pending)
+
+
 def summary_of(changes: list[Change]) -> dict[str, Any]:
     """The names of the tools by what happened to them, and likewise for each other list."""
     lists: dict[str, Any] = {}
@@ -99,9 +103,9 @@ def parsed(text: str) -> Any:
 
 
 def is_same(before: Any, after: Any) -> bool:
-    """Whatever the order of members. To `==` alone, true is 1."""
+    """Compare as JSON: the order of members does not matter, and true is not 1."""
     return bool(before == after) and (
-        isinstance(before, str) or _in_order(before) == _in_order(after)
+        isinstance(before, str) or _encode_sorted(before) == _encode_sorted(after)
     )
 
 
@@ -122,14 +126,14 @@ def are_records(value: Any) -> bool:
 
 
 def shown(value: Any) -> str | None:
-    return None if value is ABSENT else visible(_as_text(value))
+    return None if value is ABSENT else visible(_encode(value))
 
 
 def visible(text: str) -> str:
     """Escapes the characters that a model would read and a person would not see."""
 
     def escaped(found: re.Match[str]) -> str:
-        is_seen = found[0].isprintable() and not _VARIATION_SELECTOR.match(found[0])
-        return found[0] if is_seen else json.dumps(found[0])[1:-1]
+        is_visible = found[0].isprintable() and not _VARIATION_SELECTOR.match(found[0])
+        return found[0] if is_visible else json.dumps(found[0])[1:-1]
 
     return _NOT_PLAIN.sub(escaped, text)

@@ -1,13 +1,12 @@
-"""Discovering an Upstream's catalog, and publishing it."""
+"""Ask an Upstream for its catalog."""
 
 import msgspec
 
 from gateways.core.errors import Problem, ToolFailure
-from gateways.models import random_hex
 from upstreams.kinds import KINDS
-from upstreams.models import Catalog, CatalogCheck, PendingCatalog, Upstream
+from upstreams.models import Catalog, Upstream
 from upstreams.protocol.prompts_and_resources import sort_out_offerings
-from upstreams.protocol.tool_definitions import partition_tools, read_definitions
+from upstreams.protocol.tool_definitions import partition_tools
 from upstreams.stored_validation import require_readable
 
 REFUSED_CREDENTIALS = (
@@ -46,7 +45,7 @@ def refuse_if_suspended(upstream: Upstream) -> None:
 
 
 def discover_catalog(upstream: Upstream) -> Catalog:
-    """Ask the Upstream. The catalog is neither saved nor attached to it."""
+    """The catalog is neither saved nor attached to the Upstream. Raises DiscoveryFailed."""
     refuse_if_suspended(upstream)
     require_readable(upstream)
     try:
@@ -54,7 +53,7 @@ def discover_catalog(upstream: Upstream) -> Catalog:
     except ToolFailure as failure:
         raise DiscoveryFailed(failure) from None
     tools, withheld = partition_tools(found.tools)
-    offerings, unfit = sort_out_offerings(found.offerings)
+    offerings, withheld_offerings = sort_out_offerings(found.offerings)
     unread = [
         {"name": method, "reason": reason, "unread": True}
         for method, reason in found.omissions.items()
@@ -64,44 +63,6 @@ def discover_catalog(upstream: Upstream) -> Catalog:
         tools=f"[{b','.join(tools).decode()}]",
         tool_count=len(tools),
         offerings=msgspec.json.encode(offerings).decode(),
-        withheld_tools=[*withheld, *unfit, *unread],
+        withheld_tools=[*withheld, *withheld_offerings, *unread],
         server=found.server,
     )
-
-
-def publish(upstream: Upstream, catalog: Catalog) -> None:
-    """Call inside `invalidating_transaction`."""
-    drop_pending(upstream)
-    save_catalog(upstream, catalog)
-
-
-def save_catalog(upstream: Upstream, catalog: Catalog) -> None:
-    end_handles_of_returning_tools(upstream, catalog)
-    upstream.catalog = catalog
-    catalog.save()
-    CatalogCheck.objects.filter(upstream=upstream).update(error="")
-    KINDS[upstream.kind].published(upstream)
-
-
-def end_handles_of_returning_tools(upstream: Upstream, catalog: Catalog) -> None:
-    """An absent tool's handles are refused anyway, so only listed tools need an epoch."""
-    row = Upstream.objects.filter(pk=upstream.pk)
-    try:
-        before = tool_names(Catalog.objects.get(upstream=upstream))
-    except (Catalog.DoesNotExist, ValueError):  # none yet, or a damaged one
-        row.update(handle_epoch=random_hex(), tool_handle_epochs={})
-        return
-    if (listed := tool_names(catalog)) != before:
-        epochs = row.values_list("tool_handle_epochs", flat=True).get()
-        kept = {tool: epoch for tool, epoch in epochs.items() if tool in listed}
-        row.update(tool_handle_epochs=kept | {tool: random_hex() for tool in listed - before})
-
-
-def tool_names(catalog: Catalog) -> set[str]:
-    return {tool.name for tool in read_definitions(catalog.tools)}
-
-
-def drop_pending(upstream: Upstream) -> None:
-    PendingCatalog.objects.filter(upstream=upstream).delete()
-    for relation in ("pending", "last_check"):
-        upstream._state.fields_cache.pop(relation, None)

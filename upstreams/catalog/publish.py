@@ -1,12 +1,13 @@
-"""Publish a discovered catalog or hold it for review, inside an `invalidating_transaction`."""
+"""Publish a discovered catalog, or hold it for review. Write in `invalidating_transaction`."""
 
 from contextlib import suppress
 
 from gateways.audit import record_change
+from gateways.models import random_hex
 from upstreams.catalog.diff import catalog_changes, described, items_of, summary_of
-from upstreams.catalog.discovery import drop_pending, publish, save_catalog
 from upstreams.kinds import KINDS
-from upstreams.models import Catalog, CatalogUpdates, Listed, PendingCatalog, Upstream
+from upstreams.models import Catalog, CatalogCheck, CatalogUpdates, Listed, PendingCatalog, Upstream
+from upstreams.protocol.tool_definitions import read_definitions
 
 
 def address_of(upstream: Upstream) -> str | None:
@@ -27,7 +28,7 @@ def needs_review(upstream: Upstream, previous_address: str | None) -> bool:
 
 
 def approved_catalog(upstream: Upstream) -> Catalog:
-    """An empty one if there is none or it is damaged, so that discovering again mends it."""
+    """The published catalog. A missing or damaged one reads as empty, so discovery repairs it."""
     with suppress(Catalog.DoesNotExist, ValueError, KeyError, TypeError):
         items_of(stored := Catalog.objects.get(upstream=upstream))
         return stored
@@ -35,7 +36,7 @@ def approved_catalog(upstream: Upstream) -> Catalog:
 
 
 def publish_found(upstream: Upstream, found: Catalog) -> list[str]:
-    """Publish it whole. Returns what that changes for agents, for the audit trail."""
+    """Publish the catalog, and describe for the audit trail what that changes."""
     before = approved_catalog(upstream)
     publish(upstream, found)
     return described(catalog_changes(before, found))
@@ -58,7 +59,7 @@ def republish_approved(upstream: Upstream, found: Catalog, *, actor: str) -> Non
 
 
 def hold(upstream: Upstream, approved: Listed, found: Catalog, *, actor: str) -> None:
-    """Changes that are held already keep their revision, which may be on a screen."""
+    """Save `found` for review. If it is held already, it keeps the revision that reviewers saw."""
     pending = PendingCatalog.objects.filter(upstream=upstream)
     if (held := pending.first()) and not catalog_changes(held, found):
         pending.update(server=found.server)
@@ -69,18 +70,60 @@ def hold(upstream: Upstream, approved: Listed, found: Catalog, *, actor: str) ->
 
 
 def auto_publish_warning(held: PendingCatalog) -> str:
-    """For whoever might turn review off. A dismissed change is otherwise out of sight."""
+    """Warn whoever might turn review off, who may have forgotten a dismissed change."""
     state = "dismissed" if held.dismissed else "unreviewed"
     return f"Turning review off publishes the {state} changes."
 
 
 def keep_unread_lists(approved: Listed, found: Catalog) -> None:
-    """A list that could not be read is not an empty one."""
+    """Keep the approved prompts and resources if discovery could not read one of their lists."""
     if any(withheld.get("unread") for withheld in found.withheld_tools):
         found.offerings = approved.offerings
 
 
 def with_approved_tools(upstream: Upstream, found: Catalog) -> Catalog:
-    """What policies must fit while `found` is held: its tools, and those that agents keep."""
+    """The tools that policies must fit while `found` is held: its own and the approved ones."""
     lists = (found.tools[1:-1], approved_catalog(upstream).tools[1:-1])
     return Catalog(upstream_id=upstream.pk, tools=f"[{','.join(filter(None, lists))}]")
+
+
+def publish(upstream: Upstream, catalog: Catalog) -> None:
+    drop_pending(upstream)
+    save_catalog(upstream, catalog)
+
+
+def save_catalog(upstream: Upstream, catalog: Catalog) -> None:
+    end_handles_of_returning_tools(upstream, catalog)
+    upstream.catalog = catalog
+    catalog.save()
+    CatalogCheck.objects.filter(upstream=upstream).update(error="")
+    KINDS[upstream.kind].published(upstream)
+
+
+def end_handles_of_returning_tools(upstream: Upstream, catalog: Catalog) -> None:
+    """Give each newly listed tool a new handle epoch. An absent tool's handles fail anyway."""
+    row = Upstream.objects.filter(pk=upstream.pk)
+    try:
+        before = tool_names(Catalog.objects.get(upstream=upstream))
+    except (Catalog.DoesNotExist, ValueError):  # none yet, or a damaged one
+        row.update(handle_epoch=random_hex(), tool_handle_epochs={})
+        return
+    if (listed := tool_names(catalog)) != before:
+        epochs = row.values_list("tool_handle_epochs", flat=True).get()
+        kept = {tool: epoch for tool, epoch in epochs.items() if tool in listed}
+        row.update(tool_handle_epochs=kept | {tool: random_hex() for tool in listed - before})
+
+
+def tool_names(catalog: Catalog) -> set[str]:
+    return {tool.name for tool in read_definitions(catalog.tools)}
+
+
+def drop_pending(upstream: Upstream) -> None:
+    PendingCatalog.objects.filter(upstream=upstream).delete()
+    for relation in ("pending", "last_check"):
+        upstream._state.fields_cache.pop(relation, None)
+
+
+def delete_catalog(upstream: Upstream) -> None:
+    drop_pending(upstream)
+    Catalog.objects.filter(upstream=upstream).delete()

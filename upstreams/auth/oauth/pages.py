@@ -18,12 +18,12 @@ from gateways.core.errors import Problem, ToolFailure, printable
 from gateways.models import Gateway, Person
 from gateways.signin.browser.pages import HOME, person_of, refuse, show, sign_in_url
 from gateways.signin.idp.http import FetchFailed
-from upstreams.actions import rediscover_upstream
 from upstreams.auth.oauth import actions
 from upstreams.auth.oauth.account_settings import connect_url, site_of
 from upstreams.auth.oauth.connect_permissions import ConnectRequest, administers, authorize_link
 from upstreams.auth.oauth.models import Connection
 from upstreams.auth.oauth.queries import belonging_to, upstreams_with_accounts, with_key_names
+from upstreams.catalog.actions import rediscover_upstream
 
 logger = logging.getLogger(__name__)
 
