@@ -1,4 +1,4 @@
-"""What a kind of Upstream provides. Each app registers its own when it is ready."""
+"""What a kind of Upstream provides. Start-up fills `KINDS`."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -73,7 +73,7 @@ def holder_unreachable() -> ToolFailure:
 
 @dataclass(eq=False, slots=True)
 class Subscription:
-    """A wish to hear of updates to resources, or to have the Upstream's lists followed."""
+    """A subscription to updates of resources, or to the Upstream's list-changed notifications."""
 
     upstream: Upstream
     uris: frozenset[str] = frozenset()

@@ -44,17 +44,17 @@ class Credentials:
             if "bearer" in method or "header" in method
         }
 
-    def tls(self, *, identified: bool = True) -> ssl.SSLContext | None:
+    def tls(self, *, with_client_certificate: bool = True) -> ssl.SSLContext | None:
         """Only the Upstream's own origin is shown the client certificate."""
         if not self._tls:
             return None
-        if not identified:
+        if not with_client_certificate:
             return tls_context(self._tls.get("caCertificate", ""))
         certificates = (self._tls.get(name, "") for name in ("caCertificate", "clientCertificate"))
         return tls_context(*certificates, self.secrets.get(CLIENT_KEY, ""))
 
     def quote(self, text: str, *tokens: str) -> str:
-        """An Upstream's words for a message of ours. Some repeat the credential they refused."""
+        """Redact secrets from an Upstream's text, which may repeat a rejected credential."""
         in_url = encodings_of(self.query, self._placeholders)
         return without_secrets(text, [*self.secrets.values(), *in_url, *tokens])
 

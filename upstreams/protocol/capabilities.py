@@ -1,4 +1,4 @@
-"""What a client can be asked. Each capability is a dotted name, such as `elicitation.url`."""
+"""Client capabilities. Each capability is a dotted name, such as `elicitation.url`."""
 
 from functools import lru_cache
 from typing import Any
@@ -14,12 +14,12 @@ NONE: Capabilities = frozenset()
 # Those that the gateway can relay, each with its optional parts.
 RELAYED = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), "roots": ()}
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
-MAX_REMEMBERED_BYTES = 2048
+MAX_CACHED_BYTES = 2048
 
 
 def read_capabilities(declared: Raw) -> Capabilities:
     text = bytes(declared)
-    return _remembered(text) if len(text) <= MAX_REMEMBERED_BYTES else _read(text)
+    return _read_cached(text) if len(text) <= MAX_CACHED_BYTES else _read(text)
 
 
 def _read(text: bytes) -> Capabilities:
@@ -36,7 +36,7 @@ def _read(text: bytes) -> Capabilities:
     return frozenset(names)
 
 
-_remembered = lru_cache(maxsize=256)(_read)
+_read_cached = lru_cache(maxsize=256)(_read)
 
 
 def as_object(capabilities: Capabilities) -> dict[str, Any]:
@@ -56,7 +56,7 @@ def as_json(capabilities: Capabilities) -> Raw:
 
 
 def needed_for(method: str | None, params: dict[str, Raw] | None) -> str | None:
-    """None for a request that no client is ever asked."""
+    """The capability that a server's request needs. None if the request is never relayed."""
     if method == "elicitation/create":
         return "elicitation.url" if member(params, "mode", str) == "url" else "elicitation.form"
     if method == "sampling/createMessage":

@@ -74,7 +74,7 @@ def sort_out_offerings(
         items: dict[str, Item] = {}
         for text in found.get(listing.name, []):
             try:
-                item = checked(text, listing)
+                item = parse_item(text, listing)
                 items.setdefault(item[listing.key], item)
             except ValueError as fault:
                 reason = printable(f"Bad entry of {listing.method}: {fault}")
@@ -84,7 +84,7 @@ def sort_out_offerings(
     return published, withheld
 
 
-def checked(text: Raw, listing: Listing) -> Item:
+def parse_item(text: Raw, listing: Listing) -> Item:
     if nests_deeper_than(bytes(text), MAX_NESTING):
         raise ValueError(f"it is nested more than {MAX_NESTING} levels deep")
     try:

@@ -1,4 +1,4 @@
-"""The MCP revisions, as both sides of the gateway speak them.
+"""MCP's protocol versions and constants, for both sides of the gateway.
 
 The SDK has these constants too, but importing it costs each worker about 30 MiB.
 """
@@ -12,7 +12,7 @@ NEWEST_LEGACY, OLDEST = LEGACY[0], LEGACY[-1]
 
 IMPLEMENTATION = {"name": "contextgw", "title": "Context Gateway", "version": VERSION}
 
-# `_meta` keys that the modern revision uses between neighbours; they cross no gateway.
+# `_meta` keys of the modern version. They are hop-by-hop, so they are never forwarded.
 PROTOCOL_PREFIX = "io.modelcontextprotocol/"
 PROTOCOL_VERSION = f"{PROTOCOL_PREFIX}protocolVersion"
 CLIENT_CAPABILITIES = f"{PROTOCOL_PREFIX}clientCapabilities"

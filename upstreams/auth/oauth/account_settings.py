@@ -16,7 +16,7 @@ def has_accounts(upstream: Upstream) -> bool:
 
 
 def consent_digest_of(upstream: Upstream) -> str:
-    """A digest of what people agree to when they connect. A connection holds for no other."""
+    """A digest of the server, client and scopes. A connection is valid only while it matches."""
     address = full_address(stored_url(upstream), upstream.settings, readable_secrets(upstream))
     return consent_digest(address, method_of(upstream, USER))
 

@@ -43,7 +43,7 @@ class AuthorizationRequired(ToolFailure):
 
 
 def load_connection_id(key: tuple[str, str]) -> str | None:
-    """With no caller, that of the administrator who connected last."""
+    """With no caller, the connection of the administrator who connected last."""
     upstream_id, caller_id = key
     whose = Q(caller_id=caller_id) if caller_id else Q(discovers=True)
     found = Connection.objects.filter(whose, upstream=upstream_id).order_by("-created_at")
@@ -67,8 +67,10 @@ def still_connected(ids: list[str]) -> set[str]:
 
 
 class AccountTokens(TokenSource):
-    """The row is the truth. Renewing its tokens changes no generation: each worker reads the
-    row again when its own copy is due or refused.
+    """The tokens of one Connection row.
+
+    Renewing them invalidates no cache: each worker reads the row again when its own copy is about
+    to expire or is rejected.
     """
 
     def __init__(self, provider: Provider, upstream: Upstream, connection_id: str) -> None:
@@ -76,7 +78,7 @@ class AccountTokens(TokenSource):
         self._upstream = upstream
         self._row = Connection.objects.filter(pk=connection_id, terms=consent_digest_of(upstream))
 
-    def refusal(self) -> ToolFailure:
+    def rejection(self) -> ToolFailure:
         return AuthorizationRequired(self._upstream)
 
     async def obtain(self) -> Tokens:
@@ -89,7 +91,7 @@ class AccountTokens(TokenSource):
             pass  # connecting again replaces them
         except RecordsUnavailable as error:
             raise credentials_failure("gateway_unavailable", error.detail) from None
-        raise self.refusal()
+        raise self.rejection()
 
     async def _next_tokens(self, row: Connection) -> Tokens | None:
         """None while another worker refreshes them, and once the connection has ended."""
@@ -100,7 +102,7 @@ class AccountTokens(TokenSource):
         unchanged = self._row.filter(sealed_tokens=row.sealed_tokens)
         if not stored.refresh:
             if is_live:
-                raise self.refusal()
+                raise self.rejection()
             await from_database(delete_connections, unchanged)
             return None
         client, now = OAuthClient.unseal(row.sealed_client), timezone.now()
@@ -117,7 +119,7 @@ class AccountTokens(TokenSource):
             # After a takeover, the refusal may only mean that the other worker spent the token.
             with suppress(ClaimLost):
                 await from_database(claim.renew)
-                if self._is_forgotten(error):
+                if self._is_unknown_client(error):
                     await from_database(delete_registration, row)
                 elif error.error not in INVALID_TOKEN_ERRORS:
                     await self._release(claim.row)
@@ -131,8 +133,8 @@ class AccountTokens(TokenSource):
         )
         return tokens if saved else None
 
-    def _is_forgotten(self, error: FetchFailed) -> bool:
-        """Connecting again cures a registered client, but not one that an administrator gave."""
+    def _is_unknown_client(self, error: FetchFailed) -> bool:
+        """Whether a dynamically registered client is gone, which connecting again repairs."""
         is_unknown = error.error in ("invalid_client", "unauthorized_client")
         return is_unknown and "clientId" not in self.provider.options
 

@@ -20,7 +20,7 @@ from gateways.models import AgentKey, Person, Tenant, token_digest
 from gateways.signin.idp.http import FetchFailed
 from upstreams.auth.methods import USER, method_of
 from upstreams.auth.oauth.account_settings import consent_digest_of, redirect_uri, site_of
-from upstreams.auth.oauth.connect_permissions import ConnectRequest, authorize_link
+from upstreams.auth.oauth.connect_permissions import ConnectLink, authorize_link
 from upstreams.auth.oauth.discovery import AuthorizationTarget, discover_target, register
 from upstreams.auth.oauth.models import Attempt, Connection, Registration
 from upstreams.auth.oauth.provider import BASIC, POST, OAuthClient, Provider, Tokens
@@ -36,22 +36,24 @@ def provider_of(upstream: Upstream) -> Provider:
     return Provider(upstream, method_of(upstream, USER) or {})
 
 
-def begin_connecting(visit: ConnectRequest) -> str:
-    """Returns the address at which the visitor signs in. Raises FetchFailed and ToolFailure."""
+def begin_connecting(link: ConnectLink) -> str:
+    """Returns the URL at which the user signs in. Raises FetchFailed and ToolFailure."""
     from authlib.oauth2.rfc6749.parameters import prepare_grant_uri
     from authlib.oauth2.rfc7636 import create_s256_code_challenge
 
-    upstream = visit.upstream
+    upstream = link.upstream
     provider = provider_of(upstream)
     method, body = KINDS[upstream.kind].challenge_request(upstream)
-    authority = asyncio.run(discover_target(provider, method, body))
+    target = asyncio.run(discover_target(provider, method, body))
     Attempt.objects.filter(created_at__lt=timezone.now() - ATTEMPT_LIFETIME).delete()
-    earlier = Attempt.objects.filter(upstream=upstream, user=visit.user, caller_id=visit.named)
-    # A provider that has forgotten a client tells only the visitor, who then tries again.
+    earlier = Attempt.objects.filter(
+        upstream=upstream, user=link.user, caller_id=link.named_caller_id
+    )
+    # A provider that has forgotten a client tells only the user, who then tries again.
     Registration.objects.filter(
         upstream=upstream, sealed_client__in=earlier.values("sealed_client")
     ).delete()
-    sealed_client = client_for(upstream, provider, authority)
+    sealed_client = client_for(upstream, provider, target)
     state, verifier = secrets.token_urlsafe(32), secrets.token_urlsafe(48)
     with transaction.atomic():
         earlier.delete()
@@ -59,46 +61,46 @@ def begin_connecting(visit: ConnectRequest) -> str:
             state_digest=token_digest(state),
             upstream=upstream,
             terms=consent_digest_of(upstream),
-            caller_id=visit.named,
-            user=visit.user,
-            issuer=authority.server.issuer,
-            names_issuer=bool(authority.server.authorization_response_iss_parameter_supported),
+            caller_id=link.named_caller_id,
+            user=link.user,
+            issuer=target.server.issuer,
+            names_issuer=bool(target.server.authorization_response_iss_parameter_supported),
             sealed_client=sealed_client,
             sealed_verifier=encrypt({"verifier": verifier}),
         )
     return prepare_grant_uri(
-        authority.server.authorization_endpoint,
+        target.server.authorization_endpoint,
         OAuthClient.unseal(sealed_client).id,
         "code",
         redirect_uri(upstream),
-        authority.scope,
+        target.scope,
         state,
         code_challenge=create_s256_code_challenge(verifier),
         code_challenge_method="S256",
-        resource=authority.resource,
+        resource=target.resource,
     )
 
 
-def client_for(upstream: Upstream, provider: Provider, authority: AuthorizationTarget) -> str:
-    """The given client or a registered one, sealed."""
+def client_for(upstream: Upstream, provider: Provider, target: AuthorizationTarget) -> str:
+    """The configured client or else a registered one, encrypted."""
     if client_id := provider.options.get("clientId"):
-        return authority.client(client_id, authority.preferred(BASIC, POST)).sealed()
-    server, callback = authority.server, redirect_uri(upstream)
+        return target.client(client_id, target.preferred(BASIC, POST)).sealed()
+    server, callback = target.server, redirect_uri(upstream)
     purpose = token_digest(
-        repr([server.issuer, server.token_endpoint, authority.resource, authority.scope, callback])
+        repr([server.issuer, server.token_endpoint, target.resource, target.scope, callback])
     )
-    lasting = Q(expires_at=None) | Q(expires_at__gt=time.time() + SHORTEST_CLIENT_SECONDS)
-    if known := Registration.objects.filter(lasting, upstream=upstream, purpose=purpose).first():
+    unexpired = Q(expires_at=None) | Q(expires_at__gt=time.time() + SHORTEST_CLIENT_SECONDS)
+    if known := Registration.objects.filter(unexpired, upstream=upstream, purpose=purpose).first():
         with contextlib.suppress(UnreadableSecrets):
             OAuthClient.unseal(known.sealed_client)
             return known.sealed_client
-    client, expires_at = asyncio.run(register(provider, authority, callback))
+    client, expires_at = asyncio.run(register(provider, target, callback))
     values = {"purpose": purpose, "sealed_client": client.sealed(), "expires_at": expires_at}
     return Registration.objects.update_or_create(values, upstream=upstream)[0].sealed_client
 
 
 def take_attempt(user: User, state: str) -> Attempt:
-    """Only the visitor who began an attempt can end it, and only once."""
+    """Only the user who began an attempt can finish it, and only once."""
     attempts = Attempt.objects.filter(
         pk=token_digest(state), user=user, created_at__gt=timezone.now() - ATTEMPT_LIFETIME
     )
@@ -108,19 +110,19 @@ def take_attempt(user: User, state: str) -> Attempt:
     return attempt
 
 
-def finish_connecting(attempt: Attempt, site: str, answer: Mapping[str, str]) -> ConnectRequest:
+def finish_connecting(attempt: Attempt, site: str, params: Mapping[str, str]) -> ConnectLink:
     """Raises Problem, FetchFailed and ToolFailure."""
     upstream = reauthorize(attempt).upstream
-    issuer = answer.get("iss", None if attempt.names_issuer else attempt.issuer)
-    if site != site_of(upstream) or (issuer != attempt.issuer and "error" not in answer):
+    issuer = params.get("iss", None if attempt.names_issuer else attempt.issuer)
+    if site != site_of(upstream) or (issuer != attempt.issuer and "error" not in params):
         raise not_connected("The answer came from another provider than the one that was asked.")
-    if "error" in answer or not answer.get("code"):
-        said = answer.get("error_description") or answer.get("error", "nothing")
+    if "error" in params or not params.get("code"):
+        said = params.get("error_description") or params.get("error", "nothing")
         raise not_connected(f"The provider said: {printable(said, 500)}")
     exchange = provider_of(upstream).request_tokens(
         OAuthClient.unseal(attempt.sealed_client),
         grant_type="authorization_code",
-        code=answer["code"],
+        code=params["code"],
         redirect_uri=redirect_uri(upstream),
         code_verifier=decrypt(attempt.sealed_verifier)["verifier"],
     )
@@ -132,11 +134,11 @@ def finish_connecting(attempt: Attempt, site: str, answer: Mapping[str, str]) ->
         raise
 
 
-def reauthorize(attempt: Attempt) -> ConnectRequest:
-    visit = authorize_link(attempt.user, attempt.upstream_id, attempt.caller_id)
-    if consent_digest_of(visit.upstream) != attempt.terms:
+def reauthorize(attempt: Attempt) -> ConnectLink:
+    link = authorize_link(attempt.user, attempt.upstream_id, attempt.caller_id)
+    if consent_digest_of(link.upstream) != attempt.terms:
         raise not_connected("The Upstream's settings were changed meanwhile.")
-    return visit
+    return link
 
 
 def not_connected(detail: str) -> Problem:
@@ -144,23 +146,23 @@ def not_connected(detail: str) -> Problem:
 
 
 @invalidating_transaction()
-def save_connection(attempt: Attempt, tokens: Tokens) -> ConnectRequest:
-    visit = reauthorize(attempt)  # again, now that no block or revocation can come between
-    replaced = visit.upstream.connections.filter(caller_id=visit.caller_id)
-    discovers = not visit.named or replaced.filter(discovers=True).exists()
+def save_connection(attempt: Attempt, tokens: Tokens) -> ConnectLink:
+    link = reauthorize(attempt)  # again, now that no block or revocation can come between
+    replaced = link.upstream.connections.filter(caller_id=link.caller_id)
+    discovers = not link.named_caller_id or replaced.filter(discovers=True).exists()
     replaced.delete()
-    connection = visit.upstream.connections.create(
+    connection = link.upstream.connections.create(
         terms=attempt.terms,
-        caller_id=visit.caller_id,
+        caller_id=link.caller_id,
         discovers=discovers,
-        user=visit.user,
-        person=visit.person,
+        user=link.user,
+        person=link.person,
         sealed_client=attempt.sealed_client,
         sealed_tokens=tokens.sealed(),
     )
-    actor = f"user {visit.user.get_username()}"
-    record_change(visit.upstream.tenant, actor, "created", connection)
-    return visit
+    actor = f"user {link.user.get_username()}"
+    record_change(link.upstream.tenant, actor, "created", connection)
+    return link
 
 
 @invalidating_transaction()

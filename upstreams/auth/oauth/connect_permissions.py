@@ -14,37 +14,37 @@ from upstreams.models import Upstream
 
 
 @dataclass(frozen=True)
-class ConnectRequest:
-    """A visitor at a connect link that is theirs to use."""
+class ConnectLink:
+    """A connect link, opened by a user who may use it."""
 
     upstream: Upstream
     user: User
     person: Person | None
-    named: str  # the caller in the link; empty in an administrator's
+    named_caller_id: str  # the caller in the link; empty in an administrator's
     key: AgentKey | None
 
     @property
     def caller_id(self) -> str:
-        return self.named or own_caller_id(self.user)
+        return self.named_caller_id or own_caller_id(self.user)
 
 
 def own_caller_id(user: User) -> str:
-    """Whose accounts and handles a user's calls in the playground have."""
+    """The caller id of a console user's calls in the playground."""
     person: Person | None = getattr(user, "person", None)
     return person.pk if person else token_digest(f"console user {user.pk}")[:32]
 
 
-def authorize_link(user: User, upstream_id: str, named: str) -> ConnectRequest:
+def authorize_link(user: User, upstream_id: str, named_caller_id: str) -> ConnectLink:
     """Raises Problem, the same for a link that is wrong and for one that is someone else's."""
     upstream = Upstream.objects.select_related("gateway__tenant").filter(pk=upstream_id).first()
     person = Person.objects.filter(user=user).first()
     if upstream and has_accounts(upstream):
-        key = live_keys(upstream.tenant).filter(caller_id=named).first()
-        visit = ConnectRequest(upstream, user, person, named, key)
-        if may_use_link(visit):
+        key = live_keys(upstream.tenant).filter(caller_id=named_caller_id).first()
+        link = ConnectLink(upstream, user, person, named_caller_id, key)
+        if may_use_link(link):
             if upstream.gateway.is_suspended:
                 raise Problem(403, "suspended", "This Gateway or its tenant is suspended.")
-            return visit
+            return link
     detail = (
         f"It was made for someone other than {person or user}, or no longer works. A key's link "
         "is for its owner or an administrator. Nothing was connected."
@@ -52,20 +52,20 @@ def authorize_link(user: User, upstream_id: str, named: str) -> ConnectRequest:
     raise Problem(403, "not-your-link", detail)
 
 
-def may_use_link(visit: ConnectRequest) -> bool:
-    person, key, gateway = visit.person, visit.key, visit.upstream.gateway
+def may_use_link(link: ConnectLink) -> bool:
+    person, key, gateway = link.person, link.key, link.upstream.gateway
     if person and person.blocks.filter(tenant=gateway.tenant).exists():
         return False
-    if not visit.named:
-        return administers(visit.user, gateway.tenant)
+    if not link.named_caller_id:
+        return administers(link.user, gateway.tenant)
     if key:
-        may_connect = (person and key.owner == person) or administers(visit.user, gateway.tenant)
+        may_connect = (person and key.owner == person) or administers(link.user, gateway.tenant)
         return may_connect and key.grants.filter(gateway=gateway).exists()
-    if visit.named != own_caller_id(visit.user):
+    if link.named_caller_id != own_caller_id(link.user):
         return False
     # Not their grants: an access token may name groups that a browser sign-in does not.
     tenant_ids = permissions_of(person, groups_of(person)).tenant_ids if person else frozenset()
-    return gateway.tenant_id in tenant_ids or administers(visit.user, gateway.tenant)
+    return gateway.tenant_id in tenant_ids or administers(link.user, gateway.tenant)
 
 
 def administers(user: User, tenant: Tenant) -> bool:

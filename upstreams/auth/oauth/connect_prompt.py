@@ -72,26 +72,28 @@ def elicitation_params(call: Call) -> dict[str, Raw]:
     }
 
 
-async def elicit_during_call(call: Call, relay: Relay, failed: str) -> str:
-    named = {"elicitationId": raw(random_hex())}
+async def elicit_during_call(call: Call, relay: Relay, failed_connection_id: str) -> str:
+    elicitation_id = {"elicitationId": raw(random_hex())}
     try:
         with relay.clock_stopped():
-            outcome = await relay.ask(ELICIT, elicitation_params(call) | named)
+            outcome = await relay.ask(ELICIT, elicitation_params(call) | elicitation_id)
     except Unanswered:
         outcome = {}
-    connection_id = await wait_for_connection(call, member(outcome, "result", Params), failed)
-    await relay.notify("notifications/elicitation/complete", named)
+    connection_id = await wait_for_connection(
+        call, member(outcome, "result", Params), failed_connection_id
+    )
+    await relay.notify("notifications/elicitation/complete", elicitation_id)
     return connection_id
 
 
-async def wait_for_connection(call: Call, answer: Params | None, failed: str) -> str:
+async def wait_for_connection(call: Call, answer: Params | None, failed_connection_id: str) -> str:
     """Accepting means only that the user opens the link, so wait for them to finish there."""
     accepted = member(answer, "action", str) == "accept"
     deadline = time.monotonic() + (WAIT_SECONDS if accepted else 0)
     with call.relay.clock_stopped() if call.relay else contextlib.nullcontext():
         while True:
             await lease.confirm(time.monotonic())
-            if (connection_id := await connection_of(call)) not in ("", failed):
+            if (connection_id := await connection_of(call)) not in ("", failed_connection_id):
                 return connection_id
             if time.monotonic() >= deadline:
                 raise AuthorizationRequired(call.upstream)

@@ -46,7 +46,7 @@ class RegisteredClient(msgspec.Struct):
 
 @dataclass(frozen=True)
 class AuthorizationTarget:
-    """Where and for what a person is asked to sign in."""
+    """The authorization server, resource and scope of an authorization request."""
 
     server: ServerMetadata
     resource: str
@@ -64,18 +64,20 @@ async def discover_target(provider: Provider, method: str, body: Any) -> Authori
     """`method` and `body` are the kind's `challenge_request`. Raises FetchFailed."""
     try:
         challenge = await challenge_of(provider, method, body)
-        described = await describe_resource(provider, challenge.get("resource_metadata"))
-        server = await describe_server(provider, described.authorization_servers[0])
+        metadata = await describe_resource(provider, challenge.get("resource_metadata"))
+        server = await describe_server(provider, metadata.authorization_servers[0])
     except FetchFailed as error:  # which may name an address that repeats the endpoint's secrets
         raise FetchFailed(provider.credentials.quote(str(error)), error.error) from None
-    scopes = challenge.get("scope", "").split() or described.scopes_supported or []
+    scopes = challenge.get("scope", "").split() or metadata.scopes_supported or []
     if scopes and OFFLINE in (server.scopes_supported or ()) and OFFLINE not in scopes:
         scopes = [*scopes, OFFLINE]  # or some providers give no refresh token
-    return AuthorizationTarget(server, described.resource, provider.given_scope or " ".join(scopes))
+    return AuthorizationTarget(
+        server, metadata.resource, provider.configured_scope or " ".join(scopes)
+    )
 
 
 async def challenge_of(provider: Provider, method: str, body: Any) -> dict[str, str]:
-    """The parameters of the Upstream's answer to a request that has no token."""
+    """The parameters of the `WWW-Authenticate` challenge to a request without a token."""
     url = provider.endpoint
     headers = {"Accept": "application/json, text/event-stream", **provider.credentials.headers}
     try:
@@ -97,18 +99,18 @@ async def describe_resource(provider: Provider, named_url: str | None) -> Resour
     usual = f"{origin}/.well-known/oauth-protected-resource"
     try:
         urls = [named_url] if named_url else [usual + path, usual]
-        described = await first_document(provider, urls, ResourceMetadata)
+        metadata = await first_document(provider, urls, ResourceMetadata)
     except FetchFailed:
         if named_url:
             raise
         # Before 2025-06-18, a server was its own authorization server.
         return ResourceMetadata(provider.resource, [origin])
-    if not covers(require_secure_url(provider, described.resource), provider.resource):
+    if not covers(require_secure_url(provider, metadata.resource), provider.resource):
         # Otherwise it would be handed tokens that are meant for another server.
-        raise FetchFailed(f"the Upstream's metadata is that of {described.resource}")
-    if not described.authorization_servers:
+        raise FetchFailed(f"the Upstream's metadata is that of {metadata.resource}")
+    if not metadata.authorization_servers:
         raise FetchFailed("the Upstream's metadata names no authorization server")
-    return described
+    return metadata
 
 
 async def describe_server(provider: Provider, issuer: str) -> ServerMetadata:
@@ -129,17 +131,17 @@ async def describe_server(provider: Provider, issuer: str) -> ServerMetadata:
 
 
 async def register(
-    provider: Provider, authority: AuthorizationTarget, redirect_uri: str
+    provider: Provider, target: AuthorizationTarget, redirect_uri: str
 ) -> tuple[OAuthClient, float | None]:
     """A new client, and when it expires. Raises FetchFailed."""
-    server = authority.server
+    server = target.server
     if not server.registration_endpoint:
         raise FetchFailed(
             f"{server.issuer} does not let clients register. Create one there with the redirect "
             f"URI {redirect_uri}, and give the Upstream its clientId"
         )
     refreshes = "refresh_token" in (server.grant_types_supported or ["refresh_token"])
-    method = authority.preferred(PUBLIC, BASIC, POST)
+    method = target.preferred(PUBLIC, BASIC, POST)
     request = {
         "client_name": "Context Gateway",
         "redirect_uris": [redirect_uri],
@@ -147,12 +149,12 @@ async def register(
         "grant_types": ["authorization_code", *(["refresh_token"] if refreshes else [])],
         "response_types": ["code"],
         "token_endpoint_auth_method": method,
-        **({"scope": authority.scope} if authority.scope else {}),
+        **({"scope": target.scope} if target.scope else {}),
     }
     url = require_secure_url(provider, server.registration_endpoint)
     answer = parse_document(await provider.fetch(url, json=request), RegisteredClient, url)
     method = answer.token_endpoint_auth_method or method
-    client = authority.client(answer.client_id, method, answer.client_secret or "")
+    client = target.client(answer.client_id, method, answer.client_secret or "")
     return client, answer.client_secret_expires_at or None
 
 
@@ -176,7 +178,7 @@ def parse_document(document: dict[str, Any], shape: type[T], url: str) -> T:
 
 
 def require_secure_url(provider: Provider, url: str) -> str:
-    """An address that the Upstream named must be as well protected as the Upstream's own."""
+    """A URL from the metadata must be https, unless the Upstream's own is plain http."""
     try:
         scheme, host = origin_of(url)
     except ValueError:

@@ -11,7 +11,7 @@ class Connection(models.Model):
 
     id = models.CharField(primary_key=True, max_length=32, default=random_hex)
     upstream = models.ForeignKey(Upstream, models.CASCADE, related_name="connections")
-    terms = models.CharField(max_length=64)  # see `terms_of`
+    terms = models.CharField(max_length=64)  # see `consent_digest_of`
     # A person's id, a key's `caller_id`, or a stand-in for a console user who is no person.
     caller_id = models.CharField(max_length=32, db_index=True)
     discovers = models.BooleanField(default=False)
@@ -52,7 +52,7 @@ class Registration(models.Model):
 
 
 class Attempt(models.Model):
-    """A visitor who was sent to an authorization server and has not come back yet."""
+    """An authorization request whose user has not returned to the callback yet."""
 
     state_digest = models.CharField(primary_key=True, max_length=64)
     upstream = models.ForeignKey(Upstream, models.CASCADE, related_name="+")

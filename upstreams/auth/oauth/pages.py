@@ -20,7 +20,7 @@ from gateways.signin.browser.pages import HOME, person_of, refuse, show, sign_in
 from gateways.signin.idp.http import FetchFailed
 from upstreams.auth.oauth import actions
 from upstreams.auth.oauth.account_settings import connect_url, site_of
-from upstreams.auth.oauth.connect_permissions import ConnectRequest, administers, authorize_link
+from upstreams.auth.oauth.connect_permissions import ConnectLink, administers, authorize_link
 from upstreams.auth.oauth.models import Connection
 from upstreams.auth.oauth.queries import belonging_to, upstreams_with_accounts, with_key_names
 from upstreams.catalog.actions import rediscover_upstream
@@ -36,16 +36,16 @@ def connect(request: HttpRequest, upstream_id: str, caller_id: str = "") -> Http
     if not isinstance(request.user, User):
         return ask_to_sign_in(request, caller_id)
     try:
-        visit = authorize_link(request.user, upstream_id, caller_id)
+        link = authorize_link(request.user, upstream_id, caller_id)
     except Problem as problem:
         other = sign_in_buttons(request) if person_of(request) is None else ""
         return refuse(request, problem.status, "You cannot use this link", problem.detail, other)
     if request.method != "POST":
-        return ask_to_confirm(request, visit)
+        return ask_to_confirm(request, link)
     try:
-        return HttpResponseRedirect(actions.begin_connecting(visit))
+        return HttpResponseRedirect(actions.begin_connecting(link))
     except (FetchFailed, ToolFailure) as error:
-        return provider_failed(request, visit, error)
+        return provider_failed(request, link, error)
 
 
 def ask_to_sign_in(request: HttpRequest, caller_id: str) -> HttpResponse:
@@ -69,12 +69,12 @@ def sign_in_buttons(request: HttpRequest) -> str:
     )
 
 
-def ask_to_confirm(request: HttpRequest, visit: ConnectRequest) -> HttpResponse:
-    upstream, key = visit.upstream, visit.key
+def ask_to_confirm(request: HttpRequest, link: ConnectLink) -> HttpResponse:
+    upstream, key = link.upstream, link.key
     if key:
         used_by = f"The key {key}"
         note = "Whoever holds this key will act as you there. Go on only if you trust them."
-    elif visit.named:
+    elif link.named_caller_id:
         used_by, note = "You alone", "Your agents will act as you there."
     else:
         used_by = "Discovery, and your own calls"
@@ -94,47 +94,49 @@ def callback(request: HttpRequest, site: str) -> HttpResponse:
     again = ""
     try:
         attempt = actions.take_attempt(request.user, request.GET.get("state", ""))
-        visit = actions.reauthorize(attempt)
-        again = try_again(visit)
+        link = actions.reauthorize(attempt)
+        again = try_again(link)
         actions.finish_connecting(attempt, site, request.GET.dict())
     except Problem as problem:
         return refuse(request, problem.status, FAILED, problem.detail, again)
     except (FetchFailed, ToolFailure) as error:
-        return provider_failed(request, visit, error)
-    if not visit.named:
-        return discover(request, visit)
-    title, detail = f"{visit.upstream} is connected", "You can close this tab and go back to work."
+        return provider_failed(request, link, error)
+    if not link.named_caller_id:
+        return discover(request, link)
+    title, detail = f"{link.upstream} is connected", "You can close this tab and go back to work."
     mine = ui.button("My accounts", HOME) if person_of(request) else ""
     return show(request, title, [ui.card("", ui.empty("check_circle", title, detail, mine))])
 
 
-def discover(request: HttpRequest, visit: ConnectRequest) -> HttpResponse:
+def discover(request: HttpRequest, link: ConnectLink) -> HttpResponse:
     try:
-        upstream = rediscover_upstream(visit.upstream, actor=f"user {visit.user.get_username()}")
+        upstream = rediscover_upstream(link.upstream, actor=f"user {link.user.get_username()}")
         found = ui.count(upstream.catalog.tool_count, "tool")
         if upstream.pending_catalog:
             found = "changes that wait for review"
         messages.success(request, f"Connected your account, and found {found}.")
     except Problem as problem:
         messages.error(request, f"Connected your account, but discovery failed. {problem.detail}")
-    return HttpResponseRedirect(url_of(visit.upstream))
+    return HttpResponseRedirect(url_of(link.upstream))
 
 
-def provider_failed(request: HttpRequest, visit: ConnectRequest, error: Exception) -> HttpResponse:
+def provider_failed(request: HttpRequest, link: ConnectLink, error: Exception) -> HttpResponse:
     """The cause may name hosts, so it is for administrators."""
     cause = printable(str(error), 1000).rstrip(".")
-    logger.warning("Cannot connect an account at Upstream %s: %s", visit.upstream.pk, cause)
+    logger.warning("Cannot connect an account at Upstream %s: %s", link.upstream.pk, cause)
     refused = isinstance(error, FetchFailed) and bool(error.error)
-    detail = f"{visit.upstream} {'refused the request' if refused else 'cannot sign you in'}"
-    if administers(visit.user, visit.upstream.tenant):
+    detail = f"{link.upstream} {'refused the request' if refused else 'cannot sign you in'}"
+    if administers(link.user, link.upstream.tenant):
         detail += f": {cause}."
     else:
         detail += ". The gateway's log has the cause."
-    return refuse(request, 400 if refused else 424, FAILED, detail, try_again(visit))
+    return refuse(request, 400 if refused else 424, FAILED, detail, try_again(link))
 
 
-def try_again(visit: ConnectRequest) -> str:
-    return ui.button("Try again", connect_url(visit.upstream.pk, visit.named), style="primary")
+def try_again(link: ConnectLink) -> str:
+    return ui.button(
+        "Try again", connect_url(link.upstream.pk, link.named_caller_id), style="primary"
+    )
 
 
 def my_accounts(request: HttpRequest, person: Person, gateways: list[Gateway]) -> str:

@@ -50,13 +50,13 @@ class Tokens:
 
 @dataclass(frozen=True, slots=True)
 class OAuthClient:
-    """Who the gateway is at a token endpoint, and what it asks tokens for."""
+    """The gateway's client at a token endpoint, and the resource that it requests tokens for."""
 
     token_url: str
     id: str
     method: str
     resource: str
-    # Only of a registered client. A given one's is read from the Upstream, where it may change.
+    # Only of a registered client. A configured one's is in the Upstream, and may change.
     secret: str = field(default="", repr=False)
 
     def sealed(self) -> str:
@@ -69,7 +69,7 @@ class OAuthClient:
 
 
 class Provider:
-    """Its requests raise FetchFailed."""
+    """Makes requests to an Upstream's authorization server. They raise FetchFailed."""
 
     def __init__(self, upstream: Upstream, options: dict[str, Any]) -> None:
         """Raises ToolFailure."""
@@ -77,20 +77,22 @@ class Provider:
         self.tenant = upstream.tenant
         self.credentials = Credentials(upstream)
         self.endpoint = self.credentials.url
-        self.given_secret = self.credentials.secrets.get(client_secret_name(options), "")
-        self.given_scope = " ".join(options.get("scopes", ()))
+        self.configured_secret = self.credentials.secrets.get(client_secret_name(options), "")
+        self.configured_scope = " ".join(options.get("scopes", ()))
         # Without the query, which may hold a secret.
         self.resource = urlsplit(self.endpoint)._replace(query="", fragment="").geturl()
 
     def tls_for(self, url: str) -> ssl.SSLContext | None:
-        return self.credentials.tls(identified=origin_of(url) == origin_of(self.endpoint))
+        return self.credentials.tls(
+            with_client_certificate=origin_of(url) == origin_of(self.endpoint)
+        )
 
     async def fetch(self, url: str, headers: Any = None, **options: Any) -> dict[str, Any]:
         headers = {"Accept": "application/json", **(headers or {})}
         return await fetch_json(url, self.tenant, tls=self.tls_for(url), headers=headers, **options)
 
     async def request_tokens(self, client: OAuthClient, **form: str) -> Tokens:
-        secret, headers = client.secret or self.given_secret, {}
+        secret, headers = client.secret or self.configured_secret, {}
         form["resource"] = client.resource
         if secret and client.method == BASIC:
             basic = aiohttp.BasicAuth(quote(client.id, safe=""), quote(secret, safe=""))

@@ -17,7 +17,7 @@ def connections_in(tenant: Tenant) -> QuerySet[Connection]:
 
 
 def belonging_to(person: Person | str) -> Q:
-    """Their own accounts, and any that are connected to their keys."""
+    """Selects a person's own connections, and those of their keys."""
     keys = AgentKey.objects.filter(owner=person)
     return Q(person=person) | Q(caller_id__in=keys.values("caller_id"))
 

@@ -15,7 +15,7 @@ from upstreams.auth.oauth.provider import BASIC, POST, OAuthClient, Provider, To
 
 CheckUnread = Callable[[ClientRequest, ClientResponse], Awaitable[None]]
 
-# After a failure the provider is left alone for this long.
+# How long to back off after a failed renewal.
 PAUSE_SECONDS = 1
 
 
@@ -37,10 +37,10 @@ class TokenSource(ABC):
 
     @abstractmethod
     async def obtain(self) -> Tokens:
-        """Tokens in place of the present ones. Raises ToolFailure."""
+        """Get new tokens. Raises ToolFailure."""
 
-    def refusal(self) -> ToolFailure:
-        """For when the Upstream refuses a new token too."""
+    def rejection(self) -> ToolFailure:
+        """The failure to raise when the Upstream rejects a new token too."""
         message = "The Upstream rejected the gateway's credential."
         cause = "It answered HTTP 401 to a new access token. Check the scopes."
         return credentials_failure("upstream_rejected_credentials", message, cause)
@@ -52,38 +52,38 @@ class TokenSource(ABC):
 
         `check_unread` closes a 401 response, and raises ToolFailure if the request may have run.
         """
-        token = await self._current()
+        token = await self._current_token()
         response = await send_with(token, request, handler)
         if response.status != 401:
             return response
         try:
             await check_unread(request, response)
         except ToolFailure:
-            self._renewing()  # for the next call
+            self._start_renewal()  # for the next call
             raise
         if self.tokens.access == token:
-            await self._renewed()
+            await self._await_renewal()
         if self.tokens.access != token or not self._is_paused():
             response = await send_with(self.tokens.access, request, handler)
             if response.status != 401:
                 return response
             self._pause()
             await check_unread(request, response)
-        raise self.refusal()
+        raise self.rejection()
 
-    async def _current(self) -> str:
+    async def _current_token(self) -> str:
         now = time.time()
         if now >= self.tokens.expires_at:
-            await self._renewed()
+            await self._await_renewal()
         elif now >= self.tokens.renew_at:
-            self._renewing()
+            self._start_renewal()
         return self.tokens.access
 
-    async def _renewed(self) -> None:
-        if failure := await asyncio.shield(self._renewing()):
+    async def _await_renewal(self) -> None:
+        if failure := await asyncio.shield(self._start_renewal()):
             raise failure.with_traceback(None)
 
-    def _renewing(self) -> asyncio.Task[ToolFailure | None]:
+    def _start_renewal(self) -> asyncio.Task[ToolFailure | None]:
         if self._renewal is None or (self._renewal.done() and not self._is_paused()):
             # In a context of its own, or its connection would mark the caller's call as sent.
             self._renewal = asyncio.create_task(self._renew(), context=contextvars.Context())
@@ -113,21 +113,21 @@ class ClientCredentials(TokenSource):
     def __init__(self, provider: Provider) -> None:
         super().__init__(provider)
         url, client_id = provider.options["tokenUrl"], provider.options["clientId"]
-        usual = OAuthClient(url, client_id, BASIC, provider.resource)
+        standard = OAuthClient(url, client_id, BASIC, provider.resource)
         # Nothing says where a provider wants the secret, and Entra ID refuses `resource`.
-        self._ways = [
-            replace(usual, method=method, resource=resource)
-            for resource in (usual.resource, "")
+        self._client_variants = [
+            replace(standard, method=method, resource=resource)
+            for resource in (standard.resource, "")
             for method in (BASIC, POST)
         ]
 
     async def obtain(self) -> Tokens:
-        untried = list(self._ways)
+        untried = list(self._client_variants)
         while True:
             client = untried.pop(0)
             try:
                 tokens = await self.provider.request_tokens(
-                    client, grant_type="client_credentials", scope=self.provider.given_scope
+                    client, grant_type="client_credentials", scope=self.provider.configured_scope
                 )
             except FetchFailed as error:
                 if error.error == "invalid_client":
@@ -135,7 +135,7 @@ class ClientCredentials(TokenSource):
                 if not (untried and is_refusal(error)):
                     raise token_failure(error) from None
             else:
-                self._ways = list(dict.fromkeys([client, *self._ways]))
+                self._client_variants = list(dict.fromkeys([client, *self._client_variants]))
                 return tokens
 
 
