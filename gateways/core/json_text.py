@@ -14,6 +14,7 @@ T = TypeVar("T")
 NULL = Raw(b"null")
 MAX_NESTING = 128
 MAX_CANONICAL_NESTING = 64
+MAX_CANONICAL_BYTES = 64 * 1024  # `canonical` would block the event loop on more
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")

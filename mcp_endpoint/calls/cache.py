@@ -1,4 +1,4 @@
-"""The result cache. Equal calls in flight together share one lookup and one Upstream call."""
+"""The cache stage. Equal calls in flight together share one lookup and one Upstream call."""
 
 import asyncio
 import hashlib
@@ -10,31 +10,29 @@ from django.conf import settings
 from msgspec import Raw
 
 from gateways.core.errors import ToolFailure
-from gateways.core.json_text import canonical
+from gateways.core.json_text import MAX_CANONICAL_BYTES, canonical
 from gateways.core.stores import Quota, Store, StoreError, StoreRefusal, get_store
 from handles.errors import HandleError
 from handles.storage import workers
 from handles.workers.channel import Job
 from mcp_endpoint.calllog.metrics import CACHE_LOOKUPS, CACHE_WRITES
-from mcp_endpoint.calls.invocation import Invocation
+from mcp_endpoint.calls.invocation import Invocation, Proceed
 from mcp_endpoint.calls.tracing import TRACE_FIELDS
 from mcp_endpoint.catalog.toolset import Tool
+from mcp_endpoint.relay.forwarding import is_retry
 from mcp_endpoint.relay.notifications import client_features_of
 from mcp_endpoint.request import Request
-from mcp_endpoint.wire.requests import forwarded_meta
 from upstreams.catalog.policy_fit import not_cacheable_reason
-from upstreams.protocol.results import Coverage, Fetch, ToolResult
-from upstreams.relay import Privacy
+from upstreams.protocol.results import Coverage, ToolResult
+from upstreams.relay import ClientFeatures, Privacy
 
 LOOKUP_SECONDS = 0.25
 # The caller waits this long for the write, so that a repeat on any replica is a hit.
 WRITE_SECONDS = 0.25
-# Sorting longer arguments would hold up the event loop.
-MAX_SORTED_BYTES = 64 * 1024
 # Claude Code and VS Code send a new one each time. In the key they would prevent every hit, so a
 # cached tool is not sent them.
 CALL_IDS = ("claudecode/toolUseId", "vscode.requestId")
-NOT_IN_KEY = {"progressToken", *TRACE_FIELDS, *CALL_IDS}
+NOT_IN_KEY = {*TRACE_FIELDS, *CALL_IDS}
 
 QUOTA = Quota("cache", settings.CACHE_MAX_BYTES, settings.CACHE_MAX_MEMORY_SHARE, evicts=True)
 
@@ -53,57 +51,61 @@ Flight = asyncio.Future[CacheEntry | ToolFailure | None]
 _flights: dict[str, Flight] = {}
 
 
-async def through_cache(
-    invocation: Invocation, tool: Tool, arguments: Raw, fetch: Fetch
-) -> ToolResult:
-    """For a tool with a cache policy: its stored result, or else that of `fetch`."""
-    assert tool.policy.cache
-    reason = bypass_reason(invocation, tool)
-    if reason or not (inputs := await canonical_inputs(invocation.request, arguments)):
-        record(invocation, "bypass", reason or "uncanonical_arguments")
-        return await fetch()
+def is_cached(call: Invocation) -> bool:
+    return bool(call.tool and call.tool.policy.cache) and not is_retry(call.request)
 
-    account = await tool.kind.account_used(tool.upstream, invocation.request.caller)
+
+async def use_cache(call: Invocation, proceed: Proceed) -> ToolResult:
+    """Return the stored result, or else proceed and store the new one."""
+    tool, caller, peer = call.tool, call.request.caller, await client_features_of(call.request)
+    assert tool
+    assert tool.policy.cache
+    reason = bypass_reason(call, tool)
+    if reason or not (inputs := await canonical_inputs(call, peer)):
+        record(call, "bypass", reason or "uncanonical_arguments")
+        return await proceed(call)
+
+    account = await tool.kind.account_used(tool.upstream, caller)
     if account is None:
-        record(invocation, "bypass", "caller_credentials")
-        return await fetch()
+        record(call, "bypass", "caller_credentials")
+        return await proceed(call)
 
     for name in CALL_IDS:
-        invocation.request.meta.pop(name, None)
-    caller, peer = invocation.request.caller, await client_features_of(invocation.request)
+        call.outgoing.meta.pop(name, None)
     # Asked again after the call, which may be the first to find that the Upstream has sessions.
     session_scope = partial(tool.kind.session_scope, tool.upstream, caller, peer)
     session = session_scope()
-    key = cache_key(invocation, tool, account + session, inputs)
+    key = cache_key(call, tool, account + session, inputs)
     while flight := _flights.get(key):
         shared = await asyncio.shield(flight)
         if isinstance(shared, ToolFailure):
-            record(invocation, "miss")
+            record(call, "miss")
             raise shared
         if shared:
-            return served(invocation, shared)
+            return result_from(call, shared)
 
     flight = _flights[key] = asyncio.get_running_loop().create_future()
-    land = partial(end_flight, key, flight)
+    stop_sharing = partial(end_flight, key, flight)
     # Others do not wait for a call that talks to its own caller.
-    privacy = invocation.privacy = Privacy(stop_sharing=land)
+    privacy = call.privacy = Privacy(stop_sharing=stop_sharing)
     try:
-        store = get_store(invocation.request.snapshot.gateway.database_id)
-        if entry := await look_up(invocation, store, key):
+        store = get_store(call.request.snapshot.gateway.database_id)
+        if entry := await look_up(call, store, key):
             share(flight, entry)
-            return served(invocation, entry)
-        result = await fetch()
+            return result_from(call, entry)
+        result = await proceed(call)
         if result.is_final and not privacy.answered and session_scope() == session:
-            share(flight, entry := entry_of(result))
+            entry = CacheEntry(time.time(), result.members, result.meta, result.coverage)
+            share(flight, entry)
             if not result.is_error:
-                await write(invocation, store, key, entry, tool.policy.cache.ttl_seconds)
+                await write(call, store, key, entry, tool.policy.cache.ttl_seconds)
         return result
     except ToolFailure as failure:
         if session_scope() == session:
             share(flight, failure)
         raise
     finally:
-        land()
+        stop_sharing()
 
 
 def share(flight: Flight, outcome: CacheEntry | ToolFailure | None) -> None:
@@ -117,8 +119,8 @@ def end_flight(key: str, flight: Flight) -> None:
         del _flights[key]
 
 
-def bypass_reason(invocation: Invocation, tool: Tool) -> str | None:
-    gateway = invocation.request.snapshot.gateway
+def bypass_reason(call: Invocation, tool: Tool) -> str | None:
+    gateway = call.request.snapshot.gateway
     if not gateway.database_id:
         return "no_database"
     if not gateway.cache:
@@ -130,19 +132,17 @@ def bypass_reason(invocation: Invocation, tool: Tool) -> str | None:
     return None
 
 
-async def canonical_inputs(request: Request, arguments: Raw) -> bytes:
-    """All that the Upstream is told of this call. Empty if that could be read in two ways."""
-    forwarded = forwarded_meta(request.meta)
-    meta = {name: value for name, value in forwarded.items() if name not in NOT_IN_KEY}
-    peer = await client_features_of(request)
+async def canonical_inputs(call: Invocation, peer: ClientFeatures | None) -> bytes:
+    """Everything the Upstream is sent, in canonical form. Empty if the JSON is ambiguous."""
+    meta = {name: value for name, value in call.outgoing.meta.items() if name not in NOT_IN_KEY}
     client = peer and [sorted(peer.capabilities), peer.log_level]
-    texts = bytes(arguments), msgspec.json.encode([meta, client])
-    parts = [await canonical_json(request, text) for text in texts]
+    texts = bytes(call.outgoing.arguments), msgspec.json.encode([meta, client])
+    parts = [await canonical_json(call.request, text) for text in texts]
     return b"".join(parts) if all(parts) else b""
 
 
 async def canonical_json(request: Request, text: bytes) -> bytes:
-    if len(text) <= MAX_SORTED_BYTES:
+    if len(text) <= MAX_CANONICAL_BYTES:
         return canonical(text)
     try:
         return (await workers.run(request.requester, Job("canonical", {}), text))[0]
@@ -150,55 +150,49 @@ async def canonical_json(request: Request, text: bytes) -> bytes:
         return b""
 
 
-def cache_key(invocation: Invocation, tool: Tool, account: str, inputs: bytes) -> str:
-    gateway, upstream = invocation.request.snapshot.gateway, tool.upstream
+def cache_key(call: Invocation, tool: Tool, account: str, inputs: bytes) -> str:
+    gateway, upstream = call.request.snapshot.gateway, tool.upstream
     scope = [gateway.cache_epoch, upstream.pk, upstream.revision, tool.catalog_revision, account]
     digest = hashlib.sha256(msgspec.json.encode([*scope, tool.definition.name]) + inputs)
     return f"{gateway.id}:{digest.hexdigest()}"
 
 
-def entry_of(result: ToolResult) -> CacheEntry:
-    return CacheEntry(time.time(), result.members, result.meta, result.coverage)
-
-
-def served(invocation: Invocation, entry: CacheEntry) -> ToolResult:
+def result_from(call: Invocation, entry: CacheEntry) -> ToolResult:
     result = ToolResult(dict(entry.members), dict(entry.meta), entry.coverage)
     if result.is_error:
-        record(invocation, "miss")
+        record(call, "miss")
         return result
-    record(invocation, "hit")
+    record(call, "hit")
     age_ms = max(0, int((time.time() - entry.fetched_at) * 1000))
-    invocation.meta["cache"] = {"status": "hit", "ageMs": age_ms}
+    call.meta["cache"] = {"status": "hit", "ageMs": age_ms}
     return result
 
 
-async def look_up(invocation: Invocation, store: Store, key: str) -> CacheEntry | None:
+async def look_up(call: Invocation, store: Store, key: str) -> CacheEntry | None:
     try:
         async with asyncio.timeout(LOOKUP_SECONDS):
             stored = await store.get(QUOTA, key)
         if stored is not None:
             return _decode_entry(stored)
-        record(invocation, "miss")
+        record(call, "miss")
     except TimeoutError:
-        record(invocation, "error", "lookup_timeout")
+        record(call, "error", "lookup_timeout")
     except StoreError:
-        record(invocation, "error", "lookup_failed")
+        record(call, "error", "lookup_failed")
     except msgspec.DecodeError:
-        record(invocation, "error", "unusable_entry")
+        record(call, "error", "unusable_entry")
     return None
 
 
-async def write(
-    invocation: Invocation, store: Store, key: str, entry: CacheEntry, ttl: int
-) -> None:
+async def write(call: Invocation, store: Store, key: str, entry: CacheEntry, ttl: int) -> None:
     size = sum(map(len, entry.members.values())) + len(msgspec.json.encode(entry.meta))
     if size > settings.CACHE_MAX_ENTRY_BYTES:
         return
-    gateway_id, outcome = invocation.entry.gateway_id, "stored"
+    gateway_id, outcome = call.entry.gateway_id, "stored"
     try:
         async with asyncio.timeout(WRITE_SECONDS):
             value = msgspec.json.encode(entry)
-            tenant = invocation.request.requester.tenant_id
+            tenant = call.request.requester.tenant_id
             await store.put(QUOTA, key, value, tenant=tenant, ttl_seconds=ttl)
     except StoreRefusal as refusal:
         outcome = refusal.outcome
@@ -207,6 +201,6 @@ async def write(
     CACHE_WRITES.labels(gateway_id, outcome).inc()
 
 
-def record(invocation: Invocation, outcome: str, reason: str = "") -> None:
-    invocation.entry.cache = outcome
-    CACHE_LOOKUPS.labels(invocation.entry.gateway_id, outcome, reason).inc()
+def record(call: Invocation, outcome: str, reason: str = "") -> None:
+    call.entry.cache = outcome
+    CACHE_LOOKUPS.labels(call.entry.gateway_id, outcome, reason).inc()

@@ -1,4 +1,4 @@
-"""Putting a handle in the place of a result."""
+"""The capture stage: stores a result and returns a handle with a preview in its place."""
 
 from contextlib import suppress
 from typing import Any
@@ -13,7 +13,7 @@ from handles.errors import HandleError
 from handles.storage import Guard, Owner, hold
 from handles.stubs import Captured
 from mcp_endpoint.calllog.metrics import COMPRESSION_CREATES
-from mcp_endpoint.calls.invocation import Invocation
+from mcp_endpoint.calls.invocation import Invocation, Proceed
 from mcp_endpoint.catalog.toolset import Tool
 from mcp_endpoint.request import Request
 from mcp_endpoint.wire.older_versions import text_part
@@ -39,9 +39,32 @@ def guard_of(tool: Tool) -> Guard:
     return Guard(tool.upstream.handle_epoch_of(tool.definition.name), tool.policy.redact)
 
 
-async def capture_if_large(
-    invocation: Invocation, tool: Tool, arguments: Raw, result: ToolResult, *, direct: bool
-) -> ToolResult:
+def require_handle(call: Invocation) -> None:
+    """Have the result captured whatever its size, or refuse the call before it runs."""
+    if call.tool and call.tool.policy.forbids_capture:
+        raise ToolFailure(
+            "handle_not_created",
+            "This tool's results are never held as handles. Run it the ordinary way.",
+            handleOutcome="opted_out",
+        )
+    call.as_handle = True
+
+
+def may_be_captured(call: Invocation) -> bool:
+    return call.tool is not None and (call.tool.captured_when_large or call.as_handle)
+
+
+async def capture(call: Invocation, proceed: Proceed) -> ToolResult:
+    assert call.tool
+    result = await proceed(call)
+    if (call.as_handle or result.size > INLINE_MAX_BYTES) and result.can_be_held:
+        return await (capture_requested if call.as_handle else capture_large)(
+            call, call.tool, result
+        )
+    return result
+
+
+async def capture_large(call: Invocation, tool: Tool, result: ToolResult) -> ToolResult:
     """The stub, or the result itself if it is small or cannot be held."""
     whole, min_bytes = result, INLINE_MAX_BYTES + 1
     if result.continuation:
@@ -51,35 +74,24 @@ async def capture_if_large(
         with suppress(ToolFailure):
             whole = await result.continuation()
     try:
-        captured = await store(invocation, tool, arguments, whole, min_bytes)
+        captured = await store(call, tool, whole, min_bytes)
     except HandleError:
         return result
-    keep_structured = direct and not tool.schema_admits_stub
-    return stub_result(invocation, result, captured, keep_structured=keep_structured)
+    keep_structured = call.is_direct and not tool.schema_admits_stub
+    return stub_result(call, result, captured, keep_structured=keep_structured)
 
 
-def check_capture_allowed(tool: Tool) -> None:
-    if tool.policy.forbids_capture:
-        raise ToolFailure(
-            "handle_not_created",
-            "This tool's results are never held as handles. Run it the ordinary way.",
-            handleOutcome="opted_out",
-        )
-
-
-async def capture(
-    invocation: Invocation, tool: Tool, arguments: Raw, result: ToolResult
-) -> ToolResult:
+async def capture_requested(call: Invocation, tool: Tool, result: ToolResult) -> ToolResult:
     """The stub, whatever the result's size."""
     whole = await result.continuation() if result.continuation else result
     try:
-        captured = await store(invocation, tool, arguments, whole, min_bytes=0)
+        captured = await store(call, tool, whole, min_bytes=0)
     except HandleError as error:
-        raise not_held(error, ran=invocation.entry.cache != "hit") from error
-    return stub_result(invocation, whole, captured, keep_structured=False)
+        raise capture_failure(error, ran=call.entry.cache != "hit") from error
+    return stub_result(call, whole, captured, keep_structured=False)
 
 
-def not_held(error: HandleError, *, ran: bool) -> ToolFailure:
+def capture_failure(error: HandleError, *, ran: bool) -> ToolFailure:
     if error.code in STORAGE_FULL:
         reason, advice = "handle_storage_full", "Free room with release_results, or run"
     else:
@@ -91,17 +103,15 @@ def not_held(error: HandleError, *, ran: bool) -> ToolFailure:
     return ToolFailure(reason, message, completion=completion, handleOutcome=error.code)
 
 
-async def store(
-    invocation: Invocation, tool: Tool, arguments: Raw, result: ToolResult, min_bytes: int
-) -> Captured:
-    gateway_id = invocation.entry.gateway_id
+async def store(call: Invocation, tool: Tool, result: ToolResult, min_bytes: int) -> Captured:
+    gateway_id = call.entry.gateway_id
     try:
         captured = await hold(
-            owner_of(invocation.request),
+            owner_of(call.request),
             result,
             source={"upstreamId": tool.upstream.pk, "originalName": tool.definition.name},
             guard=guard_of(tool),
-            arguments=arguments,
+            arguments=call.outgoing.arguments,
             ttl_seconds=tool.policy.handle_ttl_seconds or settings.COMPRESSION_TTL_SECONDS,
             min_bytes=min_bytes,
         )
@@ -114,7 +124,7 @@ async def store(
 
 
 def stub_result(
-    invocation: Invocation, result: ToolResult, captured: Captured, *, keep_structured: bool
+    call: Invocation, result: ToolResult, captured: Captured, *, keep_structured: bool
 ) -> ToolResult:
     description = captured.description
     following = {"handle": description["handle"], "offset": captured.next_offset}
@@ -126,7 +136,7 @@ def stub_result(
     members = result.members | {"content": raw([text_part(encoded.decode()), *captured.inline])}
     if not keep_structured:
         members["structuredContent"] = Raw(encoded)
-        invocation.wraps_output = False
+        call.wraps_output = False
     stubbed = ToolResult(members, result.meta | {HANDLE_KEY: description})
-    invocation.entry.saved_bytes = result.size - stubbed.size
+    call.entry.saved_bytes = result.size - stubbed.size
     return stubbed

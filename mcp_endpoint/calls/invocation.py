@@ -1,39 +1,77 @@
+"""One call's state, which the pipeline's stages share."""
+
 import asyncio
 import time
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, Self
+
+from msgspec import Raw
 
 from gateways.core.errors import ToolFailure, printable
 from mcp_endpoint.calllog.writer import CallLogEntry, call_log
 from mcp_endpoint.calls.tracing import start_trace
+from mcp_endpoint.catalog.toolset import Tool
+from mcp_endpoint.relay.forwarding import new_upstream_call
+from mcp_endpoint.relay.legacy_questions import RedactQuestion
 from mcp_endpoint.request import Request
 from mcp_endpoint.wire.responses import SCHEMA_VERSION, RpcFailure, new_trace_id
-from upstreams.protocol.versions import INVALID_PARAMS
+from upstreams.kinds import Call
+from upstreams.models import Upstream
+from upstreams.protocol.results import ToolResult
 from upstreams.relay import Privacy
 
 
 class Invocation:
-    """One call on its way, and what its metadata and its log entry will say."""
+    """A call, with its result's metadata and its log entry. Leaving the `with` block logs it."""
 
-    __slots__ = ("entry", "meta", "privacy", "request", "trace", "wraps_output")
+    outgoing: Call  # what the Upstream is to be sent, once the target is set
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, method: str = "tools/call") -> None:
         self.trace = trace = start_trace(request)
         trace_id = trace.id if trace else new_trace_id()
         if trace:
+            trace.method = method
             request.meta.update(trace.upstream_meta())
-        self.request = request
+        self.request, self.method = request, method
         gateway_id, caller = request.snapshot.gateway.id, request.caller
         self.entry = CallLogEntry(time.time(), trace_id, gateway_id, caller.credential_id)
         self.meta: dict[str, Any] = {"schemaVersion": SCHEMA_VERSION, "traceId": trace_id}
+        self.tool: Tool | None = None  # None for a prompt, a resource or a completion
+        self.is_direct = True  # False if a built-in tool such as `run_tool` makes the call
+        self.as_handle = False
         # Whether a legacy client expects the structured result as {"result": ...}.
         self.wraps_output = False
-        self.privacy: Privacy | None = None  # while the result may yet be shared
+        # Set by the stages, for what the Upstream asks the client during the call.
+        self.privacy: Privacy | None = None
+        self.redact_question: RedactQuestion | None = None
 
-    def refusal(self, reason: str, message: str) -> RpcFailure:
-        return RpcFailure.of_gateway(INVALID_PARAMS, reason, message, self.entry.trace_id)
+    def __enter__(self) -> Self:
+        return self
 
-    def note(self, error: BaseException) -> None:
-        """Say in the log entry why the call failed. The first cause stands."""
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        if error is not None:
+            self.record_failure(error)
+            if isinstance(error, RpcFailure) and "reason" in error.data:
+                error.data["traceId"] = self.entry.trace_id
+        self.entry.duration_us = int((time.monotonic() - self.request.arrived) * 1e6)
+        call_log.add(self.entry)
+        if self.trace:
+            self.trace.finish(self.entry)
+
+    def set_target(self, upstream: Upstream, name: str, arguments: Raw) -> None:
+        """`name` is that of the tool or prompt, or the URI, as the Upstream knows it."""
+        self.outgoing = new_upstream_call(self.request, upstream, self.method, name, arguments)
+        self.entry.upstream_id = upstream.id
+
+    def set_tool(self, tool: Tool, arguments: Raw) -> None:
+        """Make an Upstream's tool the target."""
+        self.set_target(tool.upstream, tool.definition.name, arguments)
+        self.outgoing.header_marks = tool.header_marks
+        self.tool, self.entry.tool, self.wraps_output = tool, tool.name, tool.wraps_output
+        self.meta.update(tool.invocation_meta)
+
+    def record_failure(self, error: BaseException) -> None:
+        """Put the cause in the log entry, unless it has one already."""
         entry = self.entry
         if entry.outcome != "ok":
             return
@@ -45,15 +83,13 @@ class Invocation:
             cancelled = isinstance(error, asyncio.CancelledError)
             entry.outcome = "cancelled" if cancelled else "gateway_unavailable"
 
-    def log(self) -> None:
-        self.entry.duration_us = int((time.monotonic() - self.request.arrived) * 1e6)
-        call_log.add(self.entry)
-        if self.trace:
-            self.trace.finish(self.entry)
+
+# The rest of the pipeline, as a stage sees it.
+Proceed = Callable[[Invocation], Awaitable[ToolResult]]
 
 
 def loggable(failure: ToolFailure) -> str:
-    """The log holds no arguments, and both an Upstream's and a schema's complaints quote them."""
+    """The error text for the log. Upstream and validation errors may quote arguments."""
     if (code := failure.details.get("upstreamCode")) is not None:
         return f"The Upstream answered with error {code}."
     return printable(f"{failure.message} {failure.cause}".strip()) if failure.stage else ""

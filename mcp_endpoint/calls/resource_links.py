@@ -1,4 +1,4 @@
-"""Keeps the resource URIs in an Upstream's results readable through the Gateway."""
+"""The link stage: rewrites resource URIs in results so that the Gateway can resolve them."""
 
 import re
 from collections.abc import Callable
@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Raw
 
 from gateways.core.json_text import member, raw
+from mcp_endpoint.calls.invocation import Invocation, Proceed
 from mcp_endpoint.catalog.snapshot import GatewaySnapshot
 from upstreams.models import Upstream
 from upstreams.protocol.results import ToolResult
@@ -18,7 +19,7 @@ LINK = re.compile(b'_link"')  # of "resource_link"; a rare first byte makes the 
 
 
 def edited(value: Raw, edit: Edit) -> Raw:
-    """An object after the edit. If that changes nothing, the very bytes that came."""
+    """Apply the edit to a JSON object. An unchanged object keeps its original bytes."""
     try:
         members = msgspec.json.decode(value, type=Members)
     except msgspec.ValidationError:
@@ -51,6 +52,14 @@ async def link_editor(snapshot: GatewaySnapshot, upstream: Upstream) -> Edit:
     return edit
 
 
-async def expose_links(snapshot: GatewaySnapshot, upstream: Upstream, result: ToolResult) -> None:
+def may_have_ambiguous_links(call: Invocation) -> bool:
+    upstream_ids = call.request.snapshot.resource_upstream_ids
+    return call.tool is not None and call.entry.upstream_id in upstream_ids
+
+
+async def rewrite_links(call: Invocation, proceed: Proceed) -> ToolResult:
+    result = await proceed(call)
     if LINK.search(memoryview(result.members.get("content", b""))):
-        edit_each(result, "content", await link_editor(snapshot, upstream))
+        edit = await link_editor(call.request.snapshot, call.outgoing.upstream)
+        edit_each(result, "content", edit)
+    return result

@@ -19,9 +19,9 @@ MAX_INLINE_POSTINGS = 50_000
 _search_threads = FairSlots(1, per_caller=1)
 
 
-async def search_tools(invocation: Invocation, toolset: Toolset, search: Search) -> ToolResult:
-    ranking = await rank(invocation.request, toolset, search.query)
-    modern = invocation.request.modern
+async def search_tools(call: Invocation, toolset: Toolset, search: Search) -> ToolResult:
+    ranking = await rank(call.request, toolset, search.query)
+    modern = call.request.modern
     best = [toolset.by_name[name].listing(modern=modern) for name in ranking.names[: search.limit]]
     fitting = sum(size <= PAGE_BYTES for size in accumulate(map(len, best)))
     tools = best[: max(fitting, 1)]
@@ -34,7 +34,7 @@ async def search_tools(invocation: Invocation, toolset: Toolset, search: Search)
             "tools": tools,
         }
     )
-    invocation.entry.saved_bytes = claim_saving(toolset, invocation.request.caller.id) - result.size
+    call.entry.saved_bytes = claim_saving(toolset, call.request.caller.id) - result.size
     return result
 
 

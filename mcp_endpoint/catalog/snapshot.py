@@ -46,6 +46,14 @@ class GatewaySnapshot:
             self._offerings = await all_offerings.get(self.whole or self)
         return self._offerings
 
+    def open_upstreams(self) -> dict[str, Upstream]:
+        """By namespace, the Upstreams whose prompts and resources the caller may use."""
+        return {
+            upstream.namespace: upstream
+            for upstream in self.upstreams
+            if self.open_namespaces is None or upstream.namespace in self.open_namespaces
+        }
+
     async def tools(self) -> Toolset:
         if self.toolset is None:
             self.toolset = await toolsets.get(self)

@@ -41,7 +41,7 @@ class Tool:
     captured_when_large: bool
     schema_admits_stub: bool  # it has no output schema, or lists a widened one
     # The members of the `invocation` entry that every call of this tool shares.
-    invocation: dict[str, Raw]
+    invocation_meta: dict[str, Raw]
 
     @property
     def is_read_only(self) -> bool:
@@ -78,7 +78,7 @@ class Toolset:
             **({} if gateway.searches_tools else self.by_name),
             **{builtin.name: builtin for builtin in builtins_of(gateway)},
         }
-        # Kept here, since they can take seconds to work out and a Route lasts one generation.
+        # Kept here, since they can take seconds to work out and a snapshot lasts one generation.
         self.parts: dict[Rules, AdmittedTools] = {}
         self._lists: dict[bool, Raw] = {}
         self._index: asyncio.Future[SearchIndex] | None = None
@@ -170,7 +170,7 @@ def compile_tools(upstream: Upstream, catalog: Catalog) -> Iterator[Tool]:
             wraps_output=wrapped is not None,
             captured_when_large=captured,
             schema_admits_stub=widens or definition.output_schema == NULL,
-            invocation={"tool": raw(identity), **shared},
+            invocation_meta={"tool": raw(identity), **shared},
         )
 
 

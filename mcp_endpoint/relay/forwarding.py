@@ -9,15 +9,14 @@ from django.core import signing
 from msgspec import Raw
 
 from gateways.core.errors import MAY_HAVE_RUN, ToolFailure
-from gateways.core.json_text import NULL, canonical, member, raw
-from mcp_endpoint.calls.cache import MAX_SORTED_BYTES
+from gateways.core.json_text import MAX_CANONICAL_BYTES, NULL, canonical, member, raw
 from mcp_endpoint.relay import parked_calls
 from mcp_endpoint.relay.deferred_timers import slow_requests
 from mcp_endpoint.relay.holder_client import call_on_holder
-from mcp_endpoint.relay.legacy_questions import StreamRelay
+from mcp_endpoint.relay.legacy_questions import RedactQuestion, StreamRelay
 from mcp_endpoint.relay.notifications import PROGRESS, client_features_of, notify_client
 from mcp_endpoint.request import Request
-from mcp_endpoint.wire.requests import forwarded_meta, members_of
+from mcp_endpoint.wire.requests import forwarded_meta, invalid_params, members_of
 from mcp_endpoint.wire.responses import RpcFailure
 from upstreams.kinds import KINDS, Call, HeldElsewhere, holder_unreachable
 from upstreams.models import Upstream
@@ -35,8 +34,10 @@ STATE_SECONDS = 3600
 IDLE_ROUND_SECONDS = 0.25
 
 
-def new_upstream_call(request: Request, upstream: Upstream, name: str, arguments: Raw) -> Call:
-    call = Call(upstream, name, arguments, request.caller, {})
+def new_upstream_call(
+    request: Request, upstream: Upstream, method: str, name: str, arguments: Raw
+) -> Call:
+    call = Call(upstream, name, arguments, request.caller, {}, method=method)
     if USUAL_META.issuperset(request.meta):
         return call
     call.meta = forwarded_meta(request.meta)
@@ -50,11 +51,12 @@ def is_retry(request: Request) -> bool:
 
 
 def resumes_parked_call(request: Request, call: Call) -> bool:
-    """Such a call was counted against the limits when it began, and is still running."""
-    return request.modern and bool(take_retry(request, call))
+    return request.modern and is_retry(request) and bool(apply_retry(request, call))
 
 
-async def forward(request: Request, call: Call, privacy: Privacy | None = None) -> ToolResult:
+async def forward(
+    request: Request, call: Call, privacy: Privacy | None, redact: RedactQuestion | None
+) -> ToolResult:
     """Raises ToolFailure. Only a modern client gets a result that is not final."""
     peer = await client_features_of(request)
     if peer and call.upstream.redacted_tools:
@@ -62,7 +64,7 @@ async def forward(request: Request, call: Call, privacy: Privacy | None = None) 
         peer = peer._replace(log_level=None)
     relay = None
     try:
-        if request.modern and (parked := is_retry(request) and take_retry(request, call)):
+        if request.modern and (parked := is_retry(request) and apply_retry(request, call)):
             call.sent = True
             responses = members_of(request.params.get("inputResponses"), "inputResponses")
             result = await parked_calls.resume(
@@ -75,7 +77,7 @@ async def forward(request: Request, call: Call, privacy: Privacy | None = None) 
             )
             parked = parkable.address
         else:
-            call.relay = relay = peer and StreamRelay(request, call, peer, privacy or Privacy())
+            call.relay = relay = peer and StreamRelay(request, peer, privacy or Privacy(), redact)
             parked, result = "", await call_with_timeout(call)
         if result.is_final:
             return result
@@ -191,7 +193,7 @@ def raise_if_for_the_client(request: Request, failure: ToolFailure) -> None:
 def state_signer(request: Request, call: Call) -> signing.TimestampSigner:
     """An Upstream sees all callers as one, so it cannot tie its state to a caller itself."""
     arguments = bytes(call.arguments)
-    if len(arguments) <= MAX_SORTED_BYTES:
+    if len(arguments) <= MAX_CANONICAL_BYTES:
         arguments = canonical(arguments) or arguments
     subject = [request.caller.id, call.upstream.id, call.method, call.name]
     digest = hashlib.sha256(bytes(raw(subject)) + arguments).hexdigest()
@@ -206,7 +208,7 @@ def with_sealed_state(request: Request, call: Call, result: ToolResult, parked: 
     return result
 
 
-def take_retry(request: Request, call: Call) -> str:
+def apply_retry(request: Request, call: Call) -> str:
     """Give the call the retry's inputs. Returns the address of the parked call, if it is one."""
     if responses := members_of(request.params.get("inputResponses"), "inputResponses"):
         call.inputs = {"inputResponses": raw(responses)}
@@ -217,7 +219,7 @@ def take_retry(request: Request, call: Call) -> str:
         parked, state = state_signer(request, call).unsign_object(sealed, max_age=STATE_SECONDS)
     except signing.BadSignature:
         message = "requestState has expired, or is not that of this caller and this request."
-        raise RpcFailure.of_gateway(versions.INVALID_PARAMS, "invalid_request", message) from None
+        raise invalid_params(message) from None
     if state is not None:
         call.inputs = {**(call.inputs or {}), "requestState": raw(state)}
     return str(parked)

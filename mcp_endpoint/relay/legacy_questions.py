@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections.abc import Awaitable, Callable
 
 import msgspec
 from msgspec import Raw
@@ -9,26 +10,30 @@ from msgspec import Raw
 from gateways.core.concurrency import spawn
 from gateways.core.errors import ToolFailure
 from gateways.core.json_text import member, raw
-from mcp_endpoint.calls.redact import paths_for, redacted_content
 from mcp_endpoint.relay.bus import WORKER_ID, bus
 from mcp_endpoint.relay.notifications import client_wants, notify_client, notify_session_stream
 from mcp_endpoint.request import Request
 from mcp_endpoint.wire.requests import Message
 from mcp_endpoint.wire.sessions import ClientSession
-from upstreams.kinds import Call
 from upstreams.protocol.messages import encode
 from upstreams.relay import ClientFeatures, Outcome, Params, Privacy, Relay, Unanswered
+
+RedactQuestion = Callable[[Params], Awaitable[Params]]  # raises ToolFailure
 
 
 class StreamRelay(Relay):
     """`request` is None once the call is over."""
 
     def __init__(
-        self, request: Request, call: Call, peer: ClientFeatures, privacy: Privacy
+        self,
+        request: Request,
+        peer: ClientFeatures,
+        privacy: Privacy,
+        redact: RedactQuestion | None,
     ) -> None:
         super().__init__(peer, privacy)
         self.request: Request | None = request
-        self._redaction_paths = paths_for(call)
+        self._redact = redact
 
     async def notify(self, method: str, params: Params) -> None:
         if self.request is None:
@@ -39,11 +44,9 @@ class StreamRelay(Relay):
 
     async def _ask(self, method: str, params: Params) -> Outcome:
         await bus.ready()
-        if self.request and self._redaction_paths:
+        if self.request and self._redact:
             try:
-                params = await redacted_content(
-                    self._redaction_paths, self.request.requester, params
-                )
+                params = await self._redact(params)
             except ToolFailure:
                 raise Unanswered("The question cannot be redacted, so it is withheld.") from None
         if self.request is None or self.request.reply.disconnected or not self.peer.session:

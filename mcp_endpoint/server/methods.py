@@ -5,11 +5,12 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from gateways.core.json_text import NULL, member
-from mcp_endpoint.calls.pipeline import call_tool
 from mcp_endpoint.relay.session_settings import preferences, set_log_level
 from mcp_endpoint.request import Request
 from mcp_endpoint.server import prompts_and_resources, streams
 from mcp_endpoint.server.instructions import instructions_for
+from mcp_endpoint.server.listings import list_offered, list_tools
+from mcp_endpoint.server.tool_calls import call_tool
 from mcp_endpoint.wire.responses import UNCACHEABLE, Result, RpcFailure
 from mcp_endpoint.wire.sessions import ClientSession, session_id_of
 from upstreams.protocol import versions
@@ -60,14 +61,12 @@ async def ping(request: Request) -> Result:
 
 
 BOTH_ERAS: dict[str, Method] = {
-    "tools/list": prompts_and_resources.list_tools,
+    "tools/list": list_tools,
     "tools/call": call_tool,
+    **{listing.method: partial(list_offered, listing) for listing in LISTINGS},
     **{
-        listing.method: partial(prompts_and_resources.list_offered, listing) for listing in LISTINGS
-    },
-    **{
-        method: partial(prompts_and_resources.logged, method)
-        for method in prompts_and_resources.FORWARDED
+        method: partial(prompts_and_resources.answer, method)
+        for method in prompts_and_resources.HANDLERS
     },
 }
 MODERN_METHODS: dict[str, Method] = {

@@ -21,13 +21,8 @@ from mcp_endpoint.relay.holder_client import subscribe_on_holder
 from mcp_endpoint.relay.notifications import client_features_of, stream_topic
 from mcp_endpoint.relay.session_settings import preferences, update_settings
 from mcp_endpoint.request import Request
-from mcp_endpoint.server.prompts_and_resources import (
-    find_resource,
-    list_offered,
-    list_tools,
-    require_resource,
-    text_param,
-)
+from mcp_endpoint.server.listings import list_offered, list_tools
+from mcp_endpoint.server.prompts_and_resources import find_resource, require_resource, text_param
 from mcp_endpoint.wire.requests import members_of
 from mcp_endpoint.wire.responses import Result, RpcFailure, encode, encoded_notification
 from upstreams.kinds import Subscription

@@ -39,6 +39,10 @@ def invalid_request(message: str) -> RpcFailure:
     return RpcFailure(versions.INVALID_REQUEST, message, status=400)
 
 
+def invalid_params(message: str, reason: str = "invalid_request") -> RpcFailure:
+    return RpcFailure.of_gateway(versions.INVALID_PARAMS, reason, message)
+
+
 def parse_body(body: bytes) -> Message | list[Message]:
     try:
         parsed: Message | list[Raw] = decode_request(_body, body)
@@ -74,8 +78,7 @@ def members_of(value: Raw | None, what: str) -> dict[str, Raw]:
     try:
         return (_object.decode(value) or {}) if value else {}
     except msgspec.ValidationError:
-        message = f"{what} must be an object."
-        raise RpcFailure.of_gateway(versions.INVALID_PARAMS, "invalid_request", message) from None
+        raise invalid_params(f"{what} must be an object.") from None
 
 
 def forwarded_meta(meta: dict[str, Raw]) -> dict[str, Raw]:

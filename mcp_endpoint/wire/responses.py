@@ -41,8 +41,8 @@ class RpcFailure(Exception):
         self.data = data
 
     @classmethod
-    def of_gateway(cls, code: int, reason: str, message: str, trace_id: str = "") -> "RpcFailure":
-        trace_id = trace_id or new_trace_id()
+    def of_gateway(cls, code: int, reason: str, message: str) -> "RpcFailure":
+        trace_id = new_trace_id()
         return cls(code, message, schemaVersion=SCHEMA_VERSION, reason=reason, traceId=trace_id)
 
     def encoded(self, request_id: RequestId | None) -> bytes:

@@ -1,7 +1,6 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -11,7 +10,6 @@ from gateways.models import Gateway
 from gateways.tool_rules import Rule, Rules
 from mcp_endpoint.catalog.snapshot import GatewaySnapshot
 from mcp_endpoint.catalog.toolset import Toolset
-from mcp_endpoint.server.prompts_and_resources import reachable
 from tests.support.clients.admin import grant
 from tests.support.clients.agent import failure, meta, text
 from tests.support.clients.http import blamed, expect
@@ -189,7 +187,7 @@ def test_rules_are_worked_out_once_and_never_on_the_event_loop(monkeypatch):
 
     async def reach_in_a_new_generation():
         view = await GatewaySnapshot(gateway, upstreams, toolset).narrowed(rules)
-        return list(reachable(SimpleNamespace(snapshot=view)))
+        return list(view.open_upstreams())
 
     with ThreadPoolExecutor(1) as loop_thread:
         for _ in range(2):
