@@ -1,0 +1,1 @@
+"""The Django project: settings, URLs, the ASGI front, start-up and the commands."""

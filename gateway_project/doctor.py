@@ -65,33 +65,33 @@ def database() -> Findings:
 
 
 def store(database_id: str) -> Findings:
-    checked = get_store(database_id)
-    if isinstance(checked, LocalStore):
+    target = get_store(database_id)
+    if isinstance(target, LocalStore):
         try:
-            checked.verify()
+            target.verify()
         except Damaged as damage:
             yield Finding(
                 "FAILED",
-                f"{checked.file.path} is damaged ({damage}); delete it, or restart the server",
+                f"{target.file.path} is damaged ({damage}); delete it, or restart the server",
             )
             return
     try:
-        intact = asyncio.run(round_trip(checked))
+        intact = asyncio.run(round_trip(target))
     except StoreError as error:
         yield Finding("FAILED", f"cannot hold a result: {error.__cause__ or error}")
         return
     if not intact:
         yield Finding("FAILED", "an entry came back changed")
-    elif isinstance(checked, LocalStore):
+    elif isinstance(target, LocalStore):
         yield Finding("ok", "the local store")
     else:
         yield from redis_settings(database_id)
 
 
-async def round_trip(checked: Store) -> bool:
+async def round_trip(target: Store) -> bool:
     key = secrets.token_hex(8)
-    await checked.put(PROBES, key, b"probe", owner="doctor", ttl_seconds=60)
-    return await checked.get(PROBES, key) == b"probe" and await checked.delete(PROBES, key)
+    await target.put(PROBES, key, b"probe", owner="doctor", ttl_seconds=60)
+    return await target.get(PROBES, key) == b"probe" and await target.delete(PROBES, key)
 
 
 def redis_settings(database_id: str) -> Findings:

@@ -46,20 +46,20 @@ class Front:
         self.readers = FairSlots(MAX_READERS, per_caller=MAX_READERS)
         self.writers = FairSlots(MAX_WRITERS, per_caller=MAX_WRITERS)
         # Apart, since Django's bodies are read before anyone is authenticated.
-        self.django_room = BodyMemoryBudget(max(MAX_HELD_BYTES, *settings.BODY_LIMITS.values()))
-        self.mcp_room = BodyMemoryBudget(MAX_HELD_BYTES)
+        self.django_bodies = BodyMemoryBudget(max(MAX_HELD_BYTES, *settings.BODY_LIMITS.values()))
+        self.mcp_bodies = BodyMemoryBudget(MAX_HELD_BYTES)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if not lifecycle.is_started:  # here, since Daphne has no lifespan
             lifecycle.start()
         if scope["type"] != "http":
-            return await refuse_or_live(scope, receive, send)
+            return await handle_non_http(scope, receive, send)
         headers = header_map(scope)
         try:
-            check_site(headers.get(b"host", b""), headers.get(b"origin"))
+            check_host_and_origin(headers.get(b"host", b""), headers.get(b"origin"))
             if not (endpoint := MCP_PATH.fullmatch(scope["path"])):
-                with self.django_room.counting(receive) as counted:
-                    replay = await within_limit(scope, headers, counted)
+                with self.django_bodies.counting(receive) as counted:
+                    replay = await buffer_body(scope, headers, counted)
                     await self.pass_to_django(scope, headers, replay, send)
             elif is_small(headers):  # as most calls are, which then pay for no counting
                 await McpConsumer(endpoint[1], headers)(scope, receive, send)
@@ -74,10 +74,10 @@ class Front:
     async def pass_large_call(
         self, consumer: McpConsumer, scope: Message, receive: Receive, send: Send
     ) -> None:
-        def payer() -> tuple[str, str]:
+        def owner_ids() -> tuple[str, str]:
             return consumer.requester.tenant_id, consumer.gateway_id
 
-        with self.mcp_room.counting(receive, payer) as counted:
+        with self.mcp_bodies.counting(receive, owner_ids) as counted:
             await consumer(scope, counted, send)
 
     async def pass_to_django(
@@ -91,12 +91,12 @@ class Front:
         # Who is asking is not known yet, so each credential stands for a tenant.
         credential = hex(hash(headers.get(b"authorization") or headers.get(b"cookie")))
         requester, client = Requester(credential, credential), client_socket(scope)
-        async with AsyncExitStack() as turn, AsyncExitStack() as sending:
+        async with AsyncExitStack() as slot, AsyncExitStack() as sending:
             slots = self.readers if scope["method"] == "GET" else self.writers
-            await turn.enter_async_context(slots.slot(requester))
+            await slot.enter_async_context(slots.slot(requester))
 
-            async def end_turn_and_send(message: Message) -> None:
-                await turn.aclose()  # a client that reads slowly holds up nobody
+            async def release_slot_and_send(message: Message) -> None:
+                await slot.aclose()  # a client that reads slowly holds up nobody
                 if message["type"] == "http.response.start":
                     sending.enter_context(budget.holding(client, requester, size_of(message)))
                 if client and client.buffered():  # nor does it keep a pooled connection
@@ -104,7 +104,7 @@ class Front:
                 if not (client and client.closed):
                     await send(message)
 
-            await self.django(scope, receive, end_turn_and_send)
+            await self.django(scope, receive, release_slot_and_send)
 
 
 def size_of(start: Message) -> int:
@@ -113,7 +113,8 @@ def size_of(start: Message) -> int:
     return int(next(lengths, DOWNLOAD_BYTES)) + VIEW_BYTES
 
 
-async def refuse_or_live(scope: Message, receive: Receive, send: Send) -> None:
+async def handle_non_http(scope: Message, receive: Receive, send: Send) -> None:
+    """Refuse a WebSocket, or run the ASGI lifespan protocol."""
     await receive()
     if scope["type"] == "websocket":
         await send({"type": "websocket.close"})
@@ -124,7 +125,7 @@ async def refuse_or_live(scope: Message, receive: Receive, send: Send) -> None:
     await send({"type": "lifespan.shutdown.complete"})
 
 
-async def within_limit(scope: Message, headers: Headers, receive: Receive) -> Receive:
+async def buffer_body(scope: Message, headers: Headers, receive: Receive) -> Receive:
     """Read the body here, because Django would spool one of any size before a view runs."""
     limit = next(
         limit for pattern, limit in settings.BODY_LIMITS.items() if re.match(pattern, scope["path"])
@@ -142,7 +143,7 @@ async def within_limit(scope: Message, headers: Headers, receive: Receive) -> Re
 
 
 @lru_cache(maxsize=256)
-def check_site(host: bytes, origin: bytes | None) -> None:
+def check_host_and_origin(host: bytes, origin: bytes | None) -> None:
     """Refuse what a web page sends through DNS rebinding or from another site."""
     authority = host.decode("latin-1").lower()
     name = host_name(f"//{authority}")

@@ -1,0 +1,1 @@
+"""Hold a large tool result in a store, and page, query or aggregate it there."""

@@ -195,9 +195,7 @@ def _summary(repo: Repo) -> dict[str, Any]:
     gather = repo.current or Gather()
     return {
         "repo": repo.slug,
-        "url": None
-        if repo.source.startswith("/")
-        else repo.source,  # the host's paths stay private
+        "url": None if repo.source.startswith("/") else repo.source,  # local paths stay private
         "ref": repo.ref or None,
         "gather": gather.number,
         "commit": (gather.manifest or {}).get("commit"),

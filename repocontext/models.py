@@ -1,3 +1,5 @@
+"""Repos, their credentials and traces, and the record of each gather."""
+
 from typing import Any
 
 from django.conf import settings
@@ -122,7 +124,7 @@ class Gather(models.Model):
     started_at = models.DateTimeField(null=True, blank=True)
     finished_at = models.DateTimeField(null=True, blank=True)
 
-    # The status that it will show once the lease is over. Set together with all that follows.
+    # The status that it will have after the lease. Written together with all the fields below.
     outcome = models.CharField(max_length=16, choices=Status, blank=True)
     stamp = models.CharField(max_length=32, blank=True)
     seen_commit = models.CharField(max_length=64, blank=True)
@@ -142,7 +144,7 @@ class Gather(models.Model):
         return " stale " in self.labels
 
     def labelled(self, kind: str) -> list[str]:
-        """Its languages (`language`) or the ids of its risk flags (`risk_flag`)."""
+        """The names in its labels of one kind: `language` or `risk_flag`."""
         labels = (label.partition(":") for label in self.labels.split())
         return [name for of_kind, _, name in labels if of_kind == kind]
 

@@ -1,0 +1,1 @@
+"""Import an MCP client's configuration file as a Gateway."""

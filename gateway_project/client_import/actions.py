@@ -1,4 +1,4 @@
-"""Makes a Gateway of a client's MCP configuration. The command and the console both call this."""
+"""Import a client's MCP configuration as a Gateway, for both the command and the console."""
 
 import contextlib
 import json
@@ -30,7 +30,7 @@ OTHER_TRANSPORT = {"streamable-http": "sse", "sse": "streamable-http"}
 
 @dataclass
 class EntryResult:
-    """What became of one entry. It has a problem, an Upstream, or both."""
+    """The outcome of importing one entry: a problem, an Upstream, or both."""
 
     name: str
     config: dict[str, Any] | None = None
@@ -50,19 +50,19 @@ class EntryResult:
 
 @dataclass(frozen=True)
 class ImportReport:
-    lines: list[EntryResult]
+    results: list[EntryResult]
     gateway: Gateway | None = None  # None if nothing could be imported
     token: str = ""
 
     @property
     def has_stdio(self) -> bool:
-        return any(line.upstream and "server" in line.upstream.settings for line in self.lines)
+        return any(one.upstream and "server" in one.upstream.settings for one in self.results)
 
     @property
     def to_keep(self) -> list[str]:
         """The entries that the Gateway does not replace, or not yet."""
-        served = {line.name for line in self.lines if line.upstream and not line.problem}
-        return list(dict.fromkeys(line.name for line in self.lines if line.name not in served))
+        served = {result.name for result in self.results if result.upstream and not result.problem}
+        return list(dict.fromkeys(one.name for one in self.results if one.name not in served))
 
     def replacement(self, *, vs_code: bool, stdio_only: bool = False) -> str:
         """The client's new configuration."""
@@ -92,38 +92,38 @@ def import_servers(
     """Add the file's servers to a Gateway, or to a new one of this name, and make a key for it."""
     if tenant.suspended or (isinstance(into, Gateway) and into.is_suspended):
         raise Problem(423, "resource-suspended", "The Gateway or its tenant is suspended.")
-    lines = [plan(entry, file, tenant, host) for entry in file.entries]
-    assign_namespaces(lines, list(into.upstreams.all()) if isinstance(into, Gateway) else [])
-    wanted = [line for line in lines if not line.problem]
+    results = [plan_entry(entry, file, tenant, host) for entry in file.entries]
+    assign_namespaces(results, list(into.upstreams.all()) if isinstance(into, Gateway) else [])
+    wanted = [result for result in results if not result.problem]
     if not wanted:
-        return ImportReport(lines)
+        return ImportReport(results)
     gateway = (
         into
         if isinstance(into, Gateway)
         else create_gateway(tenant, actor=actor, name=into, widen_output_schemas=True)
     )
     with ThreadPoolExecutor(PARALLEL_DISCOVERIES) as threads:
-        list(threads.map(lambda line: add(line, gateway, actor), wanted))
+        list(threads.map(lambda result: create_from_entry(result, gateway, actor), wanted))
     grants = [{"gateway": gateway, "actions": ["use"]}]
     _, token = create_key(tenant, actor=actor, name="Imported configuration", grants=grants)
-    return ImportReport(lines, gateway, token)
+    return ImportReport(results, gateway, token)
 
 
-def plan(
+def plan_entry(
     entry: ServerEntry, file: ClientFile, tenant: Tenant, host: HostAccess | None
 ) -> EntryResult:
-    line = EntryResult(printable(entry.name, 128).strip() or "(unnamed)")
+    result = EntryResult(printable(entry.name, 128).strip() or "(unnamed)")
     try:
         server = EntryParser(entry, file.input_defaults, host).server()
         if not isinstance(server, Command):
-            line.config = validated(server, tenant)
+            result.config = validated(server, tenant)
         elif tenant.is_operators:
-            line.config = {"transport": "stdio", "server": add_command(line.name[:120], server)}
+            result.config = {"transport": "stdio", "server": add_command(result.name[:120], server)}
         else:
             raise BadEntry(OPERATORS_ONLY)
     except BadEntry as error:
-        line.problem = printable(str(error), 500)
-    return line
+        result.problem = printable(str(error), 500)
+    return result
 
 
 def validated(config: dict[str, Any], tenant: Tenant) -> dict[str, Any]:
@@ -137,37 +137,37 @@ def validated(config: dict[str, Any], tenant: Tenant) -> dict[str, Any]:
     return dict(document.validated_data)
 
 
-def assign_namespaces(lines: list[EntryResult], existing: list[Upstream]) -> None:
+def assign_namespaces(results: list[EntryResult], existing: list[Upstream]) -> None:
     present = {upstream.name for upstream in existing}
     taken = {upstream.namespace for upstream in existing}
     seen = []
-    for line in lines:
-        if line.problem:
+    for result in results:
+        if result.problem:
             continue
-        if line.name in present:
-            line.problem = "The Gateway has an Upstream of this name already."
-        elif (line.name, line.config) in seen:
-            line.problem = "The same server is listed earlier in the file."
+        if result.name in present:
+            result.problem = "The Gateway has an Upstream of this name already."
+        elif (result.name, result.config) in seen:
+            result.problem = "The same server is listed earlier in the file."
         else:
-            seen.append((line.name, line.config))
-            stem = derive_namespace(line.name) or f"server-{digest(line.name)[:6]}"
-            line.namespace, number = stem, 1
-            while line.namespace in taken:
+            seen.append((result.name, result.config))
+            stem = derive_namespace(result.name) or f"server-{digest(result.name)[:6]}"
+            result.namespace, number = stem, 1
+            while result.namespace in taken:
                 number += 1
-                line.namespace = derive_namespace(f"{stem}-{number}")
-            taken.add(line.namespace)
+                result.namespace = derive_namespace(f"{stem}-{number}")
+            taken.add(result.namespace)
 
 
-def add(line: EntryResult, gateway: Gateway, actor: str) -> None:
+def create_from_entry(result: EntryResult, gateway: Gateway, actor: str) -> None:
     try:
-        values: dict[str, Any] = {"name": line.name, "namespace": line.namespace, "kind": "MCP"}
-        outcome = create_upstream(gateway, actor=actor, config=line.config, **values)
+        values: dict[str, Any] = {"name": result.name, "namespace": result.namespace, "kind": "MCP"}
+        outcome = create_upstream(gateway, actor=actor, config=result.config, **values)
         if outcome.failure:
             outcome = retry_with_other_transport(outcome, actor)
-        line.upstream = outcome.upstream
-        line.problem = outcome.failure.detail if outcome.failure else ""
+        result.upstream = outcome.upstream
+        result.problem = outcome.failure.detail if outcome.failure else ""
     except Problem as problem:
-        line.problem = problem.detail
+        result.problem = problem.detail
     finally:
         connections.close_all()
 

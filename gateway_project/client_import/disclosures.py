@@ -13,24 +13,24 @@ from upstreams.mcp.transports.stdio.servers import BadEntry, Command, read_comma
 
 
 def disclosures(file: ClientFile, host: HostAccess) -> Iterator[str]:
-    """Lines for the operator. Making them starts nothing and resolves no name."""
+    """Lines for the operator to confirm. Nothing is started and no name is resolved."""
     for entry in file.entries:
         for line in effects_of(entry, EntryParser(entry, file.input_defaults, host)):
             yield visible(f"{entry.name}: {line}")
 
 
-def effects_of(entry: ServerEntry, interpreter: EntryParser) -> Iterator[str]:
+def effects_of(entry: ServerEntry, parser: EntryParser) -> Iterator[str]:
     try:
-        server = interpreter.server()
+        server = parser.server()
     except BadEntry:
         return  # it will not be imported, and the report says why
-    sources = ", ".join(interpreter.sources)
+    sources = ", ".join(parser.sources)
     if isinstance(server, Command):
-        written = read_command(entry.written, str)  # with its variables unexpanded
+        raw = read_command(entry.raw, str)  # with its variables unexpanded
         # Only single words are masked, so that no script can pass itself off as a secret.
-        single_words = tuple(word for word in written.args if len(word.split()) == 1)
-        line = shlex.join([written.command, *written.args])
-        yield f"runs {without_secrets(line, Command(written.command, single_words))}"
+        single_words = tuple(word for word in raw.args if len(word.split()) == 1)
+        line = shlex.join([raw.command, *raw.args])
+        yield f"runs {without_secrets(line, Command(raw.command, single_words))}"
         if sources:
             yield f"gives it {sources}"
     elif sources:

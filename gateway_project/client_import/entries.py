@@ -38,7 +38,7 @@ UNSUPPORTED = {
 
 @dataclass(frozen=True)
 class HostAccess:
-    """What a file may draw on when the operator imports it on the command line."""
+    """What an entry may read when the operator imports it on the command line."""
 
     folder: Path  # the file's own
     inputs: dict[str, str] = field(default_factory=dict)
@@ -50,7 +50,7 @@ class RemoteServer(msgspec.Struct):
 
 
 class EntryParser:
-    """Without a host, it reads nothing of the machine: no variable, no file and no command."""
+    """Parses one entry. Without `host` it reads no variable, file or command of this machine."""
 
     def __init__(
         self, entry: ServerEntry, input_defaults: dict[str, str], host: HostAccess | None
@@ -73,21 +73,21 @@ class EntryParser:
 
     def server(self) -> dict[str, Any] | Command:
         """The `mcp` member of a remote Upstream, or a command. Raises BadEntry."""
-        written = self._entry.written
+        raw = self._entry.raw
         if self._entry.overridden:
             raise BadEntry("A later entry has the same name, and takes its place.")
-        if not isinstance(written, dict):
+        if not isinstance(raw, dict):
             raise BadEntry("It is not an object.")
         for member, reason in UNSUPPORTED.items():
-            if written.get(member):
+            if raw.get(member):
                 raise BadEntry(reason)
-        kind = str(written.get("type") or written.get("transport") or "")
+        kind = str(raw.get("type") or raw.get("transport") or "")
         kind = kind.lower().replace("-", "").replace("_", "")
-        if kind == "stdio" or (not kind and "command" in written):
-            return self._command(written)
+        if kind == "stdio" or (not kind and "command" in raw):
+            return self._command(raw)
         if kind not in (*HTTP_TYPES, "sse"):
             raise BadEntry("Its type is none of stdio, http and sse.")
-        return self._remote(written, is_sse=kind == "sse")
+        return self._remote(raw, is_sse=kind == "sse")
 
     def _expand(self, value: Scalar) -> str:
         for name, _ in VARIABLE.findall(str(value)):
@@ -102,12 +102,12 @@ class EntryParser:
             return f"It asks for ${{{name}}}. Give that as --input {name[6:]}=VALUE."
         return f"It uses ${{{name}}}, which is not set."
 
-    def _remote(self, written: dict[str, Any], *, is_sse: bool) -> dict[str, Any]:
-        url = written.get("url") or written.get("serverUrl")
+    def _remote(self, raw: dict[str, Any], *, is_sse: bool) -> dict[str, Any]:
+        url = raw.get("url") or raw.get("serverUrl")
         if not url:
             raise BadEntry("It has neither a command nor a url.")
         try:
-            remote = msgspec.convert(written | {"url": url}, RemoteServer)
+            remote = msgspec.convert(raw | {"url": url}, RemoteServer)
         except (msgspec.ValidationError, UnicodeError) as error:
             raise BadEntry(f"{error}.".replace("$.", "")) from None
         endpoint = self._expand(remote.url)
@@ -133,16 +133,16 @@ class EntryParser:
             added = self._expand(variable[0])[max(len(origin) - start, 0) :]
             yield USUAL_PATH_END.sub(r"\1", added)
 
-    def _command(self, written: dict[str, Any]) -> Command:
+    def _command(self, raw: dict[str, Any]) -> Command:
         if not self._host:
             raise BadEntry(
                 "It is a stdio server. Only the operator can add one, for the tenant default, "
                 "with `contextgw import` on the gateway's host."
             )
-        command = read_command(written, self._expand)
+        command = read_command(raw, self._expand)
         workspace = self._entry.project or self._host.folder
         env = command.env
-        if env_file := written.get("envFile"):
+        if env_file := raw.get("envFile"):
             path = workspace / self._expand(str(env_file))
             env = read_env_file(path) | env
             self.sources[f"the variables in {path}"] = None

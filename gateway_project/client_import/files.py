@@ -17,7 +17,7 @@ SERVER_MEMBERS = {"command", "url", "serverUrl"}
 @dataclass(frozen=True)
 class ServerEntry:
     name: str
-    written: Any
+    raw: Any
     project: Path | None = None  # the folder that the client starts it in
     overridden: bool = False
 
@@ -64,8 +64,8 @@ def object_member(holder: Any, name: str) -> jsonc.JsonObject:
 def entries_in(servers: jsonc.JsonObject, project: Path | None) -> Iterator[ServerEntry]:
     for name in servers.repeated:
         yield ServerEntry(name, None, overridden=True)
-    for name, written in servers.items():
-        yield ServerEntry(name, written, project)
+    for name, raw in servers.items():
+        yield ServerEntry(name, raw, project)
 
 
 def is_bare_list(document: Any) -> bool:

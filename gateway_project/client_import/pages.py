@@ -60,14 +60,14 @@ class ImportPage(FormPage):
         into = values["name"] if is_new else find_gateway(self.tenant, values["gateway"])
         report = import_servers(self.tenant, file, actor=self.actor, into=into)
         if report.gateway is None:
-            reasons = " ".join(f"{line.name}: {line.problem}" for line in report.lines)
+            reasons = " ".join(f"{result.name}: {result.problem}" for result in report.results)
             raise InvalidData({"/file": f"Nothing could be imported. {reasons}"})
         kept = f"It does not replace: {', '.join(report.to_keep)}." if report.to_keep else ""
         return self.show_secret(
             f"Gateway {report.gateway} is ready",
             report.token,
             url_of(report.gateway),
-            ui.card("Servers", ui.table(["Entry", "State", "Outcome"], map(row, report.lines))),
+            ui.card("Servers", ui.table(["Entry", "State", "Outcome"], map(row, report.results))),
             ui.card(
                 "Your client's new entry",
                 ui.code_block(report.replacement(vs_code=file.is_vs_code)),
@@ -76,8 +76,8 @@ class ImportPage(FormPage):
         )
 
 
-def row(line: EntryResult) -> list[str]:
-    if line.upstream is None:
-        return [line.name, ui.badge("Not imported", "bad"), line.problem]
-    state = ui.badge("No tools", "warning") if line.problem else ui.badge("Ready", "good")
-    return [ui.record(line.upstream), state, line.summary]
+def row(result: EntryResult) -> list[str]:
+    if result.upstream is None:
+        return [result.name, ui.badge("Not imported", "bad"), result.problem]
+    state = ui.badge("No tools", "warning") if result.problem else ui.badge("Ready", "good")
+    return [ui.record(result.upstream), state, result.summary]

@@ -1,0 +1,1 @@
+"""The sample Gateway, MCP server, records and repo of `serve --demo`."""

@@ -103,14 +103,6 @@ def fill(socket_path: str) -> bool:
 
 if __name__ == "__main__":
     end_with_supervisor()
-    options: list[str | Path] = [
-        "--port",
-        "0",
-        "--unixsocket",
-        sys.argv[2],
-        "--save",
-        "",
-        "--dir",
-        Path(sys.argv[2]).parent,
-    ]
-    subprocess.run([sys.argv[1], *options], stdout=subprocess.DEVNULL, check=False)
+    _, program, path = sys.argv
+    options = ["--port", "0", "--unixsocket", path, "--save", "", "--dir", str(Path(path).parent)]
+    subprocess.run([program, *options], stdout=subprocess.DEVNULL, check=False)

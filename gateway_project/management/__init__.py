@@ -1,0 +1,1 @@
+"""The commands that run and maintain a deployment, and what they share."""

@@ -1,0 +1,1 @@
+"""Worker processes that parse and query payloads within CPU and memory limits."""

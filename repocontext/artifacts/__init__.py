@@ -1,0 +1,1 @@
+"""A gather's outputs in the object store, and reading them back."""

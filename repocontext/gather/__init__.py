@@ -1,0 +1,1 @@
+"""Run a queued gather: fetch the commit, run the probes and publish the result."""

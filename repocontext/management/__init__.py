@@ -1,0 +1,1 @@
+"""The repo commands, and the report that `gather` prints."""

@@ -1,0 +1,1 @@
+"""The migrations of repos, credentials, gathers and traces."""

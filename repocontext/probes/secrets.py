@@ -2,7 +2,7 @@
 
 from repocontext.probes.base import Inputs, Probe
 from repocontext.probes.facts import Confidence, Finding, Findings, sorted_findings
-from repocontext.probes.projects import PROJECTS, project_finder
+from repocontext.probes.projects.probe import PROJECTS, project_finder
 
 _RULES: dict[str, tuple[str, Confidence]] = {
     "private_key": ("A private key is committed.", "high"),

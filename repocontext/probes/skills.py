@@ -19,7 +19,7 @@ from repocontext.probes.images.certificates import CERTIFICATES
 from repocontext.probes.images.dockerfiles import DOCKERFILES
 from repocontext.probes.images.entrypoint import ENTRYPOINT
 from repocontext.probes.languages import LANGUAGES
-from repocontext.probes.projects import PROJECTS
+from repocontext.probes.projects.probe import PROJECTS
 from repocontext.probes.secrets import SECRETS
 from repocontext.probes.skills_library import SkillLibrary
 

@@ -1,0 +1,1 @@
+"""The rules that find and redact secrets in a repository's text."""

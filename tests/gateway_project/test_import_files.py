@@ -24,7 +24,7 @@ EDITED = """// My servers
 
 
 def names(content):
-    return [(entry.name, entry.written) for entry in read_file(content).entries]
+    return [(entry.name, entry.raw) for entry in read_file(content).entries]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

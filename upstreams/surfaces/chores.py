@@ -1,4 +1,4 @@
-"""Gives each Surface one job among all replicas, and clears up after deleted ones."""
+"""Run one index job for each Surface among all replicas, and drop deleted Surfaces' indexes."""
 
 import threading
 

@@ -73,8 +73,8 @@ def inputs_in(pairs: list[str]) -> dict[str, str]:
 
 
 def explanation(report: ImportReport) -> list[str]:
-    width = min(30, max(len(line.name) for line in report.lines))
-    lines = [f"  {line.name:<{width}}  {line.summary}" for line in report.lines]
+    width = min(30, max(len(result.name) for result in report.results))
+    lines = [f"  {result.name:<{width}}  {result.summary}" for result in report.results]
     if report.gateway is None:
         return lines
     lines.insert(0, f"Gateway {report.gateway.name} ({report.gateway.id})")

@@ -1,0 +1,1 @@
+"""Probes that scan source code: native modules and shell usage."""

@@ -7,7 +7,7 @@ import re2
 from repocontext.probes.base import Hits, Inputs, Probe
 from repocontext.probes.code.scanning import globs_of, is_test, lines_in_code, with_ecosystems
 from repocontext.probes.facts import Finding, Findings, sorted_findings
-from repocontext.probes.projects import PROJECTS, project_finder
+from repocontext.probes.projects.probe import PROJECTS, project_finder
 
 _SHELL = r"""["'`](?:(?:/usr)?(?:/local)?/bin/)?(?:ba)?sh["'` ]"""
 _MODULE = r"""["'](?:node:)?child_process["']"""

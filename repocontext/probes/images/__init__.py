@@ -1,0 +1,1 @@
+"""Probes about container images: Dockerfiles, entrypoints, certificates and traces."""

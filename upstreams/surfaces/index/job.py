@@ -38,7 +38,7 @@ KEYS_PER_STEP = 10 * SCAN_COUNT
 
 
 class IndexJob:
-    """Works in short turns, so that changes get through during a long scan."""
+    """Works in short steps, so that changes are applied even during a long scan."""
 
     def __init__(self, follower_id: str, token: str, model: DataModel, source: RedisSource) -> None:
         self._id = follower_id
@@ -50,15 +50,15 @@ class IndexJob:
         self._expiry = ExpirySchedule(source, horizon_seconds=2 * RESCAN_SECONDS)
         self._writers: list[IndexWriter] = []
         self._scans: deque[tuple[IndexWriter, Iterator[None]]] = deque()
-        # When each index was last known to be whole. One that is catching up has no entry.
+        # When each index was last known to be complete. One that is catching up has no entry.
         self._synced: dict[IndexWriter, float] = {}
-        self._next_beat = self._next_scan = self._scan_began = 0.0
+        self._next_status = self._next_scan = self._scan_began = 0.0
 
     def run(self) -> None:
         """Follow until the claim is lost."""
         try:
             while True:
-                self._follow_until_gap()
+                self._follow_until_redis_fails()
                 release_connections()
                 time.sleep(RETRY_SECONDS)
         except ClaimLost:
@@ -71,17 +71,17 @@ class IndexJob:
             self._source.pool.disconnect()
             connection.close()
 
-    def _follow_until_gap(self) -> None:
+    def _follow_until_redis_fails(self) -> None:
         try:
             self._reconcile()
             prefixes = [writer.layout.shape.template.prefix for writer in self._writers]
             with closing(ChangeFeed(self._source, prefixes)) as feed:
-                self._start_over()
+                self._restart_scans()
                 while True:
-                    self._take_turn(feed)
+                    self._step(feed)
                     release_connections()
         except RedisError as error:
-            with self._claimed():
+            with self._transaction():
                 if self._claim.row.exclude(error=safe_error_message(error)).update(
                     error=safe_error_message(error)
                 ):
@@ -89,7 +89,7 @@ class IndexJob:
                 self._indexes().update(catching_up=True)
 
     @contextmanager
-    def _claimed(self) -> Iterator[None]:
+    def _transaction(self) -> Iterator[None]:
         """A transaction that holds off any other job until it ends."""
         with dialect().lazy_transaction():
             self._claim.renew()
@@ -100,27 +100,27 @@ class IndexJob:
 
     def _reconcile(self) -> None:
         """Give each entity an index of its shape. A finished older one serves meanwhile."""
-        with self._claimed():
+        with self._transaction():
             indexes = list(self._indexes())
         usable = [
             each for each in with_all_tables(indexes) if self._is_current(each) or each.synced_at
         ]
         kept = [each for each in usable if each.entity in self._model]
         for index in set(indexes) - set(kept):
-            with self._claimed():
+            with self._transaction():
                 drop_index(index)
         for name in self._model.keys() - {each.entity for each in kept if self._is_current(each)}:
-            with self._claimed():
+            with self._transaction():
                 kept.append(create_index(self._id, self._model[name]))
         self._writers = [IndexWriter(each) for each in kept]
 
     def _is_current(self, index: EntityIndex) -> bool:
         return index.entity in self._model and index.shape == self._model[index.entity].shape
 
-    def _start_over(self) -> None:
+    def _restart_scans(self) -> None:
         self._synced.clear()
         self._queue_scans()
-        with self._claimed():
+        with self._transaction():
             self._indexes().update(catching_up=True)
 
     def _queue_scans(self) -> None:
@@ -128,10 +128,10 @@ class IndexJob:
         self._scans = deque((writer, self._scan(writer)) for writer in current)
         self._scan_began = time.monotonic()
 
-    def _take_turn(self, feed: ChangeFeed) -> None:
+    def _step(self, feed: ChangeFeed) -> None:
         began = time.monotonic()
         if not feed.collect():
-            self._start_over()
+            self._restart_scans()
         feed.backlog.update(dict.fromkeys(self._expiry.due()))
         changed = list(islice(feed.backlog, KEYS_PER_STEP))
         for key in changed:
@@ -144,24 +144,24 @@ class IndexJob:
             self._advance_scan(feed, began)
         elif began > self._next_scan:
             self._queue_scans()
-        if time.monotonic() > self._next_beat:
-            self._beat(has_backlog=bool(feed.backlog))
+        if time.monotonic() > self._next_status:
+            self._save_status(has_backlog=bool(feed.backlog))
         if not (self._scans or feed.backlog):
-            self._rest(feed)
+            self._wait_for_changes(feed)
 
-    def _rest(self, feed: ChangeFeed) -> None:
+    def _wait_for_changes(self, feed: ChangeFeed) -> None:
         release_connections()
         time.sleep(DEBOUNCE_SECONDS)
-        feed.wait(max(0.001, self._next_beat - time.monotonic()))
+        feed.wait(max(0.001, self._next_status - time.monotonic()))
 
-    def _advance_scan(self, feed: ChangeFeed, heard_until: float) -> None:
+    def _advance_scan(self, feed: ChangeFeed, collected_at: float) -> None:
         """Entities take turns, so a small one is ready while a large one is still being read."""
         writer, steps = scan = self._scans.popleft()
         for _ in islice(steps, 1):
             self._scans.append(scan)
             return
         self._finish(
-            writer, heard_until if feed.is_tracking and not feed.backlog else self._scan_began
+            writer, collected_at if feed.is_tracking and not feed.backlog else self._scan_began
         )
         if not self._scans:
             took = time.monotonic() - self._scan_began
@@ -179,11 +179,12 @@ class IndexJob:
 
     def _finish(self, writer: IndexWriter, synced: float) -> None:
         self._synced[writer] = max(synced, self._synced.get(writer, 0))
-        self._next_beat = 0
+        self._next_status = 0
         for old in self._writers.copy():
             if old.index.entity == writer.index.entity and old is not writer:
-                self._beat(has_backlog=True)  # callers must see the new index before the old goes
-                with self._claimed():
+                # Callers must see the new index before the old one goes.
+                self._save_status(has_backlog=True)
+                with self._transaction():
                     drop_index(old.index)
                 self._writers.remove(old)
 
@@ -191,13 +192,13 @@ class IndexJob:
         """Make the index agree with what Redis holds at these keys now."""
         for found in self._read(writer, keys):
             if changes := writer.compare(found):
-                with self._claimed():
+                with self._transaction():
                     writer.apply(changes)
 
     def _read(
         self, writer: IndexWriter, keys: list[bytes]
     ) -> Iterator[dict[bytes, RedisValue | None]]:
-        """In portions that are each worth a transaction."""
+        """Read the keys in batches, each large enough to be worth a transaction."""
         shape = writer.layout.shape
         keys = [key for key in dict.fromkeys(keys) if shape.template.matches(key)]
         self._expiry.watch(keys)
@@ -210,15 +211,15 @@ class IndexJob:
                 found, size = {}, 0
         yield found
 
-    def _beat(self, *, has_backlog: bool) -> None:
+    def _save_status(self, *, has_backlog: bool) -> None:
         for writer in self._synced:
             if writer.needs_analysis and not has_backlog:
-                with self._claimed():
+                with self._transaction():
                     writer.analyze()
         by_moment: dict[float, list[int]] = {}
         for writer, moment in self._synced.items():
             by_moment.setdefault(moment, []).append(writer.index.pk)
-        with self._claimed():
+        with self._transaction():
             self._claim.row.exclude(error="").update(error="")
             for moment, ids in by_moment.items():
                 # By the database's clock, the only one that all replicas share.
@@ -226,4 +227,4 @@ class IndexJob:
                 synced_at = ExpressionWrapper(since, DateTimeField())
                 indexes = self._indexes().filter(pk__in=ids)
                 indexes.update(synced_at=synced_at, catching_up=has_backlog)
-        self._next_beat = 0 if has_backlog else time.monotonic() + STATUS_INTERVAL_SECONDS
+        self._next_status = 0 if has_backlog else time.monotonic() + STATUS_INTERVAL_SECONDS

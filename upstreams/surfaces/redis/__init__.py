@@ -1,0 +1,1 @@
+"""Everything that reads the user's Redis: records, changes, expiry and samples."""

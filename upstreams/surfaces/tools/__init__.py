@@ -1,0 +1,1 @@
+"""Generate a Surface's tools, and plan and execute their calls."""
