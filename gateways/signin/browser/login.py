@@ -18,10 +18,10 @@ from django.views.decorators.http import require_GET, require_POST
 from gateways.actions.people import get_or_create_account
 from gateways.console import ui
 from gateways.console.roles import role_of
+from gateways.core.outbound.fetch import FetchFailed
 from gateways.signin.browser.pages import HOME, refuse, show, sign_in_url
 from gateways.signin.idp.claims import BadToken
 from gateways.signin.idp.confirmation import record_sign_in
-from gateways.signin.idp.http import FetchFailed
 from gateways.signin.idp.id_tokens import identity_from_tokens
 from gateways.signin.idp.provider import provider
 

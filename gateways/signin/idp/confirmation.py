@@ -15,6 +15,7 @@ from django.utils import timezone
 from gateways.actions.people import end_authorization
 from gateways.core.claims import Claim, ClaimLost
 from gateways.core.encryption import UnreadableSecrets, decrypt, encrypt
+from gateways.core.outbound.fetch import FetchFailed, HostUnavailable
 from gateways.freshness import invalidating_transaction
 from gateways.models import Person
 from gateways.people.models import Confirmation
@@ -23,7 +24,6 @@ from gateways.signin.idp.claims import (
     BadToken,
     Identity,
 )
-from gateways.signin.idp.http import FetchFailed, HostUnavailable
 from gateways.signin.idp.id_tokens import refreshed_identity
 from gateways.signin.idp.person_sync import (
     PROVIDER_ACTOR,

@@ -8,6 +8,7 @@ from asgiref.sync import async_to_sync
 from django.conf import settings
 
 from gateways.core.errors import RecordsUnavailable
+from gateways.core.outbound.fetch import FetchFailed, HostUnavailable
 from gateways.models import Person
 from gateways.signin.idp.claims import (
     BadToken,
@@ -16,7 +17,6 @@ from gateways.signin.idp.claims import (
     has_verified_email,
     identity_from_claims,
 )
-from gateways.signin.idp.http import FetchFailed, HostUnavailable
 from gateways.signin.idp.provider import provider
 
 logger = logging.getLogger(__name__)

@@ -15,9 +15,9 @@ from django.conf import settings
 
 from gateways.core.concurrency import SingleFlight
 from gateways.core.errors import RecordsUnavailable
+from gateways.core.outbound.fetch import FetchFailed, fetch_json
 from gateways.models import DEFAULT_TENANT, Tenant
 from gateways.signin.idp.claims import BadToken
-from gateways.signin.idp.http import FetchFailed, fetch_json
 from gateways.signin.idp.refresh_errors import RefreshRefused, is_refusal
 
 logger = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ OAuth has one error, `invalid_grant`, for both. What cannot be told apart counts
 import re
 from datetime import timedelta
 
-from gateways.signin.idp.http import FetchFailed, HostUnavailable
+from gateways.core.outbound.fetch import FetchFailed, HostUnavailable
 
 # These are about the gateway's own credentials, not about the person.
 CLIENT_ERRORS = ("invalid_client", "unauthorized_client")

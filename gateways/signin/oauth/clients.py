@@ -16,9 +16,9 @@ from authlib.common.security import is_secure_transport
 from authlib.oauth2.rfc6749 import ClientMixin
 from msgspec import Meta, Struct
 
+from gateways.core.outbound.fetch import fetch_json
 from gateways.core.outbound.guard import is_loopback
 from gateways.models import Tenant, token_digest
-from gateways.signin.idp.http import fetch_json
 from gateways.signin.issued_tokens import read_token, sign_token
 from gateways.signin.resource_metadata import SCOPE
 

@@ -13,11 +13,11 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from gateways.console import ui
+from gateways.core.outbound.fetch import FetchFailed
 from gateways.core.outbound.guard import is_loopback
 from gateways.models import Person
 from gateways.people.permissions import groups_of, permissions_of, usable_gateways
 from gateways.signin.browser.pages import person_of, refuse, show, sign_in_url
-from gateways.signin.idp.http import FetchFailed
 from gateways.signin.oauth.clients import DOCUMENT_URL, BadClient, fetch_client
 from gateways.signin.oauth.grants import CodeGrant, InvalidTargetError, requested_gateway_id
 from gateways.signin.oauth.server import Server

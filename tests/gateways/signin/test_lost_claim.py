@@ -3,10 +3,10 @@
 from asgiref.sync import sync_to_async
 from django.utils import timezone
 
+from gateways.core.outbound.fetch import FetchFailed
 from gateways.models import Person
 from gateways.people.models import Confirmation
 from gateways.signin.idp import confirmation
-from gateways.signin.idp.http import FetchFailed
 from gateways.signin.idp.provider import RefreshRefused
 
 

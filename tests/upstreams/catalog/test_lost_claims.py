@@ -9,8 +9,8 @@ from django.contrib.auth.models import User
 from django.utils import timezone
 
 from gateways.core.errors import ToolFailure
+from gateways.core.outbound.fetch import FetchFailed
 from gateways.models import Gateway, Tenant
-from gateways.signin.idp.http import FetchFailed
 from upstreams import chores
 from upstreams.auth.oauth import accounts
 from upstreams.auth.oauth.models import Connection

@@ -14,8 +14,8 @@ from gateways.core.claims import Claim, ClaimLost
 from gateways.core.concurrency import from_database
 from gateways.core.encryption import UnreadableSecrets
 from gateways.core.errors import RecordsUnavailable, ToolFailure
+from gateways.core.outbound.fetch import FetchFailed
 from gateways.freshness import RecordCache, invalidating_transaction
-from gateways.signin.idp.http import FetchFailed
 from upstreams.auth.oauth.account_settings import connect_url, consent_digest_of, has_accounts
 from upstreams.auth.oauth.models import Connection, Registration
 from upstreams.auth.oauth.provider import TOKEN_SECONDS, OAuthClient, Provider, Tokens

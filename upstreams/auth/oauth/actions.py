@@ -15,9 +15,9 @@ from django.utils import timezone
 from gateways.audit import record_change
 from gateways.core.encryption import UnreadableSecrets, decrypt, encrypt
 from gateways.core.errors import Problem, printable
+from gateways.core.outbound.fetch import FetchFailed
 from gateways.freshness import invalidating_transaction
 from gateways.models import AgentKey, Person, Tenant, token_digest
-from gateways.signin.idp.http import FetchFailed
 from upstreams.auth.methods import USER, method_of
 from upstreams.auth.oauth.account_settings import consent_digest_of, redirect_uri, site_of
 from upstreams.auth.oauth.connect_permissions import ConnectLink, authorize_link

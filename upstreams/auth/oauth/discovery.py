@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 import aiohttp
 import msgspec
 
+from gateways.core.outbound.fetch import TIMEOUT_SECONDS, FetchFailed
 from gateways.core.outbound.http import HttpClient, connection_cause
-from gateways.signin.idp.http import TIMEOUT_SECONDS, FetchFailed
 from upstreams.auth.oauth.provider import BASIC, POST, PUBLIC, OAuthClient, Provider, origin_of
 
 T = TypeVar("T")

@@ -15,9 +15,9 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 from gateways.console import ui
 from gateways.console.site import url, url_of
 from gateways.core.errors import Problem, ToolFailure, printable
+from gateways.core.outbound.fetch import FetchFailed
 from gateways.models import Gateway, Person
 from gateways.signin.browser.pages import HOME, person_of, refuse, show, sign_in_url
-from gateways.signin.idp.http import FetchFailed
 from upstreams.auth.oauth import actions
 from upstreams.auth.oauth.account_settings import connect_url, site_of
 from upstreams.auth.oauth.connect_permissions import ConnectLink, administers, authorize_link

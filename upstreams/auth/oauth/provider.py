@@ -11,7 +11,7 @@ import aiohttp
 import msgspec
 
 from gateways.core.encryption import decrypt, encrypt
-from gateways.signin.idp.http import FetchFailed, fetch_json
+from gateways.core.outbound.fetch import FetchFailed, fetch_json
 from upstreams.auth.credentials import Credentials
 from upstreams.auth.methods import client_secret_name, token_query_name
 from upstreams.auth.url_secrets import encodings_of, with_secrets

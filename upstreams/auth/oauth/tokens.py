@@ -10,7 +10,7 @@ from dataclasses import replace
 from aiohttp import ClientHandlerType, ClientRequest, ClientResponse
 
 from gateways.core.errors import ToolFailure
-from gateways.signin.idp.http import FetchFailed
+from gateways.core.outbound.fetch import FetchFailed
 from upstreams.auth.oauth.provider import BASIC, POST, OAuthClient, Provider, Tokens
 
 CheckUnread = Callable[[ClientRequest, ClientResponse], Awaitable[None]]

@@ -1,4 +1,4 @@
-"""Small JSON documents from other hosts, through the outbound guard."""
+"""Fetches small JSON documents, such as OAuth metadata and tokens, through the guard."""
 
 import asyncio
 import ssl
@@ -7,8 +7,8 @@ from typing import Any
 import aiohttp
 import msgspec
 
+from gateways.core.outbound.guard import OutboundTenant
 from gateways.core.outbound.http import HttpClient, ResponseTooLarge, read_limited
-from gateways.models import Tenant
 
 TIMEOUT_SECONDS = 8
 TRANSIENT_ERRORS = ("server_error", "temporarily_unavailable")
@@ -30,7 +30,7 @@ class HostUnavailable(FetchFailed):
 
 async def fetch_json(
     url: str,
-    tenant: Tenant,
+    tenant: OutboundTenant,
     *,
     limit: int = 2**20,
     seconds: float = TIMEOUT_SECONDS,
