@@ -8,12 +8,11 @@ from django.conf import settings
 
 from gateways.core.errors import Problem
 from gateways.core.outbound.guard import is_loopback
-from gateways.models import Gateway, Tenant
+from gateways.models import DEFAULT_DATABASE, Gateway, Tenant
 
 if TYPE_CHECKING:
     from redis import Redis
 
-DEFAULT_DATABASE = "default"
 UNREGISTERED = "No such database is registered."
 
 # Apps that read users' own records add a function that lists the databases they read.

@@ -4,6 +4,7 @@ import secrets
 from typing import Self
 
 from django.conf import settings
+from django.core.validators import BaseValidator, MaxValueValidator, MinValueValidator
 from django.db import models
 from django.utils import timezone
 from django.utils.functional import cached_property
@@ -12,6 +13,7 @@ from gateways.core.errors import Problem
 from gateways.core.paths import mcp_path
 
 DEFAULT_TENANT = "default"
+DEFAULT_DATABASE = "default"
 
 
 def random_hex() -> str:
@@ -20,6 +22,10 @@ def random_hex() -> str:
 
 def new_gateway_id() -> str:
     return f"gw_{random_hex()}"
+
+
+def between(least: int, most: int) -> list[BaseValidator]:
+    return [MinValueValidator(least), MaxValueValidator(most)]
 
 
 def token_digest(token: str) -> str:
@@ -130,16 +136,16 @@ class Gateway(Revised):
     id = models.CharField(primary_key=True, max_length=35, default=new_gateway_id)
     tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="gateways")
     name = models.CharField(max_length=128)
-    description = models.TextField(blank=True)
+    description = models.TextField(max_length=1024, blank=True)
     tool_exposure_mode = models.CharField(max_length=8, choices=Mode, default=Mode.FULL.value)
-    database_id = models.CharField(max_length=32, blank=True)
-    cache = models.BooleanField(default=False)
+    database_id = models.CharField(max_length=32, blank=True, default=DEFAULT_DATABASE)
+    cache = models.BooleanField(default=True)
     # Part of every cache key, so that a new value retires all cached results.
     cache_epoch = models.CharField(max_length=32, default=random_hex, editable=False)
-    compression = models.BooleanField(default=False)
+    compression = models.BooleanField(default=True)
     widen_output_schemas = models.BooleanField(default=False)
-    max_tool_name_length = models.PositiveSmallIntegerField(default=64)
-    instructions = models.TextField(blank=True)
+    max_tool_name_length = models.PositiveSmallIntegerField(default=64, validators=between(40, 64))
+    instructions = models.TextField(max_length=16_384, blank=True)
     suspended = models.BooleanField(default=False)
     sign_in = models.BooleanField(default=True)
     caller_calls_per_minute = models.PositiveIntegerField(null=True, blank=True)

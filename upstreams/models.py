@@ -7,7 +7,8 @@ from django.db import models
 from django.utils import timezone
 
 from gateways.core.encryption import decrypt
-from gateways.models import Gateway, Revised, Tenant, random_hex
+from gateways.models import Gateway, Revised, Tenant, between, random_hex
+from upstreams.naming import MAX_NAMESPACE_LENGTH
 from upstreams.policies import EMPTY_POLICY, Policies, ToolPolicy
 
 
@@ -49,9 +50,9 @@ class Upstream(Revised):
     gateway = models.ForeignKey(Gateway, models.PROTECT, related_name="upstreams")
     kind = models.CharField(max_length=32)
     name = models.CharField(max_length=128)
-    namespace = models.CharField(max_length=32)
+    namespace = models.CharField(max_length=MAX_NAMESPACE_LENGTH)
     enabled = models.BooleanField(default=True)
-    timeout_seconds = models.PositiveIntegerField(default=60)
+    timeout_seconds = models.PositiveIntegerField(default=60, validators=between(1, 3600))
     catalog_updates = models.CharField(
         max_length=8, choices=CatalogUpdates, default=CatalogUpdates.REVIEW
     )

@@ -33,7 +33,7 @@ def tool_names(namespace: str, original: str) -> ToolNames:
     return ToolNames(full_name(namespace, original), original, digest(original)[:HASH_DIGITS])
 
 
-def exposed_names(namespace: str, originals: Iterable[str], limit: int = 64) -> dict[str, str]:
+def exposed_names(namespace: str, originals: Iterable[str], limit: int) -> dict[str, str]:
     """Map each original name to a distinct, legal name, whatever order they come in."""
     prefix = f"{namespace}__"
     plain = {name: full_name(namespace, name) for name in sorted(set(originals))}

@@ -38,7 +38,7 @@ class GatewayPlanner:
     def whole(self, entry: FileEntry) -> None:
         stored, pk = self.matcher.match(entry, entry.text("name"))
         # If its own settings are refused, what it holds is still checked.
-        draft = stored or Gateway(id=pk, tenant=self.plan.tenant, cache=True)
+        draft = stored or Gateway(id=pk, tenant=self.plan.tenant)
         with entry.checking():
             draft = self.settings(entry, stored, pk)
         self.database_ids.add(draft.database_id)

@@ -5,7 +5,6 @@ from django.db.models import ProtectedError
 from gateways.audit import record_change
 from gateways.core.errors import InvalidData, Problem
 from gateways.databases import (
-    DEFAULT_DATABASE,
     UNREGISTERED,
     database_ids,
     evicts_keys,
@@ -28,8 +27,7 @@ def find_gateway(tenant: Tenant, gateway_id: str) -> Gateway:
 
 def draft_gateway(tenant: Tenant, **values: Any) -> Gateway:
     """A new Gateway, checked and not saved."""
-    defaults = {"database_id": DEFAULT_DATABASE, "cache": True, "compression": True}
-    gateway = Gateway(tenant=tenant, **defaults | values)
+    gateway = Gateway(tenant=tenant, **values)
     gateway.updated_at = gateway.created_at
     check_database(gateway, ["database_id"])
     try:

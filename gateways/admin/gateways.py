@@ -5,7 +5,8 @@ from django.db.models import Count, Q, QuerySet, Sum
 from django.http.response import HttpResponseBase
 
 from gateways.actions.gateways import create_gateway, delete_gateway, purge_cache, update_gateway
-from gateways.api.gateways import GatewayCreate, GatewaySerializer, GatewayUpdate
+from gateways.api.derived_fields import bounds_of
+from gateways.api.gateways import GatewayCreate, GatewaySerializer, GatewaySettings, GatewayUpdate
 from gateways.console import fields, ui
 from gateways.console.form_pages import ConfirmPage, FormPage, RemovalPage
 from gateways.console.forms import DocumentForm
@@ -27,8 +28,10 @@ class NewGatewayForm(DocumentForm):
         "How agents find tools",
         "With search, an agent starts with a few tools and looks the others up when it needs them.",
         choices=Gateway.Mode.choices,
-        initial=Gateway.Mode.FULL,
     )
+
+    def defaults(self) -> dict[str, Any]:
+        return dict(GatewaySettings(Gateway()).data)
 
 
 class GatewayForm(NewGatewayForm):
@@ -58,7 +61,9 @@ class GatewayForm(NewGatewayForm):
     name_length = fields.Number(
         "/maxToolNameLength",
         "Longest tool name",
-        "40 to 64 characters. Longer names are shortened.",
+        "{min_value} to {max_value} characters. Longer names are shortened.".format_map(
+            bounds_of(Gateway.max_tool_name_length)
+        ),
         section=CLIENTS,
         required=True,
     )
@@ -152,7 +157,7 @@ class NewGateway(FormPage):
 
 
 @page("gateways/<str:pk>/settings/", "gateway-settings", tab="Settings", order=90)
-class GatewaySettings(GatewayPage, FormPage):
+class GatewaySettingsPage(GatewayPage, FormPage):
     form_class = GatewayForm
     request_document = GatewayUpdate
 

@@ -5,11 +5,33 @@ from functools import cache
 from typing import Any, ClassVar
 
 import msgspec
+from django.db import models
 from msgspec import inspect
 from rest_framework.exceptions import ValidationError
 from rest_framework.fields import ListField
 
-from gateways.api.fields import Choice, Document, Flag, Text, Whole
+from gateways.api.fields import Choice, ClearableText, Document, Flag, Text, Whole
+
+
+def setting(attribute: Any, field_class: Any = None, **options: Any) -> Any:
+    """The field for a model's attribute, such as `Gateway.cache`. One left out gets its default."""
+    column = attribute.field
+    options = {"required": not (column.has_default() or column.blank), **options}
+    if "_" in column.name:  # DRF refuses a source that is the member's own name
+        options["source"] = column.name
+    if column.choices:
+        return Choice([value for value, _ in column.choices], **options)
+    if isinstance(column, models.BooleanField):
+        return (field_class or Flag)(**options)
+    if isinstance(column, models.IntegerField):
+        return Whole(**bounds_of(attribute), **options)
+    field_class = field_class or (ClearableText if column.blank else Text)
+    return field_class(max_length=column.max_length, **options)
+
+
+def bounds_of(attribute: Any) -> dict[str, Any]:
+    """The `min_value` and `max_value` of a model's integer attribute."""
+    return {validator.code: validator.limit_value for validator in attribute.field.validators}
 
 
 class ParsedText(Text):
@@ -66,7 +88,8 @@ def field_of(declared: inspect.Type, **options: Any) -> Any:
         case inspect.BoolType():
             return Flag(**options)
         case inspect.IntType(ge=least, le=most):
-            return Whole(**options | {"min_value": least, "max_value": most})
+            options.update(min_value=least, max_value=most)
+            return Whole(**options)
         case inspect.StrType(max_length=most):
             return (ParsedText if "parser" in options else Text)(max_length=most, **options)
         case inspect.LiteralType(values=values):

@@ -13,19 +13,8 @@ from gateways.actions.gateways import (
 )
 from gateways.api.base import AdminView, RevisionQuery
 from gateways.api.databases import DatabaseBinding
-from gateways.api.fields import (
-    Choice,
-    ClearableText,
-    DatabaseId,
-    Document,
-    Flag,
-    Name,
-    RateLimit,
-    Revision,
-    Switch,
-    Text,
-    Whole,
-)
+from gateways.api.derived_fields import setting
+from gateways.api.fields import DatabaseId, Document, Name, RateLimit, Revision, Switch, Text
 from gateways.api.pagination import PageQuery, page_of, paged
 from gateways.api.schema import problems
 from gateways.databases import UNREGISTERED, database_ids
@@ -33,19 +22,17 @@ from gateways.models import Gateway
 
 
 class GatewaySettings(Document):
-    name = Name()
-    description = ClearableText(max_length=1024)
-    toolExposureMode = Choice(Gateway.Mode.values, source="tool_exposure_mode", required=False)
-    cache = Switch(required=False)
-    compression = Switch(required=False)
-    widenOutputSchemas = Flag(source="widen_output_schemas", required=False)
-    maxToolNameLength = Whole(
-        source="max_tool_name_length", min_value=40, max_value=64, required=False
-    )
-    instructions = ClearableText(max_length=16_384)
-    suspended = Flag(required=False)
+    name = setting(Gateway.name, Name)
+    description = setting(Gateway.description)
+    toolExposureMode = setting(Gateway.tool_exposure_mode)
+    cache = setting(Gateway.cache, Switch)
+    compression = setting(Gateway.compression, Switch)
+    widenOutputSchemas = setting(Gateway.widen_output_schemas)
+    maxToolNameLength = setting(Gateway.max_tool_name_length)
+    instructions = setting(Gateway.instructions)
+    suspended = setting(Gateway.suspended)
     callerRateLimit = RateLimit(source="caller_calls_per_minute")
-    signIn = Flag(source="sign_in", required=False, help_text="When false, only keys work.")
+    signIn = setting(Gateway.sign_in, help_text="When false, only keys work.")
 
 
 class GatewayCreate(GatewaySettings):
@@ -60,7 +47,7 @@ class GatewayCreate(GatewaySettings):
 
 class GatewayUpdate(GatewaySettings):
     expectedRevision = Revision(source="revision")
-    name = Name(required=False)
+    name = setting(Gateway.name, Name, required=False)
     databaseId = DatabaseId(source="database_id", required=False, allow_null=True)
 
     def validate_databaseId(self, database_id: str | None) -> str:

@@ -28,13 +28,18 @@ class DocumentForm(forms.Form):
         super().__init__(data, prefix=prefix)
         self.page, self.stored = page, stored
         self.adjust()
+        shown = stored or self.defaults()
         self.rows: dict[str, dict[str, DocumentForm]] = {}
         for name, field in self.members():
-            value = get_at(stored, field.pointer) if field.pointer else None
+            value = get_at(shown, field.pointer) if field.pointer else None
             if isinstance(field, Rows):
                 self.rows[name] = self.make_rows(name, field, value or field.initial or [])
             elif value is not None:
                 self.initial.setdefault(name, field.from_json(value))
+
+    def defaults(self) -> dict[str, Any]:
+        """The document that fills the form while nothing is stored."""
+        return {}
 
     def adjust(self) -> None:
         """Set choices, or add and drop fields, from `self.page` and `self.stored`."""

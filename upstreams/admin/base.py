@@ -10,6 +10,7 @@ from gateways.console import fields, ui
 from gateways.console.forms import DocumentForm
 from gateways.console.pages import Page
 from gateways.console.site import url
+from upstreams.api.documents import UpstreamSettings
 from upstreams.models import CatalogUpdates, Upstream
 from upstreams.stored_validation import is_readable, require_readable
 
@@ -48,7 +49,7 @@ class UpstreamForm(DocumentForm):
         section=ADVANCED,
     )
     timeout = fields.Number(
-        "/timeoutSeconds", "Seconds to wait for a call", initial=60, section=ADVANCED, required=True
+        "/timeoutSeconds", "Seconds to wait for a call", section=ADVANCED, required=True
     )
     limit = fields.Number(
         "/rateLimit/callsPerMinute",
@@ -63,12 +64,12 @@ class UpstreamForm(DocumentForm):
         "Agents keep the approved ones until someone accepts. When off, they get changes at once.",
         on=CatalogUpdates.REVIEW.value,
         off=CatalogUpdates.AUTO.value,
-        initial=True,
         section=ADVANCED,
     )
-    enabled = fields.Toggle(
-        "/enabled", "Enabled", "Agents see its tools.", initial=True, section=ADVANCED
-    )
+    enabled = fields.Toggle("/enabled", "Enabled", "Agents see its tools.", section=ADVANCED)
+
+    def defaults(self) -> dict[str, Any]:
+        return dict(UpstreamSettings(Upstream()).data)
 
     def adjust(self) -> None:
         if self.stored:

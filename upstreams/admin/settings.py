@@ -82,7 +82,7 @@ def tool_count(upstream: Upstream) -> str:
 
 
 @page("upstreams/<str:pk>/settings/", "upstream-settings", tab="Settings", order=90)
-class UpstreamSettings(UpstreamPage, FormPage):
+class UpstreamSettingsPage(UpstreamPage, FormPage):
     request_document = UpstreamUpdate
 
     def stored(self) -> dict[str, Any]:

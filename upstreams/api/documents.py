@@ -5,13 +5,13 @@ from typing import Any
 from rest_framework import serializers
 from rest_framework.exceptions import ValidationError
 
-from gateways.api.derived_fields import StructDocument
+from gateways.api.derived_fields import StructDocument, setting
 from gateways.api.fields import Choice, Document, Flag, Name, RateLimit, Revision, Text, Whole
 from gateways.api.schema import ProblemSerializer
 from gateways.core.errors import Faults, pointer
 from upstreams.kinds import KINDS
-from upstreams.models import CatalogUpdates, Upstream
-from upstreams.naming import MAX_NAMESPACE_LENGTH, NAMESPACE_PATTERN
+from upstreams.models import Upstream
+from upstreams.naming import NAMESPACE_PATTERN
 from upstreams.policies import ToolPolicy
 
 NOT_CACHEABLE = ["DESTRUCTIVE", "NOT_READ_ONLY", "INVALID_ANNOTATION", "ALWAYS_FRESH"]
@@ -27,10 +27,10 @@ class ToolPolicySerializer(StructDocument):
 
 
 class UpstreamSettings(Document):
-    name = Name()
-    enabled = Flag(required=False)
-    timeoutSeconds = Whole(source="timeout_seconds", min_value=1, max_value=3600, required=False)
-    catalogUpdates = Choice(CatalogUpdates.values, source="catalog_updates", required=False)
+    name = setting(Upstream.name, Name)
+    enabled = setting(Upstream.enabled)
+    timeoutSeconds = setting(Upstream.timeout_seconds)
+    catalogUpdates = setting(Upstream.catalog_updates)
     rateLimit = RateLimit(source="calls_per_minute")
     toolPolicies = serializers.DictField(
         child=ToolPolicySerializer(), source="tool_policies", required=False
@@ -38,10 +38,10 @@ class UpstreamSettings(Document):
 
 
 class UpstreamCreate(UpstreamSettings):
-    namespace = Text(
+    namespace = setting(
+        Upstream.namespace,
         pattern=NAMESPACE_PATTERN,
         rule="Use lowercase letters and digits, with single hyphens between them.",
-        max_length=MAX_NAMESPACE_LENGTH,
         required=False,
     )
 
@@ -51,7 +51,7 @@ class UpstreamCreate(UpstreamSettings):
 
 class UpstreamUpdate(UpstreamSettings):
     expectedRevision = Revision(source="revision")
-    name = Name(required=False)
+    name = setting(Upstream.name, Name, required=False)
 
     def get_fields(self) -> dict[str, Any]:
         return super().get_fields() | kind_fields(required=False)

@@ -6,8 +6,9 @@ from django.conf import settings
 from django.core.management.base import CommandError, CommandParser
 
 from gateway_project import doctor
-from gateways.databases import DEFAULT_DATABASE, holds_gateway_data
+from gateways.databases import holds_gateway_data
 from gateways.management.base import ProductCommand
+from gateways.models import DEFAULT_DATABASE
 from upstreams.models import Upstream
 
 
