@@ -1,6 +1,5 @@
 """A person's effective tools: what the MCP endpoint would serve them now."""
 
-import time
 from typing import Any
 
 from asgiref.sync import async_to_sync
@@ -14,11 +13,9 @@ from rest_framework.response import Response
 from gateways.api.base import AdminView
 from gateways.api.fields import Document, Text
 from gateways.api.pagination import PageQuery, page_of, paged
-from gateways.freshness import lease
 from gateways.models import Gateway, Person, Tenant
 from gateways.people.permissions import find_person, groups_of, permissions_of, usable_gateways
-from gateways.tool_rules import Rules
-from mcp_endpoint.catalog.snapshot import snapshots
+from mcp_endpoint.catalog.snapshot import current_snapshot
 
 
 class EffectiveTools:
@@ -27,15 +24,8 @@ class EffectiveTools:
         self.gateways: QuerySet[Gateway] = usable_gateways(self.grants).filter(tenant=tenant)
 
     def tool_names(self, gateway: Gateway) -> list[str]:
-        return async_to_sync(admitted_names)(gateway.pk, self.grants[gateway.pk])
-
-
-async def admitted_names(gateway_id: str, rules: Rules | None) -> list[str]:
-    await lease.confirm(time.monotonic())
-    snapshot = await snapshots.get(gateway_id)
-    if snapshot and rules:
-        snapshot = snapshot.views.get(rules) or await snapshot.narrowed(rules)
-    return list((await snapshot.tools()).by_name) if snapshot else []
+        snapshot = async_to_sync(current_snapshot)(gateway.pk, self.grants[gateway.pk])
+        return list(async_to_sync(snapshot.tools)().by_name) if snapshot else []
 
 
 class GatewayTools(Document):

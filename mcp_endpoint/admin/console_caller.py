@@ -1,4 +1,4 @@
-"""A console user as a caller of the MCP endpoint, short of HTTP and a key."""
+"""A console user as a caller of the MCP endpoint, without HTTP or a key."""
 
 import time
 from typing import Any
@@ -7,11 +7,10 @@ import msgspec
 
 from gateways.access import Caller, authorize
 from gateways.actions.gateways import no_such_gateway
-from gateways.freshness import lease
 from gateways.models import Gateway
 from gateways.people.permissions import Permissions
 from gateways.tool_rules import Rules
-from mcp_endpoint.catalog.snapshot import GatewaySnapshot, snapshots
+from mcp_endpoint.catalog.snapshot import GatewaySnapshot, current_snapshot
 from mcp_endpoint.catalog.toolset import Toolset
 from mcp_endpoint.server.exchange import Exchange
 from upstreams.auth.oauth.connect_permissions import own_caller_id
@@ -35,15 +34,13 @@ class ConsoleCaller:
         self.gateway_id, self.rules = gateway.pk, rules
         self.extra_headers: list[tuple[bytes, bytes]] = []
 
-    async def snapshot(self, arrived: float) -> GatewaySnapshot:
-        await lease.confirm(arrived)
-        snapshot = await snapshots.get(self.gateway_id)
-        if snapshot is None:
-            raise no_such_gateway()
-        return await snapshot.narrowed(self.rules) if self.rules else snapshot
+    async def snapshot(self) -> GatewaySnapshot:
+        if snapshot := await current_snapshot(self.gateway_id, self.rules):
+            return snapshot
+        raise no_such_gateway()
 
     async def tools(self) -> Toolset:
-        return await (await self.snapshot(time.monotonic())).tools()
+        return await (await self.snapshot()).tools()
 
     async def call(self, name: str, arguments: Any) -> str:
         """The JSON-RPC response."""
@@ -55,12 +52,12 @@ class ConsoleCaller:
         return answer.messages[0].decode(errors="replace")
 
     async def admit(self, arrived: float) -> tuple[Caller, GatewaySnapshot]:
-        snapshot = await self.snapshot(arrived)
+        snapshot = await self.snapshot()
         authorize(self.caller, snapshot.gateway)
         return self.caller, snapshot
 
     async def push(self, message: bytes) -> None:
-        """It takes no stream, so progress goes unheard."""
+        """The console takes no stream, so notifications are dropped."""
 
     async def keep_alive(self) -> None:
         pass

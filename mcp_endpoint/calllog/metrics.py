@@ -2,7 +2,6 @@
 
 import os
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
 from django.http import HttpResponse
 from drf_spectacular.utils import extend_schema
@@ -20,9 +19,7 @@ from rest_framework.request import Request
 
 from gateways.api.base import AdminView
 from gateways.core.errors import Problem
-
-if TYPE_CHECKING:
-    from mcp_endpoint.calllog.writer import CallLogEntry
+from mcp_endpoint.calllog.entry import CallLogEntry
 
 PREFIX = "iris_context_gateway"
 SHARED_DIRECTORY = "PROMETHEUS_MULTIPROC_DIR"
@@ -49,7 +46,7 @@ def share_between_workers(directory: str) -> None:
     values.ValueClass = values.get_value_class()
 
 
-def count_calls(entries: "list[CallLogEntry]") -> None:
+def count_calls(entries: list[CallLogEntry]) -> None:
     durations = defaultdict(list)
     without_policy: defaultdict[str, int] = defaultdict(int)
     for entry in entries:

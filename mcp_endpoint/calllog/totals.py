@@ -3,13 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from operator import add
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gateways.core.bulk_insert import insert_rows
+from mcp_endpoint.calllog.entry import CallLogEntry
 from mcp_endpoint.models import CallTotal, UpstreamActivity
-
-if TYPE_CHECKING:
-    from mcp_endpoint.calllog.writer import CallLogEntry
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 KEPT_SECONDS = {MINUTE: 2 * HOUR, HOUR: 2 * DAY, DAY: 32 * DAY}  # by span
@@ -17,7 +15,7 @@ KEY = ["gateway_id", "span", "start", "band"]
 SUMS = ["calls", "duration_us", "errors", "hits", "lookups", "saved_by_search", "saved_by_handles"]
 
 
-def add_up(entries: "Sequence[CallLogEntry]") -> None:
+def update_totals(entries: Sequence[CallLogEntry]) -> None:
     groups = defaultdict(list)
     for entry in entries:
         band = (entry.duration_us**2).bit_length()  # each is about 1.4 times the one before
@@ -41,14 +39,14 @@ def add_up(entries: "Sequence[CallLogEntry]") -> None:
     table = CallTotal._meta.db_table
     changes = ", ".join(f"{name} = {table}.{name} + excluded.{name}" for name in SUMS)
     upsert(table, KEY, SUMS, changes, [(*key, *sums) for key, sums in totals.items()])
-    note_activity(answered, failed)
+    update_activity(answered, failed)
 
 
-def ended(entry: "CallLogEntry") -> float:
+def ended(entry: CallLogEntry) -> float:
     return entry.at + (entry.upstream_us or 0) / 1e6
 
 
-def sums_of(group: "list[CallLogEntry]") -> list[int]:
+def sums_of(group: list[CallLogEntry]) -> list[int]:
     """In the order of SUMS, for calls that differ only in their times and sizes."""
     first, calls = group[0], len(group)
     saving = [entry for entry in group if entry.saved_bytes]
@@ -63,7 +61,7 @@ def sums_of(group: "list[CallLogEntry]") -> list[int]:
     ]
 
 
-def note_activity(answered: dict[str, float], failed: "dict[str, CallLogEntry]") -> None:
+def update_activity(answered: dict[str, float], failed: dict[str, CallLogEntry]) -> None:
     table = UpstreamActivity._meta.db_table
     times = {"answered_at": "answered_at", "failed_at": "failed_at", "error": "failed_at"}
     changes = ", ".join(

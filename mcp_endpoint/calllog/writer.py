@@ -15,8 +15,9 @@ from msgspec.structs import asdict, astuple
 from gateways.core.bulk_insert import insert_rows
 from gateways.core.concurrency import log_errors
 from gateways.models import random_hex
+from mcp_endpoint.calllog.entry import CallLogEntry
 from mcp_endpoint.calllog.metrics import count_calls
-from mcp_endpoint.calllog.totals import add_up
+from mcp_endpoint.calllog.totals import update_totals
 from mcp_endpoint.models import CallLogWriter, LoggedCall
 
 logger = logging.getLogger(__name__)
@@ -27,27 +28,8 @@ MAX_QUEUED = 200_000  # while the database is away; beyond it the oldest are los
 # Metrics and totals cost by the Gateway rather than by the call, so many are counted less often.
 COUNT_SECONDS_PER_GATEWAY = 0.01
 MAX_COUNT_SECONDS = 10
-# These blame the entries. After any other error, the same entries are tried until they are taken.
+# These mean that an entry is bad. After any other error, the batch is retried unchanged.
 UNSTORABLE = (DataError, IntegrityError, ValueError, TypeError, ArithmeticError)
-
-
-class CallLogEntry(Struct, gc=False):
-    """A LoggedCall row, filled in as the call goes."""
-
-    at: float
-    trace_id: str
-    gateway_id: str
-    key_id: str
-    upstream_id: str = ""
-    tool: str = ""
-    outcome: str = "ok"
-    error: str = ""
-    cache: str = ""
-    duration_us: int = 0
-    upstream_us: int | None = None
-    request_bytes: int = 0
-    response_bytes: int = 0
-    saved_bytes: int = 0
 
 
 @lru_cache(maxsize=64)
@@ -56,7 +38,7 @@ def second_as_text(second: int) -> str:
 
 
 def insert(entries: list[CallLogEntry]) -> None:
-    """Without the ORM, which would cost a third of a whole call for each row."""
+    """Insert without the ORM, which would cost a third of a whole call for each row."""
     zone = "" if connection.vendor == "sqlite" else "Z"
     rows = [
         (f"{second_as_text(int(at))}.{int(at % 1 * 1e6):06}{zone}", *rest)
@@ -124,11 +106,11 @@ class CallLog:
         self._arrived.append(entry)
         if not self._is_writing:
             with log_errors("Starting the call log"):
-                threading.Thread(target=self._keep_writing, name="calls", daemon=True).start()
+                threading.Thread(target=self._flush_forever, name="calls", daemon=True).start()
                 self._is_writing = True
                 atexit.register(self.flush)
 
-    def _keep_writing(self) -> None:
+    def _flush_forever(self) -> None:
         while True:
             time.sleep(FLUSH_SECONDS)
             with log_errors("Writing the call log"):
@@ -174,15 +156,15 @@ class CallLog:
                 with transaction.atomic():
                     if is_first_commit(self._id, self._batch_number):
                         insert(batch.rows)
-                        add_up(batch.summed)
+                        update_totals(batch.summed)
             except UNSTORABLE as error:
-                self._narrow_down(batch, error)
+                self._isolate_bad_entry(batch, error)
             else:
                 self._batch_number += 1
                 del self._batches[0]
 
-    def _narrow_down(self, batch: Batch, error: Exception) -> None:
-        """Mend the entries' text. If that is not enough, lose only the entry at fault."""
+    def _isolate_bad_entry(self, batch: Batch, error: Exception) -> None:
+        """Sanitize the entries' text. If that is not enough, bisect and drop only the bad entry."""
         if not batch.was_refused:
             logger.warning("Mending a batch of the call log that was refused: %r", error)
             batch.was_refused = True

@@ -8,7 +8,8 @@ from typing import Any, Self
 from msgspec import Raw
 
 from gateways.core.errors import ToolFailure, printable
-from mcp_endpoint.calllog.writer import CallLogEntry, call_log
+from mcp_endpoint.calllog.entry import CallLogEntry
+from mcp_endpoint.calllog.writer import call_log
 from mcp_endpoint.calls.tracing import start_trace
 from mcp_endpoint.catalog.toolset import Tool
 from mcp_endpoint.relay.forwarding import new_upstream_call

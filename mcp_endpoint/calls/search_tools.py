@@ -48,7 +48,7 @@ async def rank(request: Request, toolset: Toolset, query: str) -> Ranking:
 
 def claim_saving(toolset: Toolset, caller_id: str) -> int:
     """What the caller's latest listing saved, once. Listings have no log entry of their own."""
-    if caller_id not in toolset.spared_callers:
+    if caller_id not in toolset.callers_with_savings:
         return 0
-    toolset.spared_callers.remove(caller_id)
+    toolset.callers_with_savings.remove(caller_id)
     return toolset.definition_bytes - SEARCH_TOOLS_BYTES

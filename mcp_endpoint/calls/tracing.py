@@ -11,7 +11,7 @@ from msgspec import Raw
 
 from gateways import VERSION
 from gateways.core.json_text import member, raw
-from mcp_endpoint.calllog.writer import CallLogEntry
+from mcp_endpoint.calllog.entry import CallLogEntry
 from mcp_endpoint.request import Request
 
 if TYPE_CHECKING:

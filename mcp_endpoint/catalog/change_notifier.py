@@ -15,13 +15,13 @@ PAUSE_SECONDS = 0.005
 
 class ChangeNotifier:
     def __init__(self) -> None:
-        self._listeners: set[Callable[[], None]] = set()
+        self._listeners: set[Callable[[], object]] = set()
         self._ticker: asyncio.Task[None] | None = None
-        self._untold: list[Callable[[], None]] = []
+        self._untold: list[Callable[[], object]] = []
         self._teller: asyncio.Task[None] | None = None
 
     @contextlib.contextmanager
-    def calling(self, listener: Callable[[], None]) -> Iterator[None]:
+    def calling(self, listener: Callable[[], object]) -> Iterator[None]:
         self._listeners.add(listener)
         if self._ticker is None or self._ticker.done():
             self._ticker = spawn(self._keep_reading())

@@ -1,6 +1,7 @@
-"""What a worker knows of each Gateway: its small rows, and its compiled tools."""
+"""Each worker's in-memory copy of a Gateway: its rows and its compiled catalog."""
 
 import asyncio
+import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from gateways.core.concurrency import BatchedReads, SingleFlight, from_database
-from gateways.freshness import RecordCache
+from gateways.freshness import RecordCache, lease
 from gateways.models import Gateway
 from gateways.tool_rules import Rules
 from mcp_endpoint.catalog.prompts_and_resources import Offerings, compile_offerings
@@ -34,16 +35,16 @@ class GatewaySnapshot:
     # In a view, the namespaces whose prompts and resources the rules admit.
     open_namespaces: frozenset[str] | None = None
     views: dict[Rules, "GatewaySnapshot"] = field(default_factory=dict)
-    whole: "GatewaySnapshot | None" = None  # of which it is a view
+    parent: "GatewaySnapshot | None" = None  # of a view
     # The Upstreams that offer resources, if several do: only then may a URI need rewriting.
     resource_upstream_ids: frozenset[str] = frozenset()
     digests: dict[Hashable, int] = field(default_factory=dict)  # of its lists, for open streams
     _offerings: Offerings | None = None
 
     async def offerings(self) -> Offerings:
-        """Of the whole Gateway, since a URI means the same to every caller."""
+        """Prompts and resources of the whole Gateway: a URI means the same to every caller."""
         if self._offerings is None:
-            self._offerings = await all_offerings.get(self.whole or self)
+            self._offerings = await all_offerings.get(self.parent or self)
         return self._offerings
 
     def open_upstreams(self) -> dict[str, Upstream]:
@@ -60,26 +61,30 @@ class GatewaySnapshot:
         return self.toolset
 
     async def narrowed(self, rules: Rules) -> "GatewaySnapshot":
-        """The Gateway for callers with these rules: nothing else of it exists for them."""
-        return await narrowing.run((id(self), rules), lambda: self._narrow(rules))
+        """Return the view for callers with these rules, which holds only what they may use."""
+        return self.views.get(rules) or await narrowing.run(
+            (id(self), rules), lambda: self._narrow(rules)
+        )
 
     async def _narrow(self, rules: Rules) -> "GatewaySnapshot":
-        whole, namespaces = await self.tools(), [one.namespace for one in self.upstreams]
-        part = whole.parts.get(rules) or await asyncio.to_thread(whole.narrowed, rules, namespaces)
+        toolset, namespaces = await self.tools(), [one.namespace for one in self.upstreams]
+        part = toolset.admitted.get(rules) or await asyncio.to_thread(
+            toolset.narrowed, rules, namespaces
+        )
         upstreams = [one for one in self.upstreams if one.namespace in part.namespaces_in_use]
         view = GatewaySnapshot(
             self.gateway,
             upstreams,
             part.tools,
             part.open_namespaces,
-            whole=self,
+            parent=self,
             resource_upstream_ids=self.resource_upstream_ids,
         )
-        keep_view(whole.parts, rules, part)
-        return keep_view(self.views, rules, view)
+        remember_view(toolset.admitted, rules, part)
+        return remember_view(self.views, rules, view)
 
 
-def keep_view(views: dict[Rules, T], rules: Rules, view: T) -> T:
+def remember_view(views: dict[Rules, T], rules: Rules, view: T) -> T:
     if len(views) >= MAX_VIEWS and rules not in views:
         del views[next(iter(views))]
     return views.setdefault(rules, view)
@@ -117,7 +122,7 @@ snapshots = RecordCache(
 
 
 class CompiledCache(Generic[T]):
-    """What is compiled is large, so it outlives a generation for as long as its revisions do."""
+    """Keeps a Gateway's compiled catalog across generations, until one of its revisions changes."""
 
     def __init__(self, build: Callable[[Gateway, list[Upstream]], T]) -> None:
         self._build = build
@@ -147,6 +152,13 @@ class CompiledCache(Generic[T]):
 
 toolsets = CompiledCache(compile_toolset)
 all_offerings = CompiledCache(compile_offerings)
+
+
+async def current_snapshot(gateway_id: str, rules: Rules | None = None) -> GatewaySnapshot | None:
+    """The Gateway as of now, for a caller with these rules. None if it does not exist."""
+    await lease.confirm(time.monotonic())
+    snapshot = await snapshots.get(gateway_id)
+    return await snapshot.narrowed(rules) if snapshot and rules else snapshot
 
 
 async def current_upstreams(gateway_id: str) -> list[Upstream]:

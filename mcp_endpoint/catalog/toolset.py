@@ -64,22 +64,22 @@ class AdmittedTools(NamedTuple):
 
 
 class Toolset:
-    def __init__(self, gateway: Gateway, tools: Iterable[Tool], whole: Self | None = None) -> None:
+    def __init__(self, gateway: Gateway, tools: Iterable[Tool], parent: Self | None = None) -> None:
         self._gateway = gateway
-        self._whole = whole  # of which this is a part, and whose search index it shares
+        self._parent = parent  # of a narrowed set, which shares its search index
         ordered = sorted(tools, key=lambda tool: tool.name)
         self.by_name = {tool.name: tool for tool in ordered}
         self.by_identity = {(tool.upstream.pk, tool.definition.name): tool for tool in ordered}
         self.definition_bytes = sum(len(tool.modern_listing) for tool in ordered)
-        # The callers who were spared those bytes by a listing, and have not searched since.
-        self.spared_callers: set[str] = set()
+        # Callers whose search-mode listing saved those bytes, until a search logs the saving.
+        self.callers_with_savings: set[str] = set()
         # What `tools/list` shows, and so what may be called directly.
         self.listed: dict[str, Tool | Builtin] = {
             **({} if gateway.searches_tools else self.by_name),
             **{builtin.name: builtin for builtin in builtins_of(gateway)},
         }
         # Kept here, since they can take seconds to work out and a snapshot lasts one generation.
-        self.parts: dict[Rules, AdmittedTools] = {}
+        self.admitted: dict[Rules, AdmittedTools] = {}
         self._lists: dict[bool, Raw] = {}
         self._index: asyncio.Future[SearchIndex] | None = None
 
@@ -91,7 +91,7 @@ class Toolset:
         return self._lists[modern]
 
     def narrowed(self, rules: Rules, namespaces: Iterable[str]) -> AdmittedTools:
-        """Too slow for the event loop."""
+        """Apply tool rules. Run it in a thread: it is too slow for the event loop."""
         admitted, partly_refused = [], set()
         for name, tool in self.by_name.items():
             if rules.admits(name, read_only=tool.is_read_only, known_as=tool.known_as):
@@ -103,9 +103,9 @@ class Toolset:
         return AdmittedTools(Toolset(self._gateway, admitted, self), whole, in_use)
 
     async def search_index(self) -> SearchIndex:
-        """It may know more tools than this set holds."""
-        if self._whole:
-            return await self._whole.search_index()
+        """The index may include tools that this set does not."""
+        if self._parent:
+            return await self._parent.search_index()
         if self._index is None:
             documents = (Document.of(tool.name, tool.definition) for tool in self.by_name.values())
             self._index = asyncio.ensure_future(asyncio.to_thread(SearchIndex, documents))

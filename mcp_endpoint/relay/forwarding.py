@@ -1,4 +1,4 @@
-"""Takes a request to an Upstream, and whatever the Upstream asks on the way back to the client."""
+"""Forwards a call to its Upstream, and relays the Upstream's questions to the client."""
 
 import asyncio
 import hashlib
@@ -11,7 +11,6 @@ from msgspec import Raw
 from gateways.core.errors import MAY_HAVE_RUN, ToolFailure
 from gateways.core.json_text import MAX_CANONICAL_BYTES, NULL, canonical, member, raw
 from mcp_endpoint.relay import parked_calls
-from mcp_endpoint.relay.deferred_timers import slow_requests
 from mcp_endpoint.relay.holder_client import call_on_holder
 from mcp_endpoint.relay.legacy_questions import RedactQuestion, StreamRelay
 from mcp_endpoint.relay.notifications import PROGRESS, client_features_of, notify_client
@@ -30,7 +29,7 @@ USUAL_META = {versions.PROTOCOL_VERSION, versions.CLIENT_CAPABILITIES, versions.
 MAX_ROUNDS = 20
 MAX_LOST_HOLDERS = 3
 STATE_SECONDS = 3600
-# Between rounds that ask nothing, by which an Upstream says "not yet".
+# The pause after an `input_required` result without questions, which means "poll again".
 IDLE_ROUND_SECONDS = 0.25
 
 
@@ -64,17 +63,15 @@ async def forward(
         peer = peer._replace(log_level=None)
     relay = None
     try:
-        if request.modern and (parked := is_retry(request) and apply_retry(request, call)):
+        if request.modern and is_retry(request) and (parked := apply_retry(request, call)):
             call.sent = True
             responses = members_of(request.params.get("inputResponses"), "inputResponses")
-            result = await parked_calls.resume(
-                parked, responses, partial(notify_client, request, peer)
-            )
-        elif peer and request.modern and may_interrupt(call, peer):
+            notify = partial(notify_client, request, peer)
+            result = await parked_calls.resume(parked, responses, notify)
+        elif peer and request.modern and may_ask_midway(call, peer):
             parkable = parked_calls.ParkableCall(call, peer, privacy or Privacy())
-            result = await parkable.begin(
-                call_with_timeout(call), partial(notify_client, request, peer)
-            )
+            notify = partial(notify_client, request, peer)
+            result = await parkable.begin(call_with_timeout(call), notify)
             parked = parkable.address
         else:
             call.relay = relay = peer and StreamRelay(request, peer, privacy or Privacy(), redact)
@@ -86,54 +83,51 @@ async def forward(
         if not request.modern:
             return await run_input_rounds(call, result)
         check_questions(peer, result)
-        return with_sealed_state(request, call, result, parked or "")
+        return with_signed_state(request, call, result, parked)
     except ToolFailure as failure:
         if privacy and failure.details.keys() & {"requiredCapabilities", "elicitations"}:
             privacy.note_question()
-        raise_if_for_the_client(request, failure)
+        raise_protocol_error(request, failure)
         raise
     finally:
         if relay:
             relay.request = None
 
 
-def may_interrupt(call: Call, peer: ClientFeatures) -> bool:
+def may_ask_midway(call: Call, peer: ClientFeatures) -> bool:
     return bool(peer.capabilities) and KINDS[call.upstream.kind].asks_midway(call.upstream)
 
 
-async def call_with_timeout(call: Call, lost_holders: int = 0) -> ToolResult:
+async def call_with_timeout(call: Call) -> ToolResult:
     """Run the call within its timeout, here or in the worker that holds its session."""
     seconds, relay = call.upstream.timeout_seconds, call.relay
-    loop = asyncio.get_running_loop()
-    try:
-        async with asyncio.Timeout(None) as limit:
-            start_clock = partial(limit.reschedule, loop.time() + seconds)
-            if relay:  # whose questions may stop the clock at any moment
-                start_clock()
-                relay.clock = limit, seconds
-            waiting = set() if relay else slow_requests.add(loop, start_clock)
-            try:
+    for lost_holders in range(MAX_LOST_HOLDERS + 1):
+        try:
+            async with asyncio.timeout(seconds) as timeout:
+                if relay:  # it pauses the timeout while the client answers a question
+                    relay.clock = timeout, seconds
                 return await KINDS[call.upstream.kind].call(call)
-            finally:
-                waiting.discard(start_clock)
-    except TimeoutError:
-        message = f"The Upstream did not answer within {seconds} s."
-        if call.sent:
-            message += MAY_HAVE_RUN
-            raise ToolFailure("timeout", message, completion="unknown", stage="call") from None
-        raise ToolFailure("timeout", message, stage="connect") from None
-    except HeldElsewhere as elsewhere:
-        held = elsewhere
-    finally:
-        if relay:
-            relay.clock = None
-    if lost_holders == MAX_LOST_HOLDERS:
-        raise holder_unreachable()
-    return await call_on_holder(call, held) or await call_with_timeout(call, lost_holders + 1)
+        except TimeoutError:
+            raise timed_out(call) from None
+        except HeldElsewhere as elsewhere:
+            held = elsewhere
+        finally:
+            if relay:
+                relay.clock = None
+        if lost_holders < MAX_LOST_HOLDERS and (result := await call_on_holder(call, held)):
+            return result
+    raise holder_unreachable()
+
+
+def timed_out(call: Call) -> ToolFailure:
+    message = f"The Upstream did not answer within {call.upstream.timeout_seconds} s."
+    if call.sent:
+        return ToolFailure("timeout", message + MAY_HAVE_RUN, completion="unknown", stage="call")
+    return ToolFailure("timeout", message, stage="connect")
 
 
 def check_questions(peer: ClientFeatures | None, result: ToolResult) -> dict[str, Message]:
-    """What an `input_required` result asks, if the client can be asked it all."""
+    """Return the questions of an `input_required` result. Raises if the client cannot answer."""
     questions: dict[str, Message] = member(result.members, "inputRequests", dict[str, Message], {})
     needed = {needed_for(one.method, one.params) or "" for one in questions.values()}
     if "" in needed or not (questions or member(result.members, "requestState", str)):
@@ -144,16 +138,16 @@ def check_questions(peer: ClientFeatures | None, result: ToolResult) -> dict[str
     if missing := frozenset(needed - (peer.capabilities if peer else set())):
         names = ", ".join(sorted(missing))
         message = f"The Upstream needs a capability that this client has not declared: {names}."
-        raise unanswered(message, requiredCapabilities=as_object(missing))
+        raise input_unavailable(message, requiredCapabilities=as_object(missing))
     return questions
 
 
-def unanswered(message: str, **details: Any) -> ToolFailure:
+def input_unavailable(message: str, **details: Any) -> ToolFailure:
     return ToolFailure("input_unavailable", message, completion="unknown", stage="call", **details)
 
 
 async def run_input_rounds(call: Call, result: ToolResult) -> ToolResult:
-    """Do for a legacy client what a modern one does itself: answer, and repeat the call."""
+    """Ask a legacy client the questions and retry the call, as a modern client does by itself."""
     for _ in range(MAX_ROUNDS):
         relay = call.relay
         questions = check_questions(relay.peer if relay else None, result)
@@ -166,21 +160,21 @@ async def run_input_rounds(call: Call, result: ToolResult) -> ToolResult:
             await asyncio.sleep(IDLE_ROUND_SECONDS)
         if (result := await call_with_timeout(call)).is_final:
             return result
-    raise unanswered(f"The Upstream still wants input after {MAX_ROUNDS} rounds.")
+    raise input_unavailable(f"The Upstream still wants input after {MAX_ROUNDS} rounds.")
 
 
 async def response_to(relay: Relay, question: Message) -> Any:
     try:
         outcome = await relay.ask(question.method or "", question.params or {})
     except Unanswered as why:
-        raise unanswered(str(why)) from None
+        raise input_unavailable(str(why)) from None
     if "result" not in outcome:
-        raise unanswered(f"The client refused the Upstream's {question.method} request.")
+        raise input_unavailable(f"The client refused the Upstream's {question.method} request.")
     return outcome["result"]
 
 
-def raise_if_for_the_client(request: Request, failure: ToolFailure) -> None:
-    """Two errors are for the client to act on, and mean nothing to a model."""
+def raise_protocol_error(request: Request, failure: ToolFailure) -> None:
+    """Raise the two failures that the client must handle, not the model, as JSON-RPC errors."""
     if request.modern and (required := failure.details.get("requiredCapabilities")):
         code = versions.MISSING_CAPABILITY
         raise RpcFailure(code, failure.message, status=400, requiredCapabilities=required)
@@ -191,7 +185,7 @@ def raise_if_for_the_client(request: Request, failure: ToolFailure) -> None:
 
 
 def state_signer(request: Request, call: Call) -> signing.TimestampSigner:
-    """An Upstream sees all callers as one, so it cannot tie its state to a caller itself."""
+    """Binds `requestState` to the caller and the call. The Upstream cannot tell callers apart."""
     arguments = bytes(call.arguments)
     if len(arguments) <= MAX_CANONICAL_BYTES:
         arguments = canonical(arguments) or arguments
@@ -200,11 +194,11 @@ def state_signer(request: Request, call: Call) -> signing.TimestampSigner:
     return signing.TimestampSigner(salt=f"mcp request state {digest}")
 
 
-def with_sealed_state(request: Request, call: Call, result: ToolResult, parked: str) -> ToolResult:
+def with_signed_state(request: Request, call: Call, result: ToolResult, parked: str) -> ToolResult:
     state = member(result.members, "requestState", str)
     if parked or state is not None:
-        sealed = state_signer(request, call).sign_object([parked, state])
-        result.members["requestState"] = raw(sealed)
+        signed = state_signer(request, call).sign_object([parked, state])
+        result.members["requestState"] = raw(signed)
     return result
 
 
@@ -214,9 +208,9 @@ def apply_retry(request: Request, call: Call) -> str:
         call.inputs = {"inputResponses": raw(responses)}
     if request.params.get("requestState", NULL) == NULL:
         return ""
-    sealed = member(request.params, "requestState", str, "")
+    signed = member(request.params, "requestState", str, "")
     try:
-        parked, state = state_signer(request, call).unsign_object(sealed, max_age=STATE_SECONDS)
+        parked, state = state_signer(request, call).unsign_object(signed, max_age=STATE_SECONDS)
     except signing.BadSignature:
         message = "requestState has expired, or is not that of this caller and this request."
         raise invalid_params(message) from None

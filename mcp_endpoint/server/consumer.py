@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import chain
 
 from channels.generic.http import AsyncHttpConsumer
@@ -25,11 +25,11 @@ from gateways.core.response_budget import (
 from gateways.freshness import LEASE_SECONDS, lease
 from mcp_endpoint.catalog.change_notifier import change_notifier
 from mcp_endpoint.catalog.snapshot import GatewaySnapshot, snapshots
-from mcp_endpoint.relay.deferred_timers import slow_requests
 from mcp_endpoint.server.exchange import Exchange, HttpAnswer, access_ended
 
 MAX_BODY_BYTES = 4 * 2**20
 KEEP_ALIVE_SECONDS = 15
+WATCH_AFTER_SECONDS = 0.05  # most requests end sooner, and never need a watcher task
 
 JSON_TYPE = (b"content-type", b"application/json")
 STREAM_HEADERS = [
@@ -77,8 +77,9 @@ class McpConsumer(AsyncHttpConsumer):
         task = asyncio.current_task()
         assert task is not None
         self.task = task
-        start_watching = partial(self.start_watching, receive, exchange)
-        waiting = slow_requests.add(task.get_loop(), start_watching)
+        timer = task.get_loop().call_later(
+            WATCH_AFTER_SECONDS, self.start_watching, receive, exchange
+        )
         try:
             answer = await (exchange.hold_stream() if is_session_stream else exchange.answer(body))
         except asyncio.CancelledError:
@@ -89,14 +90,14 @@ class McpConsumer(AsyncHttpConsumer):
             answer = access_ended(b"" if is_session_stream else body, self.refusal)
         finally:
             self.task = None
-            waiting.discard(start_watching)
+            timer.cancel()
             if self.watcher:
                 self.watcher.cancel()
         await self.finish(answer)
 
     @property
     def requester(self) -> Requester:
-        """Known before any of the body is read."""
+        """Whom memory is charged to. Known before the body is read."""
         caller, snapshot = self.admitted
         return Requester(str(snapshot.gateway.tenant_id), caller.id)
 
@@ -107,7 +108,7 @@ class McpConsumer(AsyncHttpConsumer):
         if snapshot is None:
             raise no_such_gateway()
         if rules := authorize(caller, snapshot.gateway):
-            snapshot = snapshot.views.get(rules) or await snapshot.narrowed(rules)
+            snapshot = await snapshot.narrowed(rules)
         return caller, snapshot
 
     def start_watching(self, receive: Receive, exchange: Exchange) -> None:
@@ -115,7 +116,7 @@ class McpConsumer(AsyncHttpConsumer):
 
     async def watch(self, receive: Receive, exchange: Exchange) -> None:
         """Notice a disconnect or a revocation, and keep proxies from closing a long call."""
-        with change_notifier.calling(self.records_changed):
+        with change_notifier.calling(self.on_configuration_change):
             while not self.disconnected:
                 try:
                     async with asyncio.timeout(KEEP_ALIVE_SECONDS):
@@ -123,29 +124,35 @@ class McpConsumer(AsyncHttpConsumer):
                 except TimeoutError:
                     await self.keep_alive()
         if exchange.disconnect_cancels:
-            self.abandon()
+            self.cancel_request()
 
-    def records_changed(self) -> None:
+    def on_configuration_change(self) -> None:
         if self.streaming:
             spawn(self.may_stream())
 
-    def abandon(self) -> None:
+    def cancel_request(self) -> None:
         task, self.task = self.task, None
         if task:
             task.cancel()
 
-    async def may_stream(self) -> bool:
-        """Whether more may precede the answer. Ends the request if its caller has lost access."""
-        if not self.takes_stream or self.task is None:
-            return False
+    async def recheck_access(self) -> Problem | None:
+        """Return the refusal if the caller has lost access since the request began."""
         try:
             await self.admit(time.monotonic())
         except RecordsUnavailable:
-            pass  # which says nothing of the caller, and must not cost them a running call
+            pass  # a database outage must not end a running call
         except Problem as problem:
+            return problem
+        return None
+
+    async def may_stream(self) -> bool:
+        """Whether events may be streamed. Cancels the request if its caller has lost access."""
+        if not self.takes_stream or self.task is None:
+            return False
+        if problem := await self.recheck_access():
             self.refusal = problem
-            self.abandon()
-            await asyncio.sleep(0)  # in case this is that very task
+            self.cancel_request()
+            await asyncio.sleep(0)  # if this is the cancelled task, it stops here
         return self.task is not None
 
     async def push(self, message: bytes) -> None:
@@ -182,21 +189,13 @@ class McpConsumer(AsyncHttpConsumer):
 
     @contextmanager
     def watching_access(self, client: ClientSocket | None) -> Iterator[None]:
-        """Otherwise a revoked key could keep a response in memory by reading it slowly."""
+        """Drop the connection if access ends, so that a slow reader cannot pin its response."""
 
         async def drop_if_refused() -> None:
-            try:
-                await self.admit(time.monotonic())
-            except RecordsUnavailable:
-                pass
-            except Problem:
-                if client and client.buffered():
-                    client.drop()
+            if await self.recheck_access() and client and client.buffered():
+                client.drop()
 
-        def records_changed() -> None:
-            spawn(drop_if_refused())
-
-        with change_notifier.calling(records_changed):
+        with change_notifier.calling(lambda: spawn(drop_if_refused())):
             try:
                 yield
             finally:

@@ -8,7 +8,7 @@ from upstreams.protocol.prompts_and_resources import Listing
 async def list_tools(request: Request) -> Result:
     toolset = await request.snapshot.tools()
     if request.snapshot.gateway.searches_tools:
-        toolset.spared_callers.add(request.caller.id)
+        toolset.callers_with_savings.add(request.caller.id)
     tools = toolset.listing(modern=request.modern)
     return {"tools": tools, **(UNCACHEABLE if request.modern else {})}
 

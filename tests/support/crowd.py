@@ -100,12 +100,12 @@ def fill(upstream_count, key_count, call_count):
 def write(entries):
     from django.db import transaction
 
-    from mcp_endpoint.calllog.totals import add_up
+    from mcp_endpoint.calllog.totals import update_totals
     from mcp_endpoint.calllog.writer import insert
 
     with transaction.atomic():
         insert(entries)
-        add_up(entries)
+        update_totals(entries)
 
 
 def log_calls(upstreams, keys, count):
@@ -118,7 +118,7 @@ def log_calls(upstreams, keys, count):
 
 
 def call(at, upstream, key):
-    from mcp_endpoint.calllog.writer import CallLogEntry
+    from mcp_endpoint.calllog.entry import CallLogEntry
 
     trace_id = f"{int(at * 1e9) >> 20 << 84 | random.getrandbits(84):032x}"
     entry = CallLogEntry(at, trace_id, upstream.gateway_id, key.pk, upstream.pk)

@@ -8,9 +8,10 @@ from django.utils import timezone
 from msgspec.structs import asdict
 
 from mcp_endpoint.calllog import retention
+from mcp_endpoint.calllog.entry import CallLogEntry
 from mcp_endpoint.calllog.queries import logged_calls, usage
 from mcp_endpoint.calllog.totals import DAY, HOUR, MINUTE
-from mcp_endpoint.calllog.writer import CallLog, CallLogEntry
+from mcp_endpoint.calllog.writer import CallLog
 from mcp_endpoint.models import CALLS_PER_BLOCK, CallTotal, LoggedCall, UpstreamActivity
 from tests.support.clients.agent import meta
 from tests.support.clients.console import Console, words

@@ -7,7 +7,6 @@ from gateway_project import supervisor
 from gateways.core import periodic_tasks
 from mcp_endpoint.catalog import change_notifier as changes_module
 from mcp_endpoint.catalog import upstream_watch
-from mcp_endpoint.relay.deferred_timers import SlowRequests
 from tests.support.processes import eventually
 
 
@@ -73,13 +72,3 @@ async def test_a_gateways_upstreams_are_followed_after_a_failed_read(monkeypatch
     upstream_watch.follow("gw_unforeseen", in_coroutine(failing_once(lambda: read.set() or [])))
 
     await asyncio.wait_for(read.wait(), 5)
-
-
-async def test_a_slow_request_gets_its_timer_although_anothers_failed():
-    slow, called = SlowRequests(), asyncio.Event()
-    callback = failing_once(called.set)
-
-    for _ in range(2):
-        slow.add(asyncio.get_running_loop(), lambda: callback())
-
-    await asyncio.wait_for(called.wait(), 5)

@@ -9,8 +9,9 @@ from django.db import OperationalError, transaction
 from django.db.models import Sum
 
 from mcp_endpoint.calllog import writer
+from mcp_endpoint.calllog.entry import CallLogEntry
 from mcp_endpoint.calllog.totals import DAY
-from mcp_endpoint.calllog.writer import CallLog, CallLogEntry
+from mcp_endpoint.calllog.writer import CallLog
 from mcp_endpoint.models import CallTotal, LoggedCall
 from tests.support.processes import eventually
 
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.django_db(transaction=True)
 @pytest.fixture
 def log(monkeypatch):
     """With no thread, so that the test decides when it is flushed."""
-    monkeypatch.setattr(CallLog, "_keep_writing", lambda self: None)
+    monkeypatch.setattr(CallLog, "_flush_forever", lambda self: None)
     return CallLog()
 
 
@@ -36,7 +37,7 @@ def counted():
     return CallTotal.objects.filter(span=DAY).aggregate(calls=Sum("calls"))["calls"]
 
 
-@pytest.mark.parametrize("step", ["count_calls", "insert", "add_up"])
+@pytest.mark.parametrize("step", ["count_calls", "insert", "update_totals"])
 @pytest.mark.parametrize("error", [RuntimeError, ValueError, MemoryError])
 def test_the_thread_outlives_an_error_and_loses_no_call(step, error, monkeypatch, caplog):
     working = getattr(writer, step)
