@@ -5,15 +5,16 @@ import logging
 import math
 import threading
 import time
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
-from limits import RateLimitItemPerMinute, RateLimitItemPerSecond
+from limits import RateLimitItem, RateLimitItemPerMinute, RateLimitItemPerSecond, WindowStats
 from limits.errors import StorageError
-from limits.storage import MemoryStorage, RedisStorage
+from limits.storage import RedisStorage
 from limits.strategies import MovingWindowRateLimiter
 
 from gateways.databases import DEFAULT_DATABASE, redis_client
@@ -38,7 +39,47 @@ class Refusal:
     retry_after_ms: int
 
 
-def count_call(limiter: MovingWindowRateLimiter, limits: Sequence[Limit]) -> Refusal | None:
+class LocalLimiter:
+    """The methods that we use of `MovingWindowRateLimiter`, counting in this process.
+
+    The library's `MemoryStorage` would start a thread and copy every window each 10 ms.
+    """
+
+    def __init__(self) -> None:
+        self._expiries: defaultdict[str, deque[float]] = defaultdict(deque)  # of each key's hits
+        self._lock = threading.RLock()
+        self._next_sweep = 0.0
+
+    def test(self, item: RateLimitItem, *identifiers: str) -> bool:
+        return self.get_window_stats(item, *identifiers).remaining > 0
+
+    def hit(self, item: RateLimitItem, *identifiers: str) -> bool:
+        with self._lock:
+            if allowed := self.test(item, *identifiers):
+                self._expiries[item.key_for(*identifiers)].append(time.time() + item.get_expiry())
+            return allowed
+
+    def get_window_stats(self, item: RateLimitItem, *identifiers: str) -> WindowStats:
+        now = time.time()
+        with self._lock:
+            if now >= self._next_sweep:
+                self._forget_idle_keys(now)
+            expiries = self._expiries[item.key_for(*identifiers)]
+            while expiries and expiries[0] <= now:
+                expiries.popleft()
+            return WindowStats(expiries[0] if expiries else now, item.amount - len(expiries))
+
+    def _forget_idle_keys(self, now: float) -> None:
+        self._next_sweep = now + SWEEP_SECONDS
+        for key, expiries in list(self._expiries.items()):
+            if not expiries or expiries[-1] <= now:
+                del self._expiries[key]
+
+
+Limiter = MovingWindowRateLimiter | LocalLimiter
+
+
+def count_call(limiter: Limiter, limits: Sequence[Limit]) -> Refusal | None:
     """Count a call against every limit, or against none if one of them is used up."""
     windows = [(limit, RateLimitItemPerMinute(limit.per_minute)) for limit in limits]
     for take, checked in ((limiter.test, windows[1:]), (limiter.hit, windows)):
@@ -49,32 +90,9 @@ def count_call(limiter: MovingWindowRateLimiter, limits: Sequence[Limit]) -> Ref
     return None
 
 
-class LocalWindows(MemoryStorage):
-    """Left to itself, the library starts a thread and copies every window each 10 ms."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.timer = threading.Timer(0, self._keep_sweeping)  # none is started while this lives
-        self.timer.daemon = True
-        self.timer.start()
-
-    def _keep_sweeping(self) -> None:
-        while True:
-            time.sleep(SWEEP_SECONDS)
-            self.sweep(time.time())
-
-    def sweep(self, now: float) -> None:
-        """Only frees memory: counting looks at the time of each call."""
-        for key in list(self.events):
-            with self.locks[key]:
-                self.events[key] = [event for event in self.events[key] if event.expiry > now]
-                if not self.events[key]:
-                    del self.events[key], self.locks[key]
-
-
 class RateLimiter:
     def __init__(self) -> None:
-        self._local = MovingWindowRateLimiter(LocalWindows())
+        self._local = LocalLimiter()
         self._shared = None
         if client := redis_client(DEFAULT_DATABASE):
             self._shared = MovingWindowRateLimiter(
@@ -104,7 +122,7 @@ class RateLimiter:
         """Whether `member` is among the `most` that a group takes in `seconds`. It blocks."""
         once, members = (RateLimitItemPerSecond(amount, seconds) for amount in (1, most))
 
-        def admit(limiter: MovingWindowRateLimiter) -> bool:
+        def admit(limiter: Limiter) -> bool:
             if not limiter.test(once, group, member):
                 return True
             if admitted := limiter.hit(members, group):

@@ -1,21 +1,44 @@
+import random
 import threading
 import time
 
+import pytest
+from limits import RateLimitItemPerMinute
+from limits.storage import MemoryStorage
 from limits.strategies import MovingWindowRateLimiter
 
-from gateways.rate_limits import Limit, LocalWindows, count_call
+from gateways.rate_limits import SWEEP_SECONDS, Limit, LocalLimiter, count_call
 
 
-def test_windows_are_swept_by_one_thread_and_freed_once_they_have_passed(monkeypatch):
-    windows = LocalWindows()
-    limiter, limits = MovingWindowRateLimiter(windows), [Limit("This key", "key", 1)]
-    time.sleep(0.05)  # by now the library's own timer has ended, and it would start the next
-    with monkeypatch.context() as patch:
-        patch.setattr(threading, "Timer", None)
-        assert count_call(limiter, limits) is None
+@pytest.fixture
+def clock(monkeypatch):
+    now = [time.time()]
+    monkeypatch.setattr(time, "time", lambda: now[0])
+    return now
 
-    windows.sweep(time.time())
+
+def test_windows_need_no_thread_and_are_freed_once_they_have_passed(monkeypatch, clock):
+    monkeypatch.setattr(threading.Thread, "start", None)
+    limiter, limits = LocalLimiter(), [Limit("This key", "key", 1)]
+    assert count_call(limiter, limits) is None
+
+    clock[0] += SWEEP_SECONDS
     assert count_call(limiter, limits).limit == limits[0]
 
-    windows.sweep(time.time() + 61)
-    assert (windows.events, windows.locks) == ({}, {})
+    clock[0] += 61
+    count_call(limiter, [Limit("Another key", "other", 1)])
+    assert list(limiter._expiries) == [RateLimitItemPerMinute(1).key_for("other")]
+
+
+def test_it_refuses_the_same_calls_as_the_library_and_for_as_long(clock):
+    ours, theirs, choice = (
+        LocalLimiter(),
+        MovingWindowRateLimiter(MemoryStorage()),
+        random.Random(1),
+    )
+    known = [Limit("A key", f"key-{amount}", amount) for amount in (1, 3, 10)]
+
+    for _ in range(2000):
+        clock[0] += choice.expovariate(0.2)
+        limits = choice.sample(known, choice.randint(1, 2))
+        assert count_call(ours, limits) == count_call(theirs, limits)
