@@ -1,7 +1,9 @@
 """RFC 9535 queries: parsed by jsonpath-rfc9535, then compiled to closures over plain values.
 
-The library's own evaluator builds a located node for every value it visits, which is several
-times slower, and it backtracks on regular expressions.
+The library's own evaluator passes the compliance suite, but misses the speed target of 3x
+`json.loads` for a filter on 8 MiB: it builds a located node for every value that it visits, and
+takes 3x to 10x, the more the shorter the rows. This one takes 0.2x to 0.5x. The library also rounds
+64-bit ids in a comparison, takes `[1]` to equal `[true]`, and backtracks on regular expressions.
 """
 
 import re
