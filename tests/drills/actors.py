@@ -30,6 +30,10 @@ class Actor:
     def audit(self):
         pass
 
+    def shows_recovery(self, step, moment):
+        """Whether this successful step needed the deployment to work after `moment`."""
+        return step.began > moment
+
     def each_replica(self, gateway, token):
         """Agents that bypass the proxy. A replica that is down promises nothing."""
         return [gateway.agent(token=token, server=each) for each in self.deployment.replicas]
@@ -198,6 +202,10 @@ class Pusher(Actor):
         self.repo = watch(self.admin, self.source)
         assert self.repo.finished(1)["status"] == "PUBLISHED"
         self.awaited = None
+
+    def shows_recovery(self, step, moment):
+        """A gather that the fault cut off counts too, unless it may have ended before the fault."""
+        return step.began > moment or step.ended > moment + 1
 
     def push(self):
         port = len(self.ports) + 1

@@ -20,7 +20,6 @@ RECOVERY_SECONDS = 5
 OUTAGE_SECONDS = 4
 FREEZE_SECONDS = 12  # longer than each timeout on the way to Redis and PostgreSQL
 CALM_SECONDS = 2
-LAST_WORDS_SECONDS = 1  # a gather seen to end this soon after a kill may be the old worker's
 
 UPSTREAM_USERS = ("Payer", "Echoer", "CacheUser", "HandleUser", "BigReader")
 NO_STORE = {"handle_not_created/dispatched", "gateway_unavailable/not_dispatched"}
@@ -32,12 +31,8 @@ class Drill:
         self.traffic = Traffic(cast(deployment))
 
     @contextmanager
-    def fault(self, may_fail=(), who=None, must_fail=(), *, takeover=False):
-        """The block stages a fault and ends it. Only `who` may fail, and only as in `may_fail`.
-
-        With `takeover` no job worker outlives the block, so finishing the gather that it cut off
-        is recovery, and the next need not be waited for too.
-        """
+    def fault(self, may_fail=(), who=None, must_fail=()):
+        """The block stages a fault and ends it. Only `who` may fail, and only as in `may_fail`."""
         with self.traffic as traffic:
             self.wait_until_well(time.monotonic())
             began = time.monotonic()
@@ -46,9 +41,6 @@ class Drill:
             self.wait_until_well(ended)
             time.sleep(CALM_SECONDS)
             recovered = self.wait_until_well(ended)
-        if takeover:
-            pushes = [step.ended for step in traffic.steps if step.actor == "Pusher"]
-            recovered["Pusher"] = min(end for end in pushes if end > ended + LAST_WORDS_SECONDS)
         slowest = max(recovered, key=recovered.get)
         seconds = recovered[slowest] - ended
         outcomes = ", ".join(f"{count} {name}" for name, count in traffic.outcomes().most_common())
@@ -112,7 +104,7 @@ def test_kill_a_replica(drill, deployment):
 def test_kill_the_job_workers(drill, deployment):
     """The fault ends with the kill: starting new ones is part of the recovery."""
     workers = [child_running(replica.process.pid, "jobs") for replica in deployment.replicas]
-    with drill.fault(takeover=True):
+    with drill.fault():
         drill.wait_for_a_gather()
         send([pid for worker in workers for pid in family(worker)], signal.SIGKILL)
 

@@ -99,13 +99,13 @@ class Traffic:
 
     def well_since(self, moment):
         """For each kind of actor, when the slowest finished the first step of an unbroken run of
-        successes that began after `moment`. None while any actor has no such run.
+        successes that shows recovery from `moment`. None while any actor has no such run.
         """
         recovered = {}
         for actor, journal in self._journals.items():
             own = [step for step in journal if step.ended > moment]
             run = itertools.takewhile(lambda step: step.outcome == "ok", reversed(own))
-            ends = [step.ended for step in run if step.began > moment]
+            ends = [step.ended for step in run if actor.shows_recovery(step, moment)]
             if not ends:
                 return None
             recovered[actor.name] = max(min(ends), recovered.get(actor.name, moment))
