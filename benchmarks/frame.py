@@ -97,14 +97,15 @@ class Bench(ExitStack):
     ) -> list[Timing]:
         """Medians for each request. They take turns, so a noisy moment falls on all alike.
 
-        `more` multiplies the number of rounds, and `longer` their length.
+        `more` multiplies the number of rounds, and `longer` their length, unless the run is quick.
         """
 
         def one_round(seconds: int) -> list[Timing]:
             return [run_wrk(each, connections=connections, seconds=seconds) for each in requests]
 
-        if not self.quick:
-            one_round(seconds=1)  # warm-up
+        if self.quick:
+            return one_round(self.seconds)
+        one_round(seconds=1)  # warm-up
         rounds = [one_round(self.seconds * longer) for _ in range(self.rounds * more)]
         return [
             Timing(*map(statistics.median, zip(*map(astuple, timings), strict=True)))
