@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-from jsonschema import Draft202012Validator
+from jsonschema_rs import Draft202012Validator
 
 from upstreams.surfaces.datamodel.entities import DataModel, Entity, Field
 from upstreams.surfaces.tools import plans, schemas
@@ -35,7 +35,8 @@ class GeneratedTool:
 
     def plan(self, arguments: Arguments) -> Plan:
         for error in self._validator.iter_errors(arguments):
-            place = error.json_path.removeprefix("$").removeprefix(".") or "arguments"
+            steps = (f"[{s}]" if isinstance(s, int) else f".{s}" for s in error.instance_path)
+            place = "".join(steps).removeprefix(".") or "arguments"
             message = error.message if len(error.message) < 500 else f"…{error.message[-300:]}"
             raise plans.invalid(f"{place}: {message}")
         plan = self.planner(arguments)
