@@ -44,6 +44,7 @@ EXCLUDED_MODELS = (
     "surfaces.entityindex",
     "surfaces.skippedrecord",
 )
+REMOVED_APP = "django_q"  # backups of version 0.1 name its migrations and tables
 
 
 class Table(msgspec.Struct):
@@ -132,6 +133,12 @@ def stored_files(folder: str) -> Iterator[str]:
 
 def restore_backup(archive: zipfile.ZipFile, *, any_key: bool) -> Manifest:
     manifest = msgspec.json.decode(archive.read("manifest.json"), type=Manifest)
+    manifest.migrations = [each for each in manifest.migrations if each[0] != REMOVED_APP]
+    manifest.tables = {
+        label: table
+        for label, table in manifest.tables.items()
+        if not label.startswith(REMOVED_APP)
+    }
     executor = MigrationExecutor(connection)
     require_secret_key()
     check_restorable(manifest, executor, any_key=any_key)

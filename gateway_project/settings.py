@@ -208,7 +208,6 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.staticfiles",
     "axes",
-    "django_q",
     "rest_framework",
     "drf_spectacular",
     "drf_spectacular_sidecar",
@@ -275,21 +274,7 @@ LOGGING = {
         "django.request": {"level": "ERROR"},
         # It logs a traceback every second while Redis is down. The bus logs each lost message.
         "channels_redis.pubsub": {"level": "CRITICAL"},
-        "django-q": {"handlers": ["stderr"], "propagate": False},
     },
-}
-
-Q_CLUSTER = {
-    "name": "contextgw",
-    "orm": "default",
-    "workers": min(4, max(2, os.cpu_count() or 1)),
-    "poll": 0.25,
-    "timeout": 1800,
-    "retry": 1860,  # above `timeout`, or a running job would be started a second time
-    "max_attempts": 3,
-    "save_limit": -1,
-    "scheduler": False,
-    "log_level": "WARNING",
 }
 
 REST_FRAMEWORK = {

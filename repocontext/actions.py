@@ -51,14 +51,14 @@ def draft_repo(tenant: Tenant, webhook_secret: str = "", **values: Any) -> Repo:
     return repo
 
 
-def create_repo(tenant: Tenant, *, actor: str, job: bool = True, **values: Any) -> Repo:
+def create_repo(tenant: Tenant, *, actor: str, reserve: bool = False, **values: Any) -> Repo:
     """Watch a repo and queue its first gather."""
     repo = draft_repo(tenant, **values)
     with invalidating_transaction(REPOS):
         _require_free_slug(repo)
         repo.save(force_insert=True)
         record_change(tenant, actor, "created", repo)
-        queue_gather(repo, Gather.Trigger.MANUAL, job=job)
+        queue_gather(repo, Gather.Trigger.MANUAL, reserve=reserve)
     return repo
 
 
@@ -116,9 +116,9 @@ def delete_repo(repo: Repo, revision: str, *, actor: str) -> None:
 
 @transaction.atomic
 def request_gather(
-    repo: Repo, *, actor: str, mode: str = "incremental", job: bool = True
+    repo: Repo, *, actor: str, mode: str = "incremental", reserve: bool = False
 ) -> Gather:
-    gather = queue_gather(repo, Gather.Trigger.MANUAL, mode, job=job)
+    gather = queue_gather(repo, Gather.Trigger.MANUAL, mode, reserve=reserve)
     record_change(repo.tenant, actor, "refreshed", repo)
     return gather
 

@@ -4,11 +4,9 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import cache
 
-from django.conf import settings
 from django.db import transaction
 from django.db.models import F, Q
 from django.utils import timezone
-from django_q.brokers import get_broker
 
 from gateways.core.errors import Problem
 from gateways.core.periodic_tasks import every
@@ -19,10 +17,9 @@ from repocontext.artifacts.blobs import (
     repos_with_blobs,
     repos_with_mirrors,
 )
-from repocontext.gather.claims import claiming
+from repocontext.gather.claims import claim_repo
 from repocontext.gather.collect import current_library
-from repocontext.gather.worker import waiting
-from repocontext.gather_queue import next_scheduled, queue_gather, start_job
+from repocontext.gather_queue import next_scheduled, queue_gather
 from repocontext.models import Delivery, Gather, Repo
 from repocontext.probes.manifest import REDACTION_VERSION
 
@@ -31,14 +28,6 @@ DELIVERIES_KEPT = timedelta(days=7)
 REDACTED_AS_NOW = Q(manifest__redaction_version=REDACTION_VERSION)
 
 _library_seen = ""
-
-
-@every(0.5)
-def wake_workers() -> None:
-    """Picks up gathers whose worker died, or whose job was lost with it."""
-    if wanted := waiting()[: settings.Q_CLUSTER["workers"]].count():
-        for _ in range(wanted - get_broker().queue_size()):
-            start_job()
 
 
 @every(2)
@@ -89,7 +78,7 @@ def sweep() -> None:
             remove_files(repo_id, older_than=cutoff)
             continue
         # A running gather may be about to refer to an old blob again.
-        with claiming(repo_id) as claim:
+        with claim_repo(repo_id) as claim:
             if claim:
                 with claim.transaction():
                     keep = _referenced(repo)

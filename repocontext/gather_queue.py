@@ -1,15 +1,15 @@
-"""Asking for a gather."""
+"""Queues gathers. The queue is the Gather table, which job workers poll."""
 
 import hashlib
 from datetime import UTC, datetime
 
 from django.db import transaction
+from django.db.models.functions import Now
 from django.utils import timezone
 
 from gateways.core.errors import Problem
 from repocontext.models import Gather, Repo
 
-JOB = "repocontext.gather.worker.work"
 NIGHT_SECONDS = 5 * 3600
 
 
@@ -27,26 +27,20 @@ def locked(repo: Repo) -> Repo:
 
 @transaction.atomic
 def queue_gather(
-    repo: Repo, trigger: str, mode: str = "incremental", *, job: bool = True
+    repo: Repo, trigger: str, mode: str = "incremental", *, reserve: bool = False
 ) -> Gather:
-    """A gather that is still waiting takes this one in, and the more thorough of the two modes.
+    """Queue a gather, or merge into one that is still queued, keeping the more thorough mode.
 
-    With `job` off the caller means to run it, and a job follows only if that does not happen.
+    A caller that will run it itself passes `reserve`, which keeps job workers off for a moment.
     """
     last = locked(repo).gathers.order_by("number").last()
+    if reserve:
+        Repo.objects.filter(pk=repo.pk, claim="").update(heartbeat_at=Now())
     if last and last.status == Gather.Status.QUEUED:
         last.mode = max(last.mode, mode, key=Gather.Mode.values.index)
         last.save(update_fields=["mode"])
         return last
-    if job:
-        start_job()
     return repo.gathers.create(number=last.number + 1 if last else 1, trigger=trigger, mode=mode)
-
-
-def start_job() -> None:
-    from django_q.tasks import async_task
-
-    async_task(JOB, ack_failure=True)
 
 
 def next_scheduled(repo: Repo) -> datetime | None:

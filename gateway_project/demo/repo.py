@@ -72,9 +72,7 @@ def watch_sample_repo(tenant: Tenant, actor: str) -> None:
         if not (folder / ".git").exists():
             commit_sample(folder)
         source = str(folder)
-        repo = create_repo(
-            tenant, actor=actor, slug=SLUG, source=source, any_folder=True, job=False
-        )
+        repo = create_repo(tenant, actor=actor, slug=SLUG, source=source, any_folder=True)
         run_next(repo.pk)
 
 

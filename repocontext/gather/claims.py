@@ -1,4 +1,4 @@
-"""One worker at a time for each repo. A claim that goes silent can be taken over."""
+"""One worker at a time for each repo. A claim whose heartbeat stops can be taken over."""
 
 import logging
 from collections.abc import Iterator
@@ -15,16 +15,18 @@ from repocontext.models import Repo
 logger = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 0.5
-SILENT_AFTER = timedelta(seconds=2)
+CLAIM_TIMEOUT = timedelta(seconds=2)
 # By the database's clock, which is the one that all replicas share.
-UNCLAIMED = Q(heartbeat_at=None) | Q(heartbeat_at__lt=Now() - SILENT_AFTER)
+UNCLAIMED = Q(heartbeat_at=None) | Q(heartbeat_at__lt=Now() - CLAIM_TIMEOUT)
+RESERVED = Q(claim="")  # with a heartbeat that `queue_gather` set, so that no job worker looks
 
 
 @contextmanager
-def claiming(repo_id: str) -> Iterator[Claim | None]:
+def claim_repo(repo_id: str) -> Iterator[Claim | None]:
     """Yields None if another worker has the repo. Losing the claim ends the block."""
     token = random_hex()
-    if not Repo.objects.filter(UNCLAIMED, pk=repo_id).update(claim=token, heartbeat_at=Now()):
+    free = Repo.objects.filter(UNCLAIMED | RESERVED, pk=repo_id)
+    if not free.update(claim=token, heartbeat_at=Now()):
         yield None
         return
     claim = Claim(Repo.objects.filter(pk=repo_id, claim=token), heartbeat_at=Now())

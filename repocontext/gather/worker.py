@@ -1,37 +1,28 @@
-"""Running gathers. The rows say what is to be done; a queued job only wakes a worker."""
-
-import time
+"""Runs one gather: claims its repo, collects the facts and publishes them."""
 
 from django.db import transaction
 from django.db.models import Case, Exists, OuterRef, QuerySet, When
 from django.utils import timezone
 
 from gateways.core.claims import Claim
-from repocontext.gather.claims import UNCLAIMED, claiming
+from repocontext.gather.claims import UNCLAIMED, claim_repo
 from repocontext.gather.collect import GatherResult, Progress, collect
 from repocontext.gather.publish import publish
 from repocontext.models import Gather, Repo
 
-MOST_ATTEMPTS = 3
-TURN_SECONDS = 60  # after which a job takes no more work, and other kinds of job get the worker
+MAX_ATTEMPTS = 3
 
 
-def waiting() -> QuerySet[Gather]:
-    """Unfinished gathers that no live worker has. Someone is waiting for all but scheduled ones."""
+def pending_gathers() -> QuerySet[Gather]:
+    """Unfinished gathers that no live worker has, oldest first and scheduled ones last."""
     free = Repo.objects.filter(UNCLAIMED, pk=OuterRef("repo_id"))
     gathers = Gather.objects.filter(Exists(free), status__in=Gather.UNFINISHED)
     return gathers.order_by(Case(When(trigger=Gather.Trigger.SCHEDULE, then=1), default=0), "pk")
 
 
-def work() -> None:
-    deadline = time.monotonic() + TURN_SECONDS
-    while time.monotonic() < deadline and (gather := waiting().first()):
-        run_next(gather.repo_id)
-
-
 def run_next(repo_id: str, progress: Progress = lambda step: None) -> bool:
     """Run the repo's newest unfinished gather. False when another worker has the repo."""
-    with claiming(repo_id) as claim:
+    with claim_repo(repo_id) as claim:
         if claim and (gather := start_next(repo_id, claim)):
             publish(gather, _result(gather, claim, progress), claim)
     return claim is not None
@@ -54,8 +45,8 @@ def _result(gather: Gather, claim: Claim, progress: Progress) -> GatherResult:
     current = gather.repo.current
     if gather.outcome or (current and current.number > gather.number):
         return GatherResult()  # taken over, with only the last steps of publishing left
-    if gather.attempts > MOST_ATTEMPTS:
+    if gather.attempts > MAX_ATTEMPTS:
         return GatherResult(
-            error=f"The worker died {MOST_ATTEMPTS} times while running this gather."
+            error=f"The worker died {MAX_ATTEMPTS} times while running this gather."
         )
     return collect(gather, claim, progress)

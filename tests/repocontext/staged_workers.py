@@ -79,7 +79,7 @@ def main():
                 interrupt(*staging)
             if role == "read":
                 read_context(Repo.objects.get(pk=repo_id))
-            while role == "gather" and worker.waiting().filter(repo_id=repo_id).exists():
+            while role == "gather" and worker.pending_gathers().filter(repo_id=repo_id).exists():
                 worker.run_next(repo_id)
             report("done")
         except BaseException:

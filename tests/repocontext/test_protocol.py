@@ -4,9 +4,10 @@ import json
 import os
 import random
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 
 import psycopg
 import pytest
@@ -16,7 +17,7 @@ from tests.repocontext.samples import AUTHORITY, health_in, port_in, service
 from tests.repocontext.staged_workers import StagedWorkers
 from tests.support.clients.agent import failure, text
 from tests.support.clients.repos import repo_gateway, watch
-from tests.support.processes import PATIENCE, clean_env
+from tests.support.processes import PATIENCE, Process, clean_env
 from tests.support.quick.server import CHEAP_PASSWORDS, migrated_env, overriding
 from tests.support.servers.git import GitRepo, smart_http
 from tests.support.servers.services import Redis
@@ -267,10 +268,10 @@ def test_check_hot_views_finds_and_repairs_drift(site, repo):
     assert site.redis.mget(key(repo), "contextgw:hot-views:repo_gone") == [good, None]
 
 
-def test_a_job_worker_killed_in_mid_gather_leaves_nothing_and_the_next_one_completes_it(
-    site, make_repo, tmp_path
-):
-    git, serve, stalled = make_repo(service()), smart_http(tmp_path), threading.Event()
+@contextmanager
+def stalling_repo(site, git):
+    """A watched repo whose first fetch hangs, and an event that is set once it does."""
+    serve, stalled = smart_http(git.path.parent), threading.Event()
 
     def stall_once(request):
         if b"command=fetch" not in request.body or stalled.is_set():
@@ -279,7 +280,36 @@ def test_a_job_worker_killed_in_mid_gather_leaves_nothing_and_the_next_one_compl
         return request.hang()
 
     with LoopbackServer(stall_once, tls=AUTHORITY.server_context()) as host:
-        repo = watch(site.admin, f"{host.origin}/{git.path.name}")
+        yield watch(site.admin, f"{host.origin}/{git.path.name}"), stalled
+
+
+def test_a_stuck_gather_holds_up_no_other_and_is_run_again_after_its_time_limit(
+    site, repo, make_repo
+):
+    impatient = (
+        "import django; django.setup(); from repocontext.gather import processes;"
+        "processes.TIME_LIMIT_SECONDS = 3; from gateway_project.cli import main; main()"
+    )
+    env = clean_env(**site.env, DJANGO_SETTINGS_MODULE="gateway_project.settings")
+    with (
+        stalling_repo(site, make_repo(service())) as (stuck, stalled),
+        Process([sys.executable, "-P", "-c", impatient, "jobs"], env=env) as worker,
+    ):
+        assert stalled.wait(PATIENCE)
+        other = repo.gather()
+
+        retried = stuck.finished(1)
+        assert other["status"] == retried["status"] == "PUBLISHED"
+        assert other["startedAt"] < retried["startedAt"]
+        assert "stopped at its time limit of 3 s" in worker.output
+        assert "Traceback" not in worker.output
+    stuck.remove()
+
+
+def test_a_job_worker_killed_in_mid_gather_leaves_nothing_and_the_next_one_completes_it(
+    site, make_repo
+):
+    with stalling_repo(site, make_repo(service())) as (repo, stalled):
         with site.jobs() as doomed:
             assert stalled.wait(PATIENCE)
             doomed.kill()

@@ -29,7 +29,7 @@ pytestmark = pytest.mark.django_db
 
 
 def gather(repo):
-    queued = request_gather(repo, actor="test", job=False)
+    queued = request_gather(repo, actor="test")
     run_next(repo.pk)
     queued.refresh_from_db()
     return queued
@@ -155,7 +155,7 @@ def test_a_gather_shows_as_running_until_the_lease_is_over_even_when_a_newer_one
     source = str(make_repo(service()))
     repo = create_repo(Tenant.operators(), actor="test", slug="a", source=source, any_folder=True)
     repo.gathers.update(status="RUNNING", attempts=1)  # and its worker has died
-    request_gather(repo, actor="test", job=False)
+    request_gather(repo, actor="test")
     waits = []
 
     def statuses():

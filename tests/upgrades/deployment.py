@@ -95,9 +95,22 @@ def add_repo(made, folder):
     made.repo = watch(admin, folder / "shop", slug="shop")
     assert made.repo.finished(1)["status"] == "PUBLISHED"
     source.git("update-ref", "-d", "refs/heads/main")  # so that no later gather replaces this one
+    made.pushed_source = GitRepo(folder / "blog", {"app.py": "print('first')\n"})
+    made.pushed_repo = watch(admin, folder / "blog", slug="blog")
+    assert made.pushed_repo.finished(1)["status"] == "PUBLISHED"
     made.gateway.create_upstream(name="repos", kind="REPO_CONTEXT")
     credential = {"name": "Git", "host": "localhost", "token": "git-secret"}
     expect(admin.post("/repo-credentials", credential), 201)
+
+
+def queue_gather(made):
+    """On the stopped server, so that the gather and its django-q task stay queued."""
+    made.pushed_source.commit({"app.py": "print('second')\n"})
+    script = (
+        "from repocontext.models import Repo; from repocontext.queueing import queue_gather;"
+        "queue_gather(Repo.objects.get(slug='blog'), 'WEBHOOK')"
+    )
+    made.server.run("shell", "-c", script)
 
 
 def add_callers(made, idp):

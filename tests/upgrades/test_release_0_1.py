@@ -61,6 +61,7 @@ def run_release(idp, protected, redis, tmp_path_factory):
                 made = deployment.populate(server, stack, folder=folder, **parties)
                 made.documents = deployment.read_everything(server.admin)
                 made.export = server.admin.get("/configuration").text
+            deployment.queue_gather(made)
             made.backup = folder / "backup.zip"
             server.run("backup", made.backup)
             return made
@@ -250,6 +251,13 @@ def test_a_gather_is_served_without_the_secret_that_it_stored(upgraded):
 
     assert "app.py" in context and "SECRET_KEY_BASE" in text(detail)
     assert deployment.DOCKERFILE_SECRET not in context + text(detail)
+
+
+def test_a_gather_that_the_release_queued_is_run(upgraded):
+    gather = upgraded.pushed_repo.finished(2)
+
+    assert (gather["trigger"], gather["status"]) == ("WEBHOOK", "PUBLISHED")
+    assert gather["commit"] == upgraded.pushed_source.head
 
 
 def test_an_export_rebuilds_the_configuration(embedded, start_server):

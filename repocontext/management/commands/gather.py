@@ -57,13 +57,13 @@ class Command(ProductCommand):
             if options["mode"] == "cached_only":
                 raise CommandError("this repo is new, so nothing of it is cached")
             values.setdefault("slug", free_slug(tenant, values["source"]))
-            repo = actions.create_repo(tenant, actor=ACTOR, job=False, **values)
+            repo = actions.create_repo(tenant, actor=ACTOR, reserve=True, **values)
             return repo, repo.gathers.get(number=1)
         if values.get("source", repo.source) != repo.source:
             raise CommandError(f"the slug {repo.slug} belongs to {repo.source}")
         if any(getattr(repo, name) != value for name, value in values.items()):
             repo = actions.update_repo(repo, repo.revision, actor=ACTOR, **values)
-        return repo, actions.request_gather(repo, actor=ACTOR, mode=options["mode"], job=False)
+        return repo, actions.request_gather(repo, actor=ACTOR, mode=options["mode"], reserve=True)
 
     def run(self, gather: Gather) -> None:
         from repocontext.gather.worker import run_next
