@@ -173,7 +173,7 @@ def test_endless_replies_share_one_allowance_of_memory(gateway, upstream):
 
 
 def unsaved_upstream(**settings):
-    return Upstream(gateway=Gateway(tenant=Tenant(name="default")), settings=settings)
+    return Upstream(kind="MCP", gateway=Gateway(tenant=Tenant(name="default")), settings=settings)
 
 
 async def test_a_flood_is_taken_in_no_faster_than_its_price_allows():
@@ -233,7 +233,7 @@ async def test_a_hung_process_is_stopped_once_a_call_has_given_up_on_it(
     os.kill(pid, signal.SIGSTOP)
 
     link.cancel(2)
-    await link.listen()
+    await link.listen(on_open=lambda: None)
 
     assert link.ended
     await asyncio.to_thread(eventually, lambda: not is_running(pid))

@@ -123,7 +123,9 @@ def test_messages_go_to_no_other_origin_than_the_endpoints(gateway, old):
 
 async def test_the_outbound_guard_checks_the_streams_connection(old):
     settings = SSE | {"endpoint": old.url, "authentication": {"methods": []}}
-    client = Client(Upstream(gateway=Gateway(tenant=Tenant(name="guest")), settings=settings))
+    client = Client(
+        Upstream(kind="MCP", gateway=Gateway(tenant=Tenant(name="guest")), settings=settings)
+    )
 
     with pytest.raises(ToolFailure) as refusal:
         await client.connect()

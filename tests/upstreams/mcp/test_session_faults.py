@@ -145,7 +145,7 @@ async def test_a_caller_waits_for_a_process_as_long_as_others_get_their_turn(set
 
 def unsaved_upstream():
     settings = {"transport": "stdio", "server": "never started"}
-    return Upstream(gateway=Gateway(tenant=Tenant(name="default")), settings=settings)
+    return Upstream(kind="MCP", gateway=Gateway(tenant=Tenant(name="default")), settings=settings)
 
 
 async def test_a_session_is_ended_only_by_the_last_worker_that_uses_it(
