@@ -168,7 +168,7 @@ class GatewaySettingsPage(GatewayPage, FormPage):
         update_gateway(self.object, actor=self.actor, **values)
         return self.done("Saved. It applies to the next request.")
 
-    def removal(self) -> str:
+    def footer_buttons(self) -> str:
         return ui.group(
             self.object.cache and self.action("Empty the cache", "gateway-purge", self.object),
             self.action("Delete Gateway", "gateway-delete", self.object, style="danger"),

@@ -173,7 +173,7 @@ class GrantSettings(GrantPage, FormPage):
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
         return self.done("Saved. It applies to the next request.", self.apply(values))
 
-    def removal(self) -> str:
+    def footer_buttons(self) -> str:
         return self.action("Remove grant", "grant-delete", self.object, style="danger")
 
 

@@ -103,8 +103,8 @@ class KeyList(ListPage):
         grants = Prefetch("grants", Grant.objects.select_related("gateway"))
         return current_keys(self.tenant).prefetch_related(grants).order_by("-created_at", "pk")
 
-    def matching(self, rows: Any, words: str) -> Any:
-        secrets = super().matching(self.tenant.keys.all(), words)
+    def search(self, rows: Any, words: str) -> Any:
+        secrets = super().search(self.tenant.keys.all(), words)
         return rows.filter(caller_id__in=secrets.values("caller_id"))
 
     def cells(self, row: AgentKey) -> Sequence[Any]:
@@ -193,7 +193,7 @@ class KeySettings(KeyPage, FormPage):
         note = "They work until their grace period ends. Saving or revoking the key covers them."
         return table and ui.card("Secrets from before a rotation", table, note=note)
 
-    def removal(self) -> str:
+    def footer_buttons(self) -> str:
         return self.action("Revoke key", "key-revoke", self.object, style="danger")
 
 

@@ -91,7 +91,7 @@ class UserSettings(UserPage, FormPage):
         users.set_role(self.object, values["role"], actor=self.actor)
         return self.done("Saved.", url("users"))
 
-    def removal(self) -> str:
+    def footer_buttons(self) -> str:
         return self.action("Delete user", "user-delete", self.object, style="danger")
 
 

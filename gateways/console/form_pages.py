@@ -89,7 +89,7 @@ class FormPage(Page):
         messages.success(self.request, message)
         return redirect(address or self.own_url)
 
-    def removal(self) -> str:
+    def footer_buttons(self) -> str:
         """A button at the far end of the form's footer."""
         return ""
 

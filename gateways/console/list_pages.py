@@ -31,11 +31,11 @@ class ListPage(Page):
     def nothing_yet(self) -> str:
         return ui.empty("inbox", "Nothing here yet")
 
-    def matching(self, rows: Any, words: str) -> Any:
+    def search(self, rows: Any, words: str) -> Any:
         conditions = (Q(**{f"{name}__icontains": words}) for name in self.search_fields)
         return rows.filter(reduce(or_, conditions))
 
-    def prepare(self, shown: list[Any]) -> None:
+    def prefetch(self, shown: list[Any]) -> None:
         """Fetch, for the rows of one page together, what would be too slow for all."""
 
     @property
@@ -43,14 +43,14 @@ class ListPage(Page):
         return self.request.GET.get("q", "").strip()[:200] if self.search_fields else ""
 
     def matching_rows(self) -> Any:
-        return self.matching(self.rows(), self.search_text) if self.search_text else self.rows()
+        return self.search(self.rows(), self.search_text) if self.search_text else self.rows()
 
     def content(self) -> Iterable[str]:
         page = Paginator(self.matching_rows(), ROWS_PER_PAGE).get_page(self.request.GET.get("page"))
         shown = list(page)
         if not shown and not self.search_text:
             return [ui.card("", self.nothing_yet())]
-        self.prepare(shown)
+        self.prefetch(shown)
         listing = {
             "page": page,
             "words": self.search_text,

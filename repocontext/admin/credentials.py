@@ -89,7 +89,7 @@ class CredentialSettings(CredentialPage, FormPage):
         credentials.update_credential(self.object, actor=self.actor, **values)
         return self.done("Saved.", url("repo-credentials"))
 
-    def removal(self) -> str:
+    def footer_buttons(self) -> str:
         return self.action(
             "Delete credential", "repo-credential-delete", self.object, style="danger"
         )

@@ -172,7 +172,7 @@ class RepoSettings(RepoPage, FormPage):
         actions.update_repo(self.object, actor=self.actor, **values)
         return self.done("Saved.")
 
-    def removal(self) -> str:
+    def footer_buttons(self) -> str:
         return self.action("Stop watching", "repo-delete", self.object, style="danger")
 
 

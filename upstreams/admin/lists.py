@@ -22,7 +22,7 @@ class UpstreamList(ListPage):
         upstreams = without_definitions(Upstream.objects.filter(gateway__tenant=self.tenant))
         return upstreams.select_related("gateway").order_by("name", "pk")
 
-    def prepare(self, shown: list[Upstream]) -> None:
+    def prefetch(self, shown: list[Upstream]) -> None:
         self.notices = notices_of(Upstream.objects.filter(pk__in=[row.pk for row in shown]))
 
     def cells(self, row: Upstream) -> Sequence[Any]:

@@ -116,7 +116,7 @@ class UpstreamSettingsPage(UpstreamPage, FormPage):
             f"Saved. {discovery_message(outcome.upstream)}", page_after_discovery(outcome.upstream)
         )
 
-    def removal(self) -> str:
+    def footer_buttons(self) -> str:
         return self.action("Delete Upstream", "upstream-delete", self.object, style="danger")
 
 

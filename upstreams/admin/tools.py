@@ -65,7 +65,7 @@ class UpstreamTools(UpstreamPage, ListPage):
     def rows(self) -> list[Definition]:
         return published_tools(self.object)
 
-    def matching(self, rows: list[Definition], words: str) -> list[Definition]:
+    def search(self, rows: list[Definition], words: str) -> list[Definition]:
         return [tool for tool in rows if words.lower() in f"{tool.name} {tool.description}".lower()]
 
     def cells(self, row: Definition) -> Sequence[Any]:

@@ -119,7 +119,7 @@ class EditEntity(ModelChange):
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
         return self.replace_with(values)
 
-    def removal(self) -> str:
+    def footer_buttons(self) -> str:
         if "entity" not in self.kwargs or len(self.document["entities"]) == 1:
             return ""  # a model needs one
         path = self.object, self.kwargs["entity"]
