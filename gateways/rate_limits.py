@@ -17,7 +17,8 @@ from limits.errors import StorageError
 from limits.storage import RedisStorage
 from limits.strategies import MovingWindowRateLimiter
 
-from gateways.databases import DEFAULT_DATABASE, redis_client
+from gateways.databases import redis_client
+from gateways.models import DEFAULT_DATABASE
 
 logger = logging.getLogger(__name__)
 

@@ -18,11 +18,7 @@ from gateways.freshness import invalidating_transaction, wait_out_lease
 from gateways.models import Gateway
 from upstreams.catalog import policy_fit
 from upstreams.catalog.actions import accept_pending
-from upstreams.catalog.discovery import (
-    DiscoveryFailed,
-    discover_catalog,
-    refuse_if_suspended,
-)
+from upstreams.catalog.discovery import DiscoveryFailed, discover_catalog, refuse_if_suspended
 from upstreams.catalog.publish import (
     address_of,
     delete_catalog,
@@ -139,9 +135,9 @@ def update_upstream(
     discover: Discover = discover_catalog,
     **values: Any,
 ) -> Outcome:
-    """New settings are saved together with the catalog that they gave, or not at all.
+    """Save new settings together with the catalog discovered with them, or save nothing.
 
-    The exception is settings that wait for an account, which can be connected only once saved.
+    If discovery needs an OAuth account, they are saved anyway, so that one can be connected.
     """
     upstream = find_upstream(upstream.gateway, upstream.pk)
     upstream.require_revision(revision)

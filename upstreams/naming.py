@@ -46,12 +46,13 @@ def exposed_names(namespace: str, originals: Iterable[str], limit: int) -> dict[
     taken = set(exposed.values())
     for name in plain:
         if name not in exposed:
-            exposed[name] = shortened(name, plain[name], len(prefix), limit, taken)
+            exposed[name] = hashed_name(name, plain[name], len(prefix), limit, taken)
             taken.add(exposed[name])
     return exposed
 
 
-def shortened(original: str, plain: str, prefix_length: int, limit: int, taken: set[str]) -> str:
+def hashed_name(original: str, plain: str, prefix_length: int, limit: int, taken: set[str]) -> str:
+    """Truncate the name and append a hash, which grows until the name is not taken."""
     room = limit - prefix_length
     hashed, digits = digest(original), HASH_DIGITS
     while True:

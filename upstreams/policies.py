@@ -29,9 +29,10 @@ class CompressionPolicy(PolicyStruct, frozen=True):
 
 
 class ToolPolicy(PolicyStruct, frozen=True):
-    enabled: Annotated[bool | None, Meta(description="When false, the tool exists for nobody.")] = (
-        None
-    )
+    enabled: Annotated[
+        bool | None,
+        Meta(description="When false, the tool exists for nobody."),
+    ] = None
     redact: Annotated[list[RedactionPath], Meta(min_length=1, max_length=64)] = []
     cache: CachePolicy | None = None
     compression: CompressionPolicy | None = None

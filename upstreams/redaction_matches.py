@@ -1,4 +1,4 @@
-"""Which redaction paths have ever selected something. A call never waits for the record."""
+"""Record in the background which redaction paths have ever selected something."""
 
 import json
 from collections.abc import Iterable

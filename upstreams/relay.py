@@ -1,4 +1,4 @@
-"""An Upstream's way back to the client whose call it is running."""
+"""The interface through which an Upstream notifies or asks the client during a call."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -20,7 +20,7 @@ Outcome = dict[str, Any]
 
 
 class ClientFeatures(NamedTuple):
-    """What a client takes besides results. A plain client has none of this."""
+    """What a client accepts besides results: questions and log messages."""
 
     capabilities: Capabilities
     log_level: str | None = None
@@ -30,11 +30,11 @@ class ClientFeatures(NamedTuple):
 
 @dataclass(slots=True)
 class Privacy:
-    """How far a call has become its caller's own."""
+    """Whether a call's result may still be cached and shared with other callers."""
 
     # The result may depend on what the caller answered, so it is nobody else's.
     answered: bool = False
-    # Set by whoever lets other callers wait for this call.
+    # Set by the cache, to release the callers that wait for this call's result.
     stop_sharing: Callable[[], None] = lambda: None
 
     def note_question(self) -> None:
@@ -51,7 +51,7 @@ class Relay(ABC):
         self.peer = peer
         self.privacy = privacy
         self.questions = self.open_questions = 0
-        # The call's time limit while it runs, and its length.
+        # The running call's timeout, and its length in seconds.
         self.clock: tuple[asyncio.Timeout, float] | None = None
 
     @abstractmethod
@@ -74,7 +74,7 @@ class Relay(ABC):
 
     @contextmanager
     def clock_stopped(self) -> Iterator[None]:
-        """The time that a user takes is not the Upstream's, which then starts afresh."""
+        """Suspend the call's timeout while a user answers, then restart it in full."""
         self.open_questions += 1
         self._set_clock()
         try:

@@ -1,4 +1,4 @@
-"""Upstreams whose rows this version cannot use: of an unknown kind, or edited by hand."""
+"""Detect Upstream rows that this version cannot use: of an unknown kind, or edited by hand."""
 
 import msgspec
 

@@ -1,4 +1,4 @@
-"""The subscriptions that one party holds, kept in step with what it wants."""
+"""A set of subscriptions to Upstreams, opened and closed to match a wanted list."""
 
 import contextlib
 from collections.abc import Callable, Hashable
@@ -12,31 +12,31 @@ RETRY_SECONDS = 5
 
 class Subscriptions:
     def __init__(self) -> None:
-        self._ends: dict[Hashable, Callable[[], None]] = {}
+        self._unsubscribers: dict[Hashable, Callable[[], None]] = {}
 
     async def keep(self, wanted: list[Subscription]) -> list[Subscription]:
-        """Hold these and no others, and return the ones that are new."""
-        possible = []
+        """Open the missing subscriptions, close those not wanted, and return the new ones."""
+        with_account = []
         for one in wanted:
             account = await KINDS[one.upstream.kind].account_used(one.upstream, one.caller)
             if account is not None:
                 one.account = account
-                possible.append(one)
-        return self._hold(possible)
+                with_account.append(one)
+        return self._replace(with_account)
 
-    def _hold(self, wanted: list[Subscription]) -> list[Subscription]:
-        before, self._ends, new = self._ends, {}, []
+    def _replace(self, wanted: list[Subscription]) -> list[Subscription]:
+        before, self._unsubscribers, new = self._unsubscribers, {}, []
         for one in wanted:
             key = (one.upstream.id, one.upstream.revision, one.uris, one.peer, one.account)
             if key in before:
-                self._ends[key] = before.pop(key)
+                self._unsubscribers[key] = before.pop(key)
                 continue
             with contextlib.suppress(ToolFailure):
-                self._ends[key] = KINDS[one.upstream.kind].subscribe(one)
+                self._unsubscribers[key] = KINDS[one.upstream.kind].subscribe(one)
                 new.append(one)
-        for end in before.values():
-            end()
+        for unsubscribe in before.values():
+            unsubscribe()
         return new
 
     def close(self) -> None:
-        self._hold([])
+        self._replace([])

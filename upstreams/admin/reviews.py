@@ -26,7 +26,7 @@ TONES: dict[str, ui.Tone] = {"added": "good", "removed": "bad", "changed": "warn
 
 
 @page("upstreams/<str:pk>/changes/", "upstream-changes", tab="Changes", order=20)
-class Review(UpstreamPage, ListPage):
+class ReviewPage(UpstreamPage, ListPage):
     @cached_property
     def pending(self) -> PendingCatalog | None:
         return read_pending(self.object)
@@ -100,7 +100,7 @@ def change_block(change: Change, policy: str) -> str:
     )
 
 
-class Decision(UpstreamPage, ConfirmPage):
+class ReviewActionPage(UpstreamPage, ConfirmPage):
     instant = True
 
     @property
@@ -114,7 +114,7 @@ class Decision(UpstreamPage, ConfirmPage):
 
 
 @page("upstreams/<str:pk>/changes/check/", "upstream-check", icon="sync")
-class Check(Decision):
+class CheckNow(ReviewActionPage):
     title = submit = "Check now"
 
     def question(self) -> str:
@@ -131,7 +131,7 @@ class Check(Decision):
 
 
 @page("upstreams/<str:pk>/changes/accept/", "upstream-accept", icon="check")
-class Accept(Decision):
+class AcceptChanges(ReviewActionPage):
     title = submit = "Accept the changes"
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
@@ -140,7 +140,7 @@ class Accept(Decision):
 
 
 @page("upstreams/<str:pk>/changes/dismiss/", "upstream-dismiss")
-class Dismiss(Decision):
+class DismissChanges(ReviewActionPage):
     title = submit = "Dismiss the changes"
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:

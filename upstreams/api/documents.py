@@ -62,8 +62,8 @@ def kind_fields(*, required: bool) -> dict[str, Any]:
     return {"kind": Choice(list(KINDS), required=required), **members}
 
 
-def own_values(values: dict[str, Any], kind_name: str) -> dict[str, Any]:
-    """With the kind's own member renamed to `config`, as the actions take it, and no other's."""
+def rename_kind_member(values: dict[str, Any], kind_name: str) -> dict[str, Any]:
+    """Rename the kind's own member to `config`, as the actions take it, and drop other kinds'."""
     own, members = KINDS[kind_name].member, {kind.member for kind in KINDS.values()}
     config = {"config": values[own]} if own in values else {}
     return {name: value for name, value in values.items() if name not in members} | config
@@ -77,7 +77,7 @@ def refuse_other_kinds(values: dict[str, Any], kind_name: str) -> None:
 
 def with_config(values: dict[str, Any], kind_name: str) -> dict[str, Any]:
     refuse_other_kinds(values, kind_name)
-    return own_values(values, kind_name)
+    return rename_kind_member(values, kind_name)
 
 
 class WithheldTool(Document):
@@ -129,7 +129,7 @@ class UnreadableUpstream(Document):
     reason = Choice(["INVALID_STORED_METADATA"])
 
 
-class UpstreamPage(Document):
+class UpstreamPageSerializer(Document):
     items = UpstreamSummary(many=True)
     nextCursor = Text(required=False)
     unreadable = UnreadableUpstream(many=True, required=False, help_text="Only on the first page.")

@@ -21,12 +21,12 @@ from upstreams.api.documents import (
     DroppedPolicySerializer,
     ToolSerializer,
     UpstreamCreate,
-    UpstreamPage,
+    UpstreamPageSerializer,
     UpstreamSerializer,
     UpstreamSummary,
     UpstreamUpdate,
-    own_values,
     refuse_other_kinds,
+    rename_kind_member,
     with_config,
 )
 from upstreams.catalog.actions import refresh_upstream
@@ -64,7 +64,7 @@ def check_valid_members(
     with faults.gathering():
         refuse_other_kinds(values, kind_name)
     with suppress(Problem), faults.gathering():
-        draft(**own_values(values, kind_name))
+        draft(**rename_kind_member(values, kind_name))
     faults.refuse()
 
 
@@ -78,7 +78,7 @@ class UpstreamView(AdminView):
 
 @extend_schema(tags=["Upstreams"])
 class UpstreamList(UpstreamView):
-    @extend_schema("listUpstreams", [PageQuery], responses=UpstreamPage)
+    @extend_schema("listUpstreams", [PageQuery], responses=UpstreamPageSerializer)
     def get(self, request: Request, gatewayId: str) -> Response:
         gateway = find_gateway(self.tenant, gatewayId)
         unreadable = queries.unreadable_upstream_ids(gateway)

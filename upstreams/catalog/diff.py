@@ -21,10 +21,10 @@ NOUNS = {
     "resources": "resource",
     "resourceTemplates": "resource template",
 }
-MOST_DESCRIBED = 1000
+MAX_DESCRIBED_CHANGES = 1000
 ABSENT: Any = object()
 # Below a longer pointer a value is shown whole, or every difference would repeat it.
-LONGEST_POINTER = 200
+MAX_POINTER_LENGTH = 200
 _encode_sorted = json.JSONEncoder(sort_keys=True).encode
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 _NOT_PLAIN = re.compile("[^ -~\n]")
@@ -87,17 +87,19 @@ def summary_of(changes: list[Change]) -> dict[str, Any]:
 
 def described(changes: list[Change]) -> list[str]:
     """A phrase for each, such as `added tool export_all`."""
-    phrases = [f"{one.change} {NOUNS[one.listing]} {one.name}" for one in changes[:MOST_DESCRIBED]]
-    more = len(changes) - MOST_DESCRIBED
+    phrases = [
+        f"{one.change} {NOUNS[one.listing]} {one.name}" for one in changes[:MAX_DESCRIBED_CHANGES]
+    ]
+    more = len(changes) - MAX_DESCRIBED_CHANGES
     return [*phrases, f"and {more:,} more"] if more > 0 else phrases
 
 
 def items_of(catalog: Listed) -> dict[str, dict[str, Any]]:
-    lists = {TOOLS: parsed(catalog.tools), **parsed(catalog.offerings)}
+    lists = {TOOLS: parse_json(catalog.tools), **parse_json(catalog.offerings)}
     return {name: {item[key]: item for item in lists.get(name, [])} for name, key in KEYS.items()}
 
 
-def parsed(text: str) -> Any:
+def parse_json(text: str) -> Any:
     # Python refuses an integer of thousands of digits.
     return json.loads(text, parse_int=lambda digits: (int if len(digits) < 300 else str)(digits))
 
@@ -110,22 +112,22 @@ def is_same(before: Any, after: Any) -> bool:
 
 
 def differences(before: Any, after: Any, place: str = "") -> Iterator[Difference]:
-    if isinstance(before, dict) and isinstance(after, dict) and len(place) < LONGEST_POINTER:
+    if isinstance(before, dict) and isinstance(after, dict) and len(place) < MAX_POINTER_LENGTH:
         for name in before | after:
             was, now = before.get(name, ABSENT), after.get(name, ABSENT)
             yield from differences(was, now, place + pointer(name))
-    elif are_records(before) and are_records(after) and len(place) < LONGEST_POINTER:
+    elif is_object_list(before) and is_object_list(after) and len(place) < MAX_POINTER_LENGTH:
         for index, (was, now) in enumerate(zip_longest(before, after, fillvalue=ABSENT)):
             yield from differences(was, now, f"{place}/{index}")
     elif not is_same(before, after):
-        yield Difference(visible(place), shown(before), shown(after))
+        yield Difference(visible(place), as_visible_json(before), as_visible_json(after))
 
 
-def are_records(value: Any) -> bool:
+def is_object_list(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
-def shown(value: Any) -> str | None:
+def as_visible_json(value: Any) -> str | None:
     return None if value is ABSENT else visible(_encode(value))
 
 

@@ -1,4 +1,4 @@
-"""Acts on an Upstream's notice that one of its lists has changed."""
+"""Check a catalog when its Upstream sends a list-changed notification."""
 
 import asyncio
 import logging
@@ -14,37 +14,37 @@ from upstreams.models import Upstream
 
 logger = logging.getLogger(__name__)
 
-# The pause after a check doubles for as long as notices keep coming.
-FIRST_PAUSE_SECONDS = 0.1
-LONGEST_PAUSE_SECONDS = 30
-ATTEMPTS = 8
+# The pause after a check doubles for as long as notifications keep coming.
+MIN_BACKOFF_SECONDS = 0.1
+MAX_BACKOFF_SECONDS = 30
+MAX_ATTEMPTS = 8
 
 _threads = ThreadPoolExecutor(4, thread_name_prefix="catalogs")
-# For each Upstream that is being checked, the attempts that its latest notice has left.
-_attempts: dict[str, int] = {}
+# For each Upstream that is being checked, the attempts that its latest notification has left.
+_attempts_left: dict[str, int] = {}
 
 
 def list_changed(upstream_id: str) -> None:
-    if upstream_id not in _attempts:
-        spawn(_keep_checking(upstream_id))
-    _attempts[upstream_id] = ATTEMPTS
+    if upstream_id not in _attempts_left:
+        spawn(_check_with_backoff(upstream_id))
+    _attempts_left[upstream_id] = MAX_ATTEMPTS
 
 
-async def _keep_checking(upstream_id: str) -> None:
-    loop, pause = asyncio.get_running_loop(), FIRST_PAUSE_SECONDS
+async def _check_with_backoff(upstream_id: str) -> None:
+    loop, pause = asyncio.get_running_loop(), MIN_BACKOFF_SECONDS
     try:
-        while left := _attempts[upstream_id]:
-            _attempts[upstream_id] = 0
+        while left := _attempts_left[upstream_id]:
+            _attempts_left[upstream_id] = 0
             if not await loop.run_in_executor(_threads, _check, upstream_id):
-                _attempts[upstream_id] = _attempts[upstream_id] or left - 1
+                _attempts_left[upstream_id] = _attempts_left[upstream_id] or left - 1
             await asyncio.sleep(pause)
-            pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+            pause = min(2 * pause, MAX_BACKOFF_SECONDS)
     finally:
-        del _attempts[upstream_id]
+        del _attempts_left[upstream_id]
 
 
 def _check(upstream_id: str) -> bool:
-    """A new session does the listing: what one session alone is offered is not everyone's."""
+    """Return whether it worked. It lists on a new session, as one session's tools may differ."""
     try:
         for upstream in Upstream.objects.filter(pk=upstream_id).select_related("gateway__tenant"):
             check_upstream(upstream)

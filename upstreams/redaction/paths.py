@@ -109,11 +109,11 @@ class Paths:
         return first, rest
 
     def item(self, state: State) -> State:
-        """The state of a list's items. A name waits for them, so it applies to each."""
+        """The state of a list's items. A named step passes through the list to each item."""
         return (state & self._wildcards) << 1 | state & (self._descents | self._named)
 
     def value_or_item(self, state: State) -> State:
-        """For a value that may stand for a list of one."""
+        """The state of a value that may stand for a list with one item."""
         return state | self.item(state) & ~self.final
 
     def names_for(self, label: Any) -> Sequence[str]:

@@ -25,8 +25,6 @@ from upstreams.redaction.values import (
     is_wrapper,
 )
 
-__all__ = ["REDACTED", "NotRedactable", "redact", "redact_bodies", "selects"]
-
 # Where a prompt, a resource or a question has its content. The rest is the protocol's structure.
 CONTENT_MEMBERS = frozenset(
     [
@@ -60,17 +58,17 @@ class Annotations(msgspec.Struct, omit_defaults=True, rename="camel"):
 
 
 @dataclass
-class Copy:
-    """JSON in a result: `holder[name]` is its text, or else its one document."""
+class JsonCopy:
+    """One copy of a result's data. `holder[name]` is its JSON text, or its one document."""
 
     holder: dict[str, Any]
     name: str
     documents: list[Any]
     is_text: bool
-    is_part: bool = False
+    is_part: bool = False  # of the result's `content`
 
     @classmethod
-    def of_text(cls, holder: Any, name: str, *, is_part: bool) -> "Copy":
+    def of_text(cls, holder: Any, name: str, *, is_part: bool) -> "JsonCopy":
         text = holder.get(name) if isinstance(holder, dict) else None
         if not isinstance(text, str):
             raise NotRedactable
@@ -100,14 +98,14 @@ def selects(paths: Sequence[str], names: Sequence[str]) -> bool:
 
 
 @contextmanager
-def refusing_unreadable() -> Iterator[None]:
+def unreadable_is_not_redactable() -> Iterator[None]:
     try:
         yield
     except (ValueError, RecursionError):
         raise NotRedactable from None
 
 
-@refusing_unreadable()
+@unreadable_is_not_redactable()
 def redact(
     paths: Sequence[str], content: bytes, structured: bytes, matched: set[str] | None = None
 ) -> tuple[bytes, bytes]:
@@ -124,7 +122,7 @@ def redact(
     documents = [document for first, *_ in groups for document in first.documents]
     is_wrapped = is_wrapper(result["structured"])
     states = [
-        state_of(first, document, compiled, is_wrapped=is_wrapped)
+        initial_state(first, document, compiled, is_wrapped=is_wrapped)
         for first, *_ in groups
         for document in first.documents
     ]
@@ -146,8 +144,11 @@ def redact(
     return _encode(result["content"]), structured and _encode(result["structured"])
 
 
-def state_of(copy: Copy, document: Any, paths: Paths, *, is_wrapped: bool) -> State:
-    """Text may be what the structured copy wraps, and SDKs send a list as a part for each item."""
+def initial_state(copy: JsonCopy, document: Any, paths: Paths, *, is_wrapped: bool) -> State:
+    """Where the paths start in this document.
+
+    Text may be the value that the structured copy wraps, or one item of a list that an SDK split.
+    """
     state = paths.root
     if is_wrapped and copy.is_text:
         state |= paths.member(state, "result")
@@ -157,19 +158,19 @@ def state_of(copy: Copy, document: Any, paths: Paths, *, is_wrapped: bool) -> St
 
 
 def may_hold_tables(encoded: bytes, paths: Paths) -> bool:
-    """False for most results, whose only use of the names is for members. They go faster."""
+    """False if the paths' names occur only as member names, so table detection can be skipped."""
     text = encoded.decode().lower()
     names = (_encode(name.lower()).decode()[1:-1] for name in paths.names)
     return ":[[" in text or any(text.count(name) > text.count(f'"{name}":') for name in names)
 
 
-def copies_in(result: dict[str, Any], paths: Paths) -> Iterator[Copy]:
-    """Also strips each part of what paths do not look into, such as `_meta`."""
+def copies_in(result: dict[str, Any], paths: Paths) -> Iterator[JsonCopy]:
+    """Yield the copies, and strip each part of what paths do not look into, such as `_meta`."""
     structured, parts = result["structured"], result["content"]
     if is_wrapper(structured) and isinstance(structured["result"], str):
-        yield Copy.of_text(structured, "result", is_part=False)
+        yield JsonCopy.of_text(structured, "result", is_part=False)
     elif isinstance(structured, dict | list):
-        yield Copy(result, "structured", [structured], is_text=False)
+        yield JsonCopy(result, "structured", [structured], is_text=False)
     elif structured is not None:
         raise NotRedactable
     if not isinstance(parts, list):
@@ -178,7 +179,9 @@ def copies_in(result: dict[str, Any], paths: Paths) -> Iterator[Copy]:
         kind = part.get("type") if isinstance(part, dict) else None
         if kind not in ("text", "resource"):
             raise NotRedactable
-        copy = Copy.of_text(part if kind == "text" else part.get("resource"), "text", is_part=True)
+        copy = JsonCopy.of_text(
+            part if kind == "text" else part.get("resource"), "text", is_part=True
+        )
         keep_only(part, ["type", kind, "annotations"])
         if annotations := part.pop("annotations", None):
             with suppress(msgspec.ValidationError):
@@ -186,7 +189,7 @@ def copies_in(result: dict[str, Any], paths: Paths) -> Iterator[Copy]:
         if kind == "resource":
             keep_only(copy.holder, ["uri", "mimeType", "text"])
             for name in ("uri", "mimeType"):
-                require_harmless(copy.holder.get(name, ""), paths)
+                require_nothing_to_redact(copy.holder.get(name, ""), paths)
         yield copy
 
 
@@ -195,13 +198,13 @@ def keep_only(members: dict[str, Any], names: Sequence[str]) -> None:
         del members[name]
 
 
-def require_harmless(text: Any, paths: Paths) -> None:
-    """For a member that clients would reject if it were blanked."""
+def require_nothing_to_redact(text: Any, paths: Paths) -> None:
+    """Check a member that cannot be blanked, since clients would then reject the result."""
     if not isinstance(text, str) or Redactor(paths).value(text, paths.root, DOCUMENT, None) != text:
         raise NotRedactable
 
 
-@refusing_unreadable()
+@unreadable_is_not_redactable()
 def redact_content(paths: Sequence[str], message: bytes) -> bytes:
     """Redact the texts in a prompt, a resource or a question. Prose is expected here, and kept."""
     compiled = compile_paths(tuple(paths))
@@ -221,7 +224,7 @@ def redact_content(paths: Sequence[str], message: bytes) -> bytes:
 
 
 def redact_bodies(kind: str, paths: Sequence[str], *bodies: bytes) -> list[bytes]:
-    """Either kind of redaction as a worker process runs it. A result's matched paths come last."""
+    """The worker process's entry point. For a result, the matched paths are returned last."""
     if kind == "content":
         return [redact_content(paths, *bodies)]
     matched: set[str] = set()

@@ -74,7 +74,7 @@ class Table:
                     self.columns[index].update(names, [label])
 
     def for_member(self, name: str) -> "Table":
-        """A member that is not called rows may hold them, or else a table of its own."""
+        """The table within a member. Unless its name says rows, it may have its own header."""
         return (
             replace(self, is_declared=False)
             if self.is_declared and not ROWS.fullmatch(name)
@@ -82,7 +82,7 @@ class Table:
         )
 
     def is_flat_row(self, items: list[Any], name: str) -> bool:
-        """Whether a member holds cells, where it might hold rows."""
+        """Whether a member that is named like rows holds the cells of a single row."""
         return bool(ROWS.fullmatch(name)) and all(
             any(map(VALUE.search, item)) and not (self.is_record(item) or cells_of(item))
             if isinstance(item, dict)
@@ -104,7 +104,7 @@ def labels_of(cell: Any) -> list[str]:
 
 
 def nested_labels(cell: Any) -> Iterator[str]:
-    """Those within a column of records, such as `owner.email`."""
+    """The labels of the fields in a column of records, such as `owner.email`."""
     if isinstance(cell, dict) and isinstance(fields := cell.get("fields"), list):
         for inner in fields:
             for label in (*labels_of(inner), *nested_labels(inner)):
@@ -116,7 +116,7 @@ def names_among(cells: list[Any], paths: Paths) -> set[str]:
 
 
 def cells_of(row: dict[str, Any]) -> list[Any] | None:
-    """Of a row that is an object, such as {"row": 1, "values": [...]}."""
+    """The cells of a row that is an object, such as {"row": 1, "values": [...]}."""
     lists = (value for name, value in row.items() if isinstance(value, list) and CELLS.search(name))
     return next(lists, None)
 
@@ -194,7 +194,7 @@ def lettered_table(row: dict[str, Any], paths: Paths) -> Table | None:
 
 
 def table_of_each(rows: list[Any], paths: Paths, table: Table | None) -> Iterator[Table | None]:
-    """A sheet may have headers further down: rows of names, below a title or a gap.
+    """Yield each row's table. A sheet may have more headers, each below a title or a gap.
 
     Earlier columns stay hidden, since such a row may only look like a header.
     """
@@ -249,7 +249,7 @@ def is_delimited(value: Any) -> bool:
 
 
 def cell_aliases(row: list[Any], paths: Paths, table: Table | None) -> Aliases:
-    """For a list within a list, or a table's only row."""
+    """Name the cells of a row: a list within a list, or a table's only row."""
     aliases: dict[Any, set[str]] = defaultdict(set)
     if table and table.names:
         # Nothing says which cell is which in a longer row, or in lines of text.
@@ -268,7 +268,7 @@ def cell_aliases(row: list[Any], paths: Paths, table: Table | None) -> Aliases:
 
 
 def addressed_cell_aliases(cells: list[Any], paths: Paths) -> Aliases:
-    """For a sheet sent as cells such as {"row": 1, "column": 2, "value": "email"}."""
+    """Name the cells of a sheet sent as objects like {"row": 1, "column": 2, "value": "email"}."""
     columns: dict[str, set[str]] = defaultdict(set)
     aliases = {}
     for index, cell in enumerate(cells):
@@ -280,7 +280,7 @@ def addressed_cell_aliases(cells: list[Any], paths: Paths) -> Aliases:
 
 
 def item_aliases(items: list[Any], paths: Paths, table: Table | None) -> Aliases:
-    """For a list that is no row: one of columns, of lines of text, or of names and values."""
+    """Name the items of a list of columns, of text lines, or of alternating names and values."""
     if table and len(items) == table.width and all(isinstance(item, list) for item in items):
         lengths = set(map(len, items))
         return table.columns if len(lengths) == 1 and table.width not in lengths else {}

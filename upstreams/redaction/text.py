@@ -22,11 +22,11 @@ BACKSLASHES = re.compile(r"\\+(?:u([0-9A-Fa-f]{4})|x([0-9A-Fa-f]{2})|([nrt]))?")
 CONTROL_CHARACTERS = {"n": "\n", "r": "\r", "t": "\t"}
 BASE64 = re.compile(r"[\w+/-]{12,}(?:\r?\n[ \t]*[\w+/-]+)*", re.ASCII)
 ARCHIVES = (b"\x1f\x8b\x08", b"PK\x03\x04")  # gzip and zip
-# A line that is not blank, after the end of this one.
+# The rest of this line, and the next line that is not blank.
 NEXT_LINE = re.compile(r"([^\r\n]*)\s*([^\r\n]*)")
 
 
-class Usage(NamedTuple):
+class LabelContext(NamedTuple):
     """What comes before and after a label, and what else the text must then hold."""
 
     before: re.Pattern[str]
@@ -34,43 +34,43 @@ class Usage(NamedTuple):
     elsewhere: re.Pattern[str]
 
 
-def usage(before: str, after: str, elsewhere: str = "") -> Usage:
-    return Usage(re.compile(rf"(?:{before})\Z"), re.compile(after), re.compile(elsewhere))
+def label_context(before: str, after: str, elsewhere: str = "") -> LabelContext:
+    return LabelContext(re.compile(rf"(?:{before})\Z"), re.compile(after), re.compile(elsewhere))
 
 
-MARKS = r"""["'`*]{0,8}"""
+QUOTES = r"""["'`*]{0,8}"""
 CELL_START = r"""(?:[\t|│┃║] *|  |["']|(?:\A|[\r\n])[ #>]*)"""
 SEVERAL_LINES = r"""[\r\n] *\S|["'], ?["']"""  # or a list of them
 ROWS = r"\[\s*[\[(]|- +[-\[]|(?:rows|data|values|records|results)\W{0,2}[:=(]|from stdin|\bloc:"
 LITERAL = r"""\s*(?:["']|[^\s@\d]{0,64}[@\d])"""
 # Code that names a value without holding it: a comparison, a scope or a type.
 CODE = r"===? |::\w|: (?:str|string)(?:[,;)\r\n]|\Z)"
-USAGES = (
+LABEL_CONTEXTS = (
     # email: x    "email" = x    [email] => x
-    usage("", rf"{MARKS}(?:\]{MARKS})?\s*(?!{CODE})(?::|=|->|→){MARKS}\s*\S"),
+    label_context("", rf"{QUOTES}(?:\]{QUOTES})?\s*(?!{CODE})(?::|=|->|→){QUOTES}\s*\S"),
     # email == "x"    (email): x@y
-    usage("", rf"{MARKS}(?:[\])]?\s*(?:===?|::)|\)\s*(?::|=>?|->|→)){LITERAL}"),
+    label_context("", rf"{QUOTES}(?:[\])]?\s*(?:===?|::)|\)\s*(?::|=>?|->|→)){LITERAL}"),
     # ["id", "email"]    name="email"
-    usage(r"""[\[({,:=]\s*[bu]?["']+""", r"""["']+\s*(?:[\])},;/>]|\w+=|\Z)"""),
+    label_context(r"""[\[({,:=]\s*[bu]?["']+""", r"""["']+\s*(?:[\])},;/>]|\w+=|\Z)"""),
     # <email>x    <th>email</th>
-    usage(r"<(?:[\w.-]+:)?", r"(?:\s[^<>]{0,200})?>(?:\S|\s+[^<>]{0,200}<)"),
-    usage(r">\s*", r"\s*</"),
+    label_context(r"<(?:[\w.-]+:)?", r"(?:\s[^<>]{0,200})?>(?:\S|\s+[^<>]{0,200}<)"),
+    label_context(r">\s*", r"\s*</"),
     # name: email, beside a value
-    usage(r"""\w["']? *[:=] *""", r" *(?:[\r\n,;&}]|\w+=|\Z)", "value|dtype|#text"),
+    label_context(r"""\w["']? *[:=] *""", r" *(?:[\r\n,;&}]|\w+=|\Z)", "value|dtype|#text"),
     # - email    (id, email), beside rows
-    usage(r"[\[(,-] *`?", r"`? *(?:[\])\r\n,]|\Z)", ROWS),
+    label_context(r"[\[(,-] *`?", r"`? *(?:[\])\r\n,]|\Z)", ROWS),
     # A cell between tabs or bars, or in aligned columns
-    usage(CELL_START + MARKS, rf"{MARKS}(?: *[\t|│┃║]|  +\S)"),
-    usage(CELL_START + MARKS, rf"{MARKS} *[\r\n]\s*\S"),
+    label_context(CELL_START + QUOTES, rf"{QUOTES}(?: *[\t|│┃║]|  +\S)"),
+    label_context(CELL_START + QUOTES, rf"{QUOTES} *[\r\n]\s*\S"),
     # A cell between commas. Prose would have a space after them.
-    usage(rf"[,;]{MARKS}", rf"{MARKS}[,;\r\n]", SEVERAL_LINES),
-    usage("", rf"{MARKS}[,;]\S", SEVERAL_LINES),
-    usage("", rf"{MARKS}[,;][^\s,;@\d]{{0,64}}[@\d]"),
+    label_context(rf"[,;]{QUOTES}", rf"{QUOTES}[,;\r\n]", SEVERAL_LINES),
+    label_context("", rf"{QUOTES}[,;]\S", SEVERAL_LINES),
+    label_context("", rf"{QUOTES}[,;][^\s,;@\d]{{0,64}}[@\d]"),
 )
 
 
 class LabelFinder:
-    """Case does not matter to it: `names` and its answers are in lower case."""
+    """A case-insensitive search. `names` and the results are in lower case."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self._names = sorted(names, key=len, reverse=True)
@@ -99,13 +99,13 @@ class LabelFinder:
     def _first_label(self, text: str) -> str | None:
         if not any(map(text.__contains__, self._names)):
             return None
-        usages, line_end = [one for one in USAGES if one.elsewhere.search(text)], 0
+        contexts, line_end = [one for one in LABEL_CONTEXTS if one.elsewhere.search(text)], 0
         for found in self._occurrence.finditer(text):
             start, end = found.span()
             before = text[max(0, start - CONTEXT_CHARACTERS) : start]
             if before.endswith("."):
                 before = before.rstrip(QUALIFIER)
-            if any(one.after.match(text, end) and one.before.search(before) for one in usages):
+            if any(one.after.match(text, end) and one.before.search(before) for one in contexts):
                 return found[0]
             if start >= line_end:  # once for each line
                 line_start = max(text.rfind("\n", line_end, start) + 1, line_end)
@@ -117,7 +117,7 @@ class LabelFinder:
         return None
 
     def _heading_in(self, line: str, next_line: str) -> str | None:
-        """In a header whose names are set apart as in prose: by commas and spaces, or spaces."""
+        """The name in a table's header line whose cells are separated by spaces or by ", "."""
         if not next_line or line.rstrip().endswith((".", "!", "?", ":")):
             return None
         if delimiter := next((mark for mark in ",;" if mark in line), None):
@@ -145,13 +145,13 @@ def unescaped(text: str) -> str:
 
 
 def decoded_base64(run: str) -> bytes:
-    """In either alphabet, and even if it was cut short."""
+    """Decode standard or URL-safe base64, even if it is truncated."""
     digits = "".join(run.split())
     return base64.urlsafe_b64decode(f"{digits}{'A' * (-len(digits) % 4)}")
 
 
 def texts_among(blobs: Iterable[bytes]) -> Iterator[str]:
-    """A few odd bytes are allowed, as Latin-1 and UTF-16 have them."""
+    """The blobs that are mostly UTF-8, which lets Latin-1 and UTF-16 text through."""
     for blob in blobs:
         text = blob.replace(b"\0", b"").decode(errors="replace")
         if text.count("\ufffd") <= len(text) // 8:

@@ -16,7 +16,7 @@ from upstreams.redaction.text import MAX_DECODINGS, label_finder
 
 REDACTED = "[redacted]"
 DOCUMENT = ""  # in place of a member's name; an item of a list has None
-OPENS_AS_JSON = re.compile(r'[\s\ufeff]*[\[{"]')
+STARTS_AS_JSON = re.compile(r'[\s\ufeff]*[\[{"]')
 SPACE = re.compile(r"[\s\ufeff\x1e]*")
 
 MAX_REPEATED_LABELS = 64
@@ -35,7 +35,7 @@ class JsonText:
         )
 
     def documents(self, text: str) -> list[Any]:
-        """Empty unless that is all of the text. Fractions stay as they were written."""
+        """The documents, or none unless the whole text is JSON. Fractions keep their spelling."""
         self.repeats_member, documents, end = False, [], 0
         try:
             while (start := SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
@@ -54,7 +54,7 @@ class JsonText:
 
 
 def is_wrapper(value: Any) -> bool:
-    """SDKs send a value that is no object as {"result": value}."""
+    """SDKs send a value that is not an object as {"result": value}."""
     return isinstance(value, dict) and value.keys() == {"result"}
 
 
@@ -68,10 +68,10 @@ class Redactor:
     def __init__(self, paths: Paths, *, finds_tables: bool = True) -> None:
         self.paths = paths
         self.matched: State = 0
-        self.selections: Selections | None = None  # filled in if it is given
+        self.selections: Selections | None = None  # set it to a dict to have it filled
         self._finds_tables = finds_tables
         self._json = JsonText()
-        self._changes = self._open_strings = 0
+        self._changes = self._string_depth = 0
         self._labels: dict[State, tuple[dict[str | None, State], frozenset[str]]] = {}
 
     def documents(
@@ -114,7 +114,7 @@ class Redactor:
         self.matched |= state & self.paths.final
         selections, self.selections = self.selections, None
         if selections is not None:
-            remember(selections, name, value)
+            record_selection(selections, name, value)
         if self.matched != self.paths.final and isinstance(value, dict | list):
             # Only to learn whether another path matches within it.
             self.value(value, state & ~self.paths.final, name, None)
@@ -125,7 +125,7 @@ class Redactor:
         self, members: dict[str, Any], state: State, name: str | None, table: Table | None
     ) -> None:
         paths, aliases, are_rows = self.paths, None, False
-        if self._finds_tables or self._open_strings:
+        if self._finds_tables or self._string_depth:
             if table and name is None and table.is_record(members):
                 state, table = state | table.state, None
             declared = tables.declared_table(members, state, paths)
@@ -150,7 +150,7 @@ class Redactor:
         paths = self.paths
         aliases: Aliases = {}
         inner_tables: Iterator[Table | None] = repeat(None)
-        if self._finds_tables or self._open_strings:
+        if self._finds_tables or self._string_depth:
             is_row = name is None or bool(table and table.is_flat_row(items, name))
             aliases = tables.item_aliases(items, paths, table)
             if is_row:
@@ -173,24 +173,24 @@ class Redactor:
     def _cell(
         self, value: Any, state: State, outer: State, names: Collection[str], table: Table | None
     ) -> Any:
-        """A value that also counts as a member of what holds it, under each of these names."""
+        """Redact a value as if it were also a member of its container under each of `names`."""
         for name in names:
             state |= self.paths.member(outer | (table.state if table else 0), name)
         return self.value(value, state, min(self.paths.names.intersection(names)), None)
 
     def _string(self, text: str, state: State, name: str | None, table: Table | None) -> str:
-        """JSON in it keeps its spelling unless it is changed. Other text is kept or withheld."""
-        may_open = OPENS_AS_JSON.match(text) and self._open_strings < MAX_DECODINGS
-        if may_open and (documents := self._json.documents(text)):
+        """Redact JSON in a string, re-encoding only on a change. Other text is kept or blanked."""
+        may_parse = STARTS_AS_JSON.match(text) and self._string_depth < MAX_DECODINGS
+        if may_parse and (documents := self._json.documents(text)):
             # A repeated member hides its first value from paths, but not from a reader.
             unchanged = -1 if self._json.repeats_member else self._changes
             if len(documents) > 1:
                 state |= self.paths.item(state)
             elif isinstance(documents[0], dict):
                 state = self.paths.value_or_item(state)
-            self._open_strings += 1
+            self._string_depth += 1
             self.documents(documents, [state] * len(documents), name, table)
-            self._open_strings -= 1
+            self._string_depth -= 1
             if self._changes == unchanged:
                 return text
             self._changes += 1
@@ -218,8 +218,8 @@ class Redactor:
         return self.paths.last_names(state)
 
 
-def remember(selections: Selections, name: str | None, value: Any) -> None:
-    """Note all that a blanked value holds, since another part may hold any piece of it."""
+def record_selection(selections: Selections, name: str | None, value: Any) -> None:
+    """Record every scalar in a blanked value, since another part may repeat any of them."""
     pending = [(name, value)]
     while pending:
         name, value = pending.pop()
