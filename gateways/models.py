@@ -34,7 +34,7 @@ def token_digest(token: str) -> str:
 
 
 class Generation(models.Model):
-    """See gateways.freshness."""
+    """A value that changes whenever cached records must be dropped. See gateways.freshness."""
 
     name = models.CharField(primary_key=True, max_length=32)
     value = models.CharField(max_length=32)
@@ -77,7 +77,7 @@ class AdminToken(models.Model):
 
 
 class ConsoleUser(models.Model):
-    """What makes a Django user a user of one tenant's console."""
+    """A Django user's role in one tenant's console."""
 
     class Role(models.TextChoices):
         VIEWER = "VIEWER"
@@ -104,7 +104,7 @@ class Editable(models.Model):
 
 
 class Revised(Editable):
-    """A record that is changed only by someone who has seen its current revision."""
+    """A record under optimistic locking: a change must name its current revision."""
 
     revision = models.CharField(max_length=32, default=random_hex)
     created_at = models.DateTimeField(default=timezone.now)
@@ -170,7 +170,7 @@ class Gateway(Revised):
 
 
 class Person(models.Model):
-    """Someone whom an identity provider vouches for. Grants, not tenants, say what they reach."""
+    """A user of the identity provider. They belong to no tenant: grants decide what they use."""
 
     id = models.CharField(primary_key=True, max_length=32, default=random_hex)
     issuer = models.CharField(max_length=512)
@@ -195,18 +195,18 @@ class Person(models.Model):
 
     @property
     def identifier(self) -> str:
-        """What an administrator enters to grant to them."""
+        """What an administrator enters to give them a grant."""
         return self.email if self.email_verified else self.subject
 
 
 class AgentKey(Editable):
-    """One secret of a key. See gateways.rotations."""
+    """One secret of a key. See gateways.key_rotation."""
 
     id = models.CharField(primary_key=True, max_length=32, default=random_hex)
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="keys")
     name = models.CharField(max_length=64)
     digest = models.CharField(max_length=64)
-    # Stays the same through rotation, so that what a caller holds stays theirs.
+    # Stays the same through rotation, so that a caller keeps its handles and sessions.
     caller_id = models.CharField(max_length=32, default=random_hex)
     owner = models.ForeignKey(Person, models.CASCADE, null=True, blank=True, related_name="keys")
     created_at = models.DateTimeField(default=timezone.now)
@@ -233,7 +233,7 @@ class Grant(models.Model):
     key = models.ForeignKey(AgentKey, models.CASCADE, related_name="grants")
     gateway = models.ForeignKey(Gateway, models.CASCADE, related_name="grants")
     actions = models.JSONField(default=list)
-    tools = models.JSONField(null=True, blank=True)  # see gateways.rules
+    tools = models.JSONField(null=True, blank=True)  # see gateways.tool_rules
 
     class Meta:
         ordering = ["pk"]

@@ -19,28 +19,30 @@ FurtherCheck = Callable[[dict[str, Any]], object]
 def validated(
     serializer: SerializerClass, data: Any, tenant: Tenant, check: FurtherCheck | None = None
 ) -> dict[str, Any]:
-    """The values of a request document, named as the actions take them."""
+    """Return the document's values under the actions' names, or raise InvalidData."""
     if not isinstance(data, dict):
         raise InvalidData({"": "Must be an object."})
     document = serializer(data=data, context={"tenant": tenant})
     if document.is_valid():
         return dict(document.validated_data)
-    invalid, further = invalid_data(document.errors), Faults()
+    invalid, check_faults = invalid_data(document.errors), Faults()
     well_formed = {name: value for name, value in data.items() if name not in document.errors}
     rest = serializer(data=well_formed, context={"tenant": tenant}, partial=True)
     if check and rest.is_valid():
-        with suppress(Problem), further.gathering():
+        with suppress(Problem), check_faults.gathering():
             check(dict(rest.validated_data))
     # To the check, a malformed member looked absent.
     malformed = tuple(f"{pointer(name)}/" for name in document.errors)
     more = {
-        place: fault for place, fault in further.items() if not f"{place}/".startswith(malformed)
+        place: fault
+        for place, fault in check_faults.items()
+        if not f"{place}/".startswith(malformed)
     }
     raise InvalidData(invalid.faults | more, invalid.kind)
 
 
 def invalid_data(errors: Any) -> InvalidData:
-    """From a serializer's nested errors."""
+    """Turn a serializer's nested errors into faults by JSON Pointer."""
     faults: dict[str, str] = {}
     kind = "invalid-data"
     for place, detail in flatten(errors, ""):

@@ -20,7 +20,7 @@ from gateways.tool_rules import Rule
 
 @transaction.atomic
 def get_or_create_account(person: Person) -> User:
-    """The account that carries the person's browser sessions. It has no password."""
+    """The account that holds the person's browser sessions. It has no password."""
     person = Person.objects.select_for_update().get(pk=person.pk)
     if person.user is None:
         name = (person.email or person.subject)[:110]
@@ -44,9 +44,7 @@ def set_console_role(tenant: Tenant, person: Person, role: str | None, *, actor:
     elif member:
         delete_user(member, actor=actor)
     elif role:
-        member = ConsoleUser.objects.create(
-            user=get_or_create_account(person), tenant=tenant, role=role
-        )
+        member = tenant.console_users.create(user=get_or_create_account(person), role=role)
         record_change(tenant, actor, "created", member)
 
 
@@ -118,9 +116,9 @@ def changed_terms(before: SubjectGrant, after: SubjectGrant) -> list[str]:
 
 @invalidating_transaction()
 def block_person(tenant: Tenant, person: Person, *, actor: str) -> None:
-    """Grants stay, so that unblocking restores access. Keys and sign-ins do not come back.
+    """Block the person, and revoke their keys and sign-ins. Grants stay, for an unblock.
 
-    A placeholder's block also reaches everyone who gives its email address, verified or not.
+    A placeholder's block also applies to everyone with its email address, verified or not.
     """
     if Block.objects.get_or_create(tenant=tenant, person=person)[1]:
         record_change(tenant, actor, "blocked", person)
@@ -132,8 +130,8 @@ def block_person(tenant: Tenant, person: Person, *, actor: str) -> None:
         revoke_admin_token(token, actor=actor)
     person.authorizations.filter(gateway__tenant=tenant).delete()
     set_console_role(tenant, person, None, actor=actor)
-    for claimant in people_matching_placeholder(person):
-        block_person(tenant, claimant, actor=actor)
+    for match in people_matching_placeholder(person):
+        block_person(tenant, match, actor=actor)
 
 
 @invalidating_transaction()

@@ -28,7 +28,7 @@ class ProblemSerializer(serializers.Serializer[Any]):
 
 
 def problems(*statuses: int) -> dict[int, Any]:
-    """For `extend_schema(responses=...)`: a route's own refusals."""
+    """For `extend_schema(responses=...)`: the errors that are particular to a route."""
     return dict.fromkeys(statuses, ProblemSerializer)
 
 
@@ -44,12 +44,6 @@ class ProblemSchema(AutoSchema):
             for code, response in responses.items():
                 response["description"] = HTTPStatus(int(code)).phrase
         return operation
-
-    def _map_basic_serializer(self, serializer: Any, direction: Any) -> Any:
-        schema = super()._map_basic_serializer(serializer, direction)
-        for member in schema.get("properties", {}).values():
-            member.pop("x-spec-enum-id", None)
-        return schema
 
 
 class AdminTokenScheme(OpenApiAuthenticationExtension):

@@ -48,9 +48,7 @@ class DocumentForm(forms.Form):
         self.fields[name].choices = choices  # type: ignore[attr-defined]
 
     def members(self) -> Iterator[tuple[str, Any]]:
-        return (
-            (name, field) for name, field in self.fields.items() if isinstance(field, DocumentField)
-        )
+        return (item for item in self.fields.items() if isinstance(item[1], DocumentField))
 
     def make_rows(self, name: str, field: Rows, items: list[Any]) -> dict[str, "DocumentForm"]:
         """A stored item's key is its position; the browser makes up the keys of new ones."""

@@ -62,7 +62,7 @@ class TenantView(View):
         raise not_found()
 
     def keep_tenant_in_links(self) -> None:
-        """Name the tenant in the operator's links, those made from this page's query included."""
+        """Make the operator's links name the tenant, including those built from the query."""
         if self.user_role == Role.OPERATOR:
             shown_tenant.set(self.tenant.name)
             if not self.finds_tenant_by_record():
