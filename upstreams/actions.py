@@ -24,7 +24,7 @@ from upstreams.catalog.publish import (
     delete_catalog,
     needs_review,
     publish,
-    publish_found,
+    publish_and_describe,
     republish_approved,
     with_approved_tools,
 )
@@ -178,7 +178,7 @@ def update_upstream(
         if catalog and is_reviewed:
             republish_approved(upstream, catalog, actor=actor)
         elif catalog:
-            if published := publish_found(upstream, catalog):
+            if published := publish_and_describe(upstream, catalog):
                 record_change(upstream.tenant, actor, "published", upstream, published)
         elif failure and address_of(upstream) != address:
             delete_catalog(upstream)  # it lists another server's tools

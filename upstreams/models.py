@@ -131,7 +131,7 @@ class Upstream(Revised):
         return decrypt(self.sealed_secrets)
 
 
-class Listed(models.Model):
+class BaseCatalog(models.Model):
     """The columns that a published and a pending catalog share."""
 
     revision = models.CharField(max_length=32, default=random_hex)
@@ -151,7 +151,7 @@ class Listed(models.Model):
         return {part: getattr(self, part) for part in parts}
 
 
-class Catalog(Listed):
+class Catalog(BaseCatalog):
     """The published catalog, which agents see. A new publication replaces it whole."""
 
     upstream = models.OneToOneField(Upstream, models.CASCADE, primary_key=True)
@@ -161,7 +161,7 @@ class Catalog(Listed):
         return f"{self.tool_count} tools of {self.upstream}"
 
 
-class PendingCatalog(Listed):
+class PendingCatalog(BaseCatalog):
     """Held for review. It lasts only as long as the catalog that it was compared with."""
 
     upstream = models.OneToOneField(

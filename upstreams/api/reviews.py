@@ -10,7 +10,7 @@ from upstreams.api.documents import PendingSummary, UpstreamSerializer
 from upstreams.api.views import DISCOVERY_PROBLEMS, UpstreamView
 from upstreams.catalog import actions
 from upstreams.catalog.check import check_upstream
-from upstreams.catalog.diff import CHANGES, KEYS, pending_changes
+from upstreams.catalog.diff import CHANGE_TYPES, NAME_MEMBERS, pending_changes
 from upstreams.queries import find_pending
 
 
@@ -21,9 +21,9 @@ class DifferenceSerializer(Document):
 
 
 class CatalogChange(Document):
-    list = Choice(list(KEYS), source="listing")
+    list = Choice(list(NAME_MEMBERS), source="listing")
     name = Text()
-    change = Choice(CHANGES)
+    change = Choice(CHANGE_TYPES)
     differences = DifferenceSerializer(many=True)
 
 

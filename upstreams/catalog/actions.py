@@ -3,9 +3,14 @@
 from gateways.audit import record_change
 from gateways.core.errors import Problem
 from gateways.freshness import invalidating_transaction
-from upstreams.catalog.diff import described, pending_changes
+from upstreams.catalog.diff import describe_changes, pending_changes
 from upstreams.catalog.discovery import discover_catalog
-from upstreams.catalog.publish import address_of, needs_review, publish_found, republish_approved
+from upstreams.catalog.publish import (
+    address_of,
+    needs_review,
+    publish_and_describe,
+    republish_approved,
+)
 from upstreams.models import Catalog, PendingCatalog, Upstream
 from upstreams.queries import find_upstream, read_pending, revisions_of
 
@@ -42,7 +47,7 @@ def find_reviewed(upstream: Upstream, revision: str) -> PendingCatalog:
 @invalidating_transaction()
 def accept_pending(upstream: Upstream, revision: str, *, actor: str) -> None:
     accepted = Catalog(upstream_id=upstream.pk, **find_reviewed(upstream, revision).contents())
-    published = publish_found(upstream, accepted)
+    published = publish_and_describe(upstream, accepted)
     record_change(upstream.tenant, actor, "accepted changes", upstream, published)
 
 
@@ -53,14 +58,20 @@ def dismiss_pending(upstream: Upstream, revision: str, *, actor: str) -> None:
         held.dismissed = True
         held.save(update_fields=["dismissed"])
         record_change(
-            upstream.tenant, actor, "dismissed changes", upstream, described(pending_changes(held))
+            upstream.tenant,
+            actor,
+            "dismissed changes",
+            upstream,
+            describe_changes(pending_changes(held)),
         )
 
 
 @invalidating_transaction()
 def publish_discovered(upstream: Upstream, catalog: Catalog, *, actor: str) -> None:
     require_unchanged(upstream)
-    record_change(upstream.tenant, actor, "refreshed", upstream, publish_found(upstream, catalog))
+    record_change(
+        upstream.tenant, actor, "refreshed", upstream, publish_and_describe(upstream, catalog)
+    )
 
 
 def require_unchanged(upstream: Upstream) -> None:

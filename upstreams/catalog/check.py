@@ -6,7 +6,7 @@ from gateways.freshness import invalidating_transaction
 from upstreams.catalog.actions import publish_discovered, require_unchanged
 from upstreams.catalog.diff import catalog_changes
 from upstreams.catalog.discovery import DiscoveryFailed, discover_catalog
-from upstreams.catalog.publish import drop_pending, hold, keep_unread_lists
+from upstreams.catalog.publish import drop_pending, hold_for_review, keep_unread_lists
 from upstreams.catalog.schedule import record_check
 from upstreams.models import Catalog, CatalogUpdates, PendingCatalog, Upstream
 from upstreams.queries import find_upstream, read_pending
@@ -58,4 +58,4 @@ def hold_if_new(upstream: Upstream, approved: Catalog, catalog: Catalog) -> None
         return
     with invalidating_transaction():
         require_unchanged(upstream)
-        hold(upstream, approved, catalog, actor=AUTOMATIC)
+        hold_for_review(upstream, approved, catalog, actor=AUTOMATIC)

@@ -8,13 +8,13 @@ from itertools import zip_longest
 from typing import Any
 
 from gateways.core.errors import pointer
-from upstreams.models import Listed, PendingCatalog
+from upstreams.models import BaseCatalog, PendingCatalog
 from upstreams.protocol.prompts_and_resources import LISTINGS
 
 TOOLS = "tools"
 # Each list of a catalog, and the member that names its items.
-KEYS = {TOOLS: "name"} | {listing.name: listing.key for listing in LISTINGS}
-CHANGES = ("added", "removed", "changed")
+NAME_MEMBERS = {TOOLS: "name"} | {listing.name: listing.key for listing in LISTINGS}
+CHANGE_TYPES = ("added", "removed", "changed")
 NOUNS = {
     TOOLS: "tool",
     "prompts": "prompt",
@@ -58,11 +58,11 @@ class Change:
         return list(differences(self.before, self.after))
 
 
-def catalog_changes(old: Listed, new: Listed) -> list[Change]:
-    before, after = items_of(old), items_of(new)
+def catalog_changes(old: BaseCatalog, new: BaseCatalog) -> list[Change]:
+    before, after = items_by_name(old), items_by_name(new)
     pairs = (
         (listing, name, before[listing].get(name, {}), after[listing].get(name, {}))
-        for listing in KEYS
+        for listing in NAME_MEMBERS
         for name in sorted(before[listing].keys() | after[listing].keys())
     )
     return [
@@ -76,16 +76,16 @@ def pending_changes(pending: PendingCatalog) -> list[Change]:
     return catalog_changes(pending.upstream.catalog, pending)
 
 
-def summary_of(changes: list[Change]) -> dict[str, Any]:
+def summarize_changes(changes: list[Change]) -> dict[str, Any]:
     """The names of the tools by what happened to them, and likewise for each other list."""
     lists: dict[str, Any] = {}
     for each in changes:
-        names = lists.setdefault(each.listing, {change: [] for change in CHANGES})
+        names = lists.setdefault(each.listing, {change: [] for change in CHANGE_TYPES})
         names[each.change].append(each.name)
-    return dict(lists.pop(TOOLS, {change: [] for change in CHANGES}), **lists)
+    return dict(lists.pop(TOOLS, {change: [] for change in CHANGE_TYPES}), **lists)
 
 
-def described(changes: list[Change]) -> list[str]:
+def describe_changes(changes: list[Change]) -> list[str]:
     """A phrase for each, such as `added tool export_all`."""
     phrases = [
         f"{one.change} {NOUNS[one.listing]} {one.name}" for one in changes[:MAX_DESCRIBED_CHANGES]
@@ -94,9 +94,12 @@ def described(changes: list[Change]) -> list[str]:
     return [*phrases, f"and {more:,} more"] if more > 0 else phrases
 
 
-def items_of(catalog: Listed) -> dict[str, dict[str, Any]]:
+def items_by_name(catalog: BaseCatalog) -> dict[str, dict[str, Any]]:
     lists = {TOOLS: parse_json(catalog.tools), **parse_json(catalog.offerings)}
-    return {name: {item[key]: item for item in lists.get(name, [])} for name, key in KEYS.items()}
+    return {
+        name: {item[key]: item for item in lists.get(name, [])}
+        for name, key in NAME_MEMBERS.items()
+    }
 
 
 def parse_json(text: str) -> Any:

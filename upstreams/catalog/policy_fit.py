@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gateways.core.errors import Faults, pointer
 from upstreams.kinds import KINDS
-from upstreams.models import Catalog, Listed, PendingCatalog, Upstream
+from upstreams.models import BaseCatalog, Catalog, PendingCatalog, Upstream
 from upstreams.policies import EMPTY_POLICY, Policies, ToolPolicy, without_empty
 from upstreams.protocol.tool_definitions import Definition, read_definitions
 
@@ -109,7 +109,7 @@ def known_tools(
     return tools
 
 
-def cacheability(upstream: Upstream, catalog: Listed | None) -> dict[str, str | None]:
+def cacheability(upstream: Upstream, catalog: BaseCatalog | None) -> dict[str, str | None]:
     """Map each tool's name to the reason why it cannot have a cache policy, or to None."""
     tools = read_definitions(catalog.tools) if catalog else []
     if KINDS[upstream.kind].accepts_idle_cache_policies:

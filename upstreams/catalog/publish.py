@@ -4,9 +4,21 @@ from contextlib import suppress
 
 from gateways.audit import record_change
 from gateways.models import random_hex
-from upstreams.catalog.diff import catalog_changes, described, items_of, summary_of
+from upstreams.catalog.diff import (
+    catalog_changes,
+    describe_changes,
+    items_by_name,
+    summarize_changes,
+)
 from upstreams.kinds import KINDS
-from upstreams.models import Catalog, CatalogCheck, CatalogUpdates, Listed, PendingCatalog, Upstream
+from upstreams.models import (
+    BaseCatalog,
+    Catalog,
+    CatalogCheck,
+    CatalogUpdates,
+    PendingCatalog,
+    Upstream,
+)
 from upstreams.protocol.tool_definitions import read_definitions
 
 
@@ -30,16 +42,16 @@ def needs_review(upstream: Upstream, previous_address: str | None) -> bool:
 def approved_catalog(upstream: Upstream) -> Catalog:
     """The published catalog. A missing or damaged one reads as empty, so discovery repairs it."""
     with suppress(Catalog.DoesNotExist, ValueError, KeyError, TypeError):
-        items_of(stored := Catalog.objects.get(upstream=upstream))
+        items_by_name(stored := Catalog.objects.get(upstream=upstream))
         return stored
     return Catalog(tools="[]", tool_count=0)
 
 
-def publish_found(upstream: Upstream, found: Catalog) -> list[str]:
+def publish_and_describe(upstream: Upstream, found: Catalog) -> list[str]:
     """Publish the catalog, and describe for the audit trail what that changes."""
     before = approved_catalog(upstream)
     publish(upstream, found)
-    return described(catalog_changes(before, found))
+    return describe_changes(catalog_changes(before, found))
 
 
 def republish_approved(upstream: Upstream, found: Catalog, *, actor: str) -> None:
@@ -48,7 +60,7 @@ def republish_approved(upstream: Upstream, found: Catalog, *, actor: str) -> Non
     keep_unread_lists(approved, found)
     contents = approved.contents() | {"server": found.server}
     if catalog_changes(approved, found):
-        hold(upstream, approved, found, actor=actor)
+        hold_for_review(upstream, approved, found, actor=actor)
         # The capabilities decide whether the approved prompts and resources are served.
         capabilities = approved.server.get("capabilities", [])
         contents["server"] = found.server | {"capabilities": capabilities}
@@ -58,15 +70,19 @@ def republish_approved(upstream: Upstream, found: Catalog, *, actor: str) -> Non
     save_catalog(upstream, Catalog(upstream_id=upstream.pk, **contents))
 
 
-def hold(upstream: Upstream, approved: Listed, found: Catalog, *, actor: str) -> None:
+def hold_for_review(
+    upstream: Upstream, approved: BaseCatalog, found: Catalog, *, actor: str
+) -> None:
     """Save `found` for review. If it is held already, it keeps the revision that reviewers saw."""
     pending = PendingCatalog.objects.filter(upstream=upstream)
     if (held := pending.first()) and not catalog_changes(held, found):
         pending.update(server=found.server)
         return
     changes = catalog_changes(approved, found)
-    PendingCatalog(upstream_id=upstream.pk, summary=summary_of(changes), **found.contents()).save()
-    record_change(upstream.tenant, actor, "held changes", upstream, described(changes))
+    PendingCatalog(
+        upstream_id=upstream.pk, summary=summarize_changes(changes), **found.contents()
+    ).save()
+    record_change(upstream.tenant, actor, "held changes", upstream, describe_changes(changes))
 
 
 def auto_publish_warning(held: PendingCatalog) -> str:
@@ -75,7 +91,7 @@ def auto_publish_warning(held: PendingCatalog) -> str:
     return f"Turning review off publishes the {state} changes."
 
 
-def keep_unread_lists(approved: Listed, found: Catalog) -> None:
+def keep_unread_lists(approved: BaseCatalog, found: Catalog) -> None:
     """Keep the approved prompts and resources if discovery could not read one of their lists."""
     if any(withheld.get("unread") for withheld in found.withheld_tools):
         found.offerings = approved.offerings
