@@ -79,16 +79,16 @@ def wire_web_worker(django: AsgiApplication) -> AsgiApplication:
 
     # When the configuration changes: close the sessions that it cut off, and notify open streams.
     lease.on_change(CONFIGURATION, pool.close_revoked)
-    lease.on_change(CONFIGURATION, change_notifier.announce)
+    lease.on_change(CONFIGURATION, change_notifier.notify_all)
 
     # Messages on the bus, from this worker or another.
     bus.receive(cancellation.TOPIC, cancellation.cancel_local)
-    bus.receive(parked_calls.RETRIES, parked_calls.take_retry)
+    bus.receive(parked_calls.RETRIES, parked_calls.handle_retry)
     bus.receive(session_settings.CHANGED, session_settings.preferences.forget)
     bus.receive(JOINED, session_settings.preferences.forget_all)
 
     # Draining begins with the stop signal. Open streams wake up, see it and end.
-    lifecycle.on_draining.append(change_notifier.announce)
+    lifecycle.on_draining.append(change_notifier.notify_all)
 
     # Shutdown follows the last request, in the order of the steps below.
     if settings.REDIS_URL:  # without it there are no other workers

@@ -11,7 +11,7 @@ from mcp_endpoint.wire.sessions import ClientSession
 
 
 class Reply(Protocol):
-    """The way back to the client while a request is being answered."""
+    """The HTTP response, while the request is being answered."""
 
     extra_headers: list[tuple[bytes, bytes]]
     takes_stream: bool

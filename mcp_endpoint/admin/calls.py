@@ -69,31 +69,31 @@ class CallList(CallPage):
         }
 
     @cached_property
-    def wanted(self) -> dict[str, Any]:
+    def lookups(self) -> dict[str, Any]:
         given = self.request.GET
-        wanted: dict[str, Any] = {
+        lookups: dict[str, Any] = {
             column: given[name] for name, column in FILTERS.items() if given.get(name)
         }
         if key := self.tenant.keys.filter(pk=given.get("key", "")).first():
             current, *earlier = secrets_of(key) or [key]
             if earlier and key == current:
-                wanted["key_id__in"] = [wanted.pop("key_id"), *(one.pk for one in earlier)]
+                lookups["key_id__in"] = [lookups.pop("key_id"), *(one.pk for one in earlier)]
         if words := given.get("q", "").strip():
-            wanted["trace_id" if re.fullmatch("[0-9a-f]{32}", words) else "tool__contains"] = words
-        return wanted
+            lookups["trace_id" if re.fullmatch("[0-9a-f]{32}", words) else "tool__contains"] = words
+        return lookups
 
     def calls(self, **more: Any) -> QuerySet[LoggedCall]:
         gateways = logged_gateways(self.tenant)
         if chosen := self.request.GET.get("gateway"):
             gateways = [chosen] if chosen in gateways else []
-        return logged_calls(gateways, **self.wanted, **more)
+        return logged_calls(gateways, **self.lookups, **more)
 
     def one_page(self) -> tuple[list[LoggedCall], int | None]:
         """Its calls, and where the next page begins."""
         calls, ids, floor = self.calls(), logged_ids(), None
         given = self.request.GET.get("before", "")
         before = int(given) if re.fullmatch("[0-9]{1,18}", given) else ids.stop
-        reads_rows = self.wanted and "trace_id" not in self.wanted
+        reads_rows = self.lookups and "trace_id" not in self.lookups
         if reads_rows and before - ROWS_SEARCHED > ids.start:
             floor = before - ROWS_SEARCHED
         found = list(calls.filter(pk__gte=floor or 0, pk__lt=before)[: ROWS_PER_PAGE + 1])

@@ -30,11 +30,11 @@ def figures(whole: Usage) -> str:
 
 
 def total(name: str, less: str = "") -> Measure:
-    return lambda stretch: max(0, stretch.sums[name] - stretch.sums.get(less, 0))
+    return lambda interval: max(0, interval.sums[name] - interval.sums.get(less, 0))
 
 
 def percentile(part: float) -> Measure:
-    return lambda stretch: stretch.percentile_us(part)
+    return lambda interval: interval.percentile_us(part)
 
 
 # Each chart's title, type and unit, and its series with their colours in console.css.
@@ -71,7 +71,7 @@ CHARTS: list[tuple[str, str, str, list[tuple[str, str, Measure]]]] = [
 
 def charts(series: list[Usage], span: int) -> str:
     pattern = "%d %b" if span == DAY else "%H:%M"
-    labels = [datetime.fromtimestamp(stretch.start, UTC).strftime(pattern) for stretch in series]
+    labels = [datetime.fromtimestamp(interval.start, UTC).strftime(pattern) for interval in series]
     drawn = []
     for title, kind, unit, lines in CHARTS:
         data = [

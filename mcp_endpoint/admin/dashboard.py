@@ -31,7 +31,7 @@ STATES: list[tuple[str, ui.Tone]] = [
     ("Answering", "good"),
     ("Not called yet", "plain"),
 ]
-NOTICED = 2
+NEEDS_ATTENTION = 2
 
 
 @page("", "index", menu="Dashboard", icon="space_dashboard", group="", order=0)
@@ -45,14 +45,14 @@ class Dashboard(Page):
         period = self.request.GET.get("period", "")
         period = period if period in PERIODS else "day"
         _, span, steps = PERIODS[period]
-        whole, series = usage(gateway_ids, span, steps)
-        if not whole.sums["calls"] and not self.was_called(gateway_ids):
-            yield self.before_any_call()
+        total, series = usage(gateway_ids, span, steps)
+        if not total.sums["calls"] and not self.was_called(gateway_ids):
+            yield self.empty_state()
         else:
             choices = {name: label for name, (label, *_) in PERIODS.items()}
             context = {"periods": choices, "period": period, "log": url("calls", **self.scope())}
             yield ui.partial("console/periods.html", context, self.request)
-            yield figures(whole)
+            yield figures(total)
             yield charts(series, span)
         yield self.health(gateway_ids)
 
@@ -62,7 +62,7 @@ class Dashboard(Page):
     def was_called(self, gateway_ids: list[str]) -> bool:
         return logged_calls(gateway_ids).exists()
 
-    def before_any_call(self) -> str:
+    def empty_state(self) -> str:
         gateway = self.tenant.gateways.order_by("-created_at").first()
         has_tools = Catalog.objects.filter(upstream__gateway=gateway).exists()
         steps = [
@@ -103,8 +103,10 @@ class Dashboard(Page):
             (row, seen.get(row.pk) or UpstreamActivity(), notices.get(row.pk)) for row in rows
         ]
         states.sort(key=lambda each: (state_of(*each), -each[1].failed_at, each[0].name))
-        unwell = sum(STATES[state_of(*each)][1] in ("bad", "warning") for each in states)
-        summary = f"{unwell:,} of {len(states):,} in trouble" if unwell else "None is in trouble"
+        unhealthy = sum(STATES[state_of(*each)][1] in ("bad", "warning") for each in states)
+        summary = (
+            f"{unhealthy:,} of {len(states):,} in trouble" if unhealthy else "None is in trouble"
+        )
         table = ui.table(
             ["Upstream", "State", "Last error", ">Last answer"],
             (health_cells(*each) for each in states[:UPSTREAMS_SHOWN]),
@@ -129,7 +131,7 @@ def state_of(upstream: Any, activity: UpstreamActivity, notice: Notice | None) -
     if not upstream.discovered:
         return 1
     if notice:
-        return NOTICED
+        return NEEDS_ATTENTION
     return 3 if activity.answered_at else 4
 
 
@@ -145,7 +147,7 @@ def health_cells(upstream: Any, activity: UpstreamActivity, notice: Notice | Non
         error = ui.stacked(ui.link(ago(activity.failed_at), failures), activity.error)
     return [
         ui.stacked(ui.link(upstream.name, url("upstream", upstream.pk)), upstream.gateway__name),
-        notice.badge() if notice and state == NOTICED else ui.badge(*STATES[state]),
+        notice.badge() if notice and state == NEEDS_ATTENTION else ui.badge(*STATES[state]),
         error,
         ago(activity.answered_at),
     ]
@@ -159,6 +161,6 @@ class GatewayUsage(GatewayPage, Dashboard):
     def scope(self) -> dict[str, str]:
         return {"gateway": self.object.pk}
 
-    def before_any_call(self) -> str:
+    def empty_state(self) -> str:
         connect = ui.button("Connect an agent", url("connect", self.object))
         return ui.card("", ui.empty("monitoring", "No calls yet", "", connect))

@@ -40,7 +40,7 @@ class Playground(GatewayPage, FormPage):
         return None
 
     @cached_property
-    def visitor(self) -> ConsoleCaller:
+    def caller(self) -> ConsoleCaller:
         grants = (
             merge_grants(self.key.grants.values_list("gateway_id", "tools")) if self.key else {}
         )
@@ -48,7 +48,7 @@ class Playground(GatewayPage, FormPage):
 
     @cached_property
     def toolset(self) -> Toolset:
-        return async_to_sync(self.visitor.tools)()
+        return async_to_sync(self.caller.tools)()
 
     @cached_property
     def tool(self) -> dict[str, Any] | None:
@@ -81,12 +81,14 @@ class Playground(GatewayPage, FormPage):
             identity = {"upstreamId": found.upstream.pk, "originalName": found.definition.name}
             name, arguments = "run_tool", {"tool": identity, "toolArgs": values}
         started = time.monotonic()
-        response = async_to_sync(self.visitor.call)(name, arguments)
+        response = async_to_sync(self.caller.call)(name, arguments)
         microseconds = (time.monotonic() - started) * 1e6
-        self.result = result_card(name, arguments, response, microseconds, self.step)
+        self.result = result_card(name, arguments, response, microseconds, self.next_step_button)
         return self.show_form(self.make_form(self.request.POST, {}))
 
-    def step(self, label: str, tool: str, arguments: dict[str, Any], at_once: bool) -> str:
+    def next_step_button(
+        self, label: str, tool: str, arguments: dict[str, Any], at_once: bool
+    ) -> str:
         if at_once:
             address, typed = self.address(tool=tool, json=1), {"json": json.dumps(arguments)}
             return ui.post_button(self.request, label, address, style="small", values=typed)
@@ -97,14 +99,16 @@ class Playground(GatewayPage, FormPage):
         if self.key:
             everything = ui.button("Show all tools", self.address(key=""), style="small")
             yield ui.notice("info", "", f"These are the tools of the key {self.key}.", everything)
-        work = ui.join([self.about(self.tool, form), self.result]) if self.tool else self.welcome()
+        work = (
+            ui.join([self.tool_card(self.tool, form), self.result]) if self.tool else self.welcome()
+        )
         yield ui.tag("div", "playground", self.tool_list(), ui.tag("div", "work", work))
 
     def welcome(self) -> str:
         detail = "Calls made here are real: they reach the Upstream, the cache and the call log."
         return ui.card("", ui.empty("science", "Choose a tool to call it", detail))
 
-    def about(self, tool: dict[str, Any], form: str) -> str:
+    def tool_card(self, tool: dict[str, Any], form: str) -> str:
         as_json = "json" in self.request.GET
         other = self.address(tool=tool["name"], json=not as_json and 1)
         upstreams_tool = self.toolset.by_name.get(tool["name"])

@@ -10,8 +10,8 @@ from handles.tools import TOOLS as HANDLE_TOOLS
 from mcp_endpoint.admin.calls import outcome_badge
 from mcp_endpoint.wire.responses import FAILURE_KEY, HANDLE_KEY, INVOCATION_KEY
 
-MOST_CHARACTERS = 100_000
-MOST_BLOCKS = 20
+MAX_CHARACTERS = 100_000
+MAX_BLOCKS = 20
 READS_A_HANDLE = {name for name, *_ in HANDLE_TOOLS} - {"release_results"}
 
 # Makes a button from a label, a tool, its arguments, and whether it calls at once.
@@ -22,14 +22,14 @@ def result_card(tool: str, arguments: Any, response: str, microseconds: float, s
     try:
         message = json.loads(response)
     except (ValueError, RecursionError):  # valid JSON, past what Python reads
-        return ui.card("Result", shown(response))
+        return ui.card("Result", text_block(response))
     result = message.get("result", {})
     meta = result.get("_meta", {})
     if error := message.get("error"):
         outcome, body = "refused", [ui.text(error["message"])]
     else:
         outcome = meta.get(FAILURE_KEY, {}).get("reason", "ok")
-        body = list(map(block, result.get("content", [])[:MOST_BLOCKS]))
+        body = list(map(content_block, result.get("content", [])[:MAX_BLOCKS]))
     summary = ui.group(
         outcome_badge(outcome),
         get_at(meta.get(INVOCATION_KEY), "/cache/status") == "hit" and ui.badge("Cached", "info"),
@@ -40,21 +40,21 @@ def result_card(tool: str, arguments: Any, response: str, microseconds: float, s
         "Result",
         ui.tag("div", "text", ui.group(*next_steps(tool, arguments, result, step))),
         *body,
-        ui.folded("The whole response", shown(response)),
+        ui.folded("The whole response", text_block(response)),
         actions=summary,
     )
 
 
-def block(content: Any) -> str:
+def content_block(content: Any) -> str:
     if isinstance(text := get_at(content, "/text"), str):
-        return shown(text)
+        return text_block(text)
     return ui.text(ui.muted("Content that is not text: see the whole response."))
 
 
-def shown(text: str) -> str:
+def text_block(text: str) -> str:
     text = text.encode(errors="replace").decode()  # JSON may spell half a surrogate pair
-    if (more := len(text) - MOST_CHARACTERS) > 0:
-        return ui.code_block(f"{text[:MOST_CHARACTERS]}\n… and {more:,} more characters")
+    if (more := len(text) - MAX_CHARACTERS) > 0:
+        return ui.code_block(f"{text[:MAX_CHARACTERS]}\n… and {more:,} more characters")
     try:
         return ui.code_block(ui.indented(text))
     except (ValueError, RecursionError):

@@ -7,7 +7,7 @@ from gateways.console import fields
 from gateways.console.forms import DocumentForm, get_at
 from gateways.core.errors import pointer
 
-MOST_FIELDS = 100
+MAX_FIELDS = 100
 
 
 class Verbatim(fields.Paragraph):
@@ -37,7 +37,7 @@ class ArgumentsForm(DocumentForm):
         super().__init__(*arguments, **options)
 
     def adjust(self) -> None:
-        if self.schema is None or len(self.schema.get("properties", {})) > MOST_FIELDS:
+        if self.schema is None or len(self.schema.get("properties", {})) > MAX_FIELDS:
             self.fields["json"] = fields.Json("", "Arguments", placeholder="{}")
             return
         for position, (name, part) in enumerate(self.schema.get("properties", {}).items()):

@@ -47,7 +47,7 @@ def logged_calls(gateway_ids: list[str], **wanted: Any) -> QuerySet[LoggedCall]:
 
 @dataclass
 class Usage:
-    """The calls of one stretch of time."""
+    """The calls of one interval of time."""
 
     start: int = 0
     sums: dict[str, int] = field(default_factory=lambda: dict.fromkeys(SUMS, 0))
@@ -77,6 +77,6 @@ def usage(gateway_ids: Iterable[str], span: int, steps: int) -> tuple[Usage, lis
         gateway_id__in=gateway_ids, span=span, start__gte=first, start__lte=max(series)
     )
     for start, band, *sums in rows.values_list("start", "band").annotate(*map(Sum, SUMS)):
-        for stretch in (series[start], whole):
-            stretch.add(band, dict(zip(SUMS, sums, strict=True)))
+        for interval in (series[start], whole):
+            interval.add(band, dict(zip(SUMS, sums, strict=True)))
     return whole, list(series.values())

@@ -1,4 +1,4 @@
-"""Answering `search_tools`."""
+"""The built-in `search_tools`."""
 
 import asyncio
 from itertools import accumulate

@@ -30,21 +30,21 @@ class ResourceUris:
     def add(self, namespace: str, uris: Iterable[str], templates: Iterable[str]) -> None:
         """Add the Upstreams oldest first."""
         taken = sorted([*self._uris, *self._prefixes])
-        free_uris = [uri for uri in uris if not self._claimant(uri)]
+        free_uris = [uri for uri in uris if not self._owner(uri)]
         free_prefixes = [
             prefix
             for prefix in map(fixed_part, templates)
-            if ":" in prefix and not self._claimant(prefix) and not any_starts_with(taken, prefix)
+            if ":" in prefix and not self._owner(prefix) and not any_starts_with(taken, prefix)
         ]
         self._namespaces.append(namespace)
         self._uris |= dict.fromkeys(free_uris, namespace)
         self._prefixes |= dict.fromkeys(free_prefixes, namespace)
         self._lengths |= set(map(len, free_prefixes))
 
-    def _claimant(self, uri: str) -> str | None:
-        return self._uris.get(uri) or self._prefix_claimant(uri)
+    def _owner(self, uri: str) -> str | None:
+        return self._uris.get(uri) or self._prefix_owner(uri)
 
-    def _prefix_claimant(self, uri: str) -> str | None:
+    def _prefix_owner(self, uri: str) -> str | None:
         return next(filter(None, (self._prefixes.get(uri[:end]) for end in self._lengths)), None)
 
     def resolve(self, uri: str) -> tuple[str, str] | None:
@@ -55,14 +55,14 @@ class ResourceUris:
                 return namespace, original
         if len(self._namespaces) == 1:
             return self._namespaces[0], uri
-        claimant = self._claimant(uri)
-        return (claimant, uri) if claimant else None
+        owner = self._owner(uri)
+        return (owner, uri) if owner else None
 
     def exposed(self, namespace: str, uri: str) -> str:
         return uri if self.resolve(uri) == (namespace, uri) else f"{SCHEME}{namespace}/{uri}"
 
     def exposed_template(self, namespace: str, template: str) -> str:
-        claimed = self._prefix_claimant(fixed_part(template)) == namespace
+        claimed = self._prefix_owner(fixed_part(template)) == namespace
         if claimed or len(self._namespaces) == 1:
             return self.exposed(namespace, template)
         return f"{SCHEME}{namespace}/{template}"

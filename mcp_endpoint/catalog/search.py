@@ -20,7 +20,7 @@ MAX_RESULTS = 100
 # BM25's saturation and length normalisation.
 K1 = 1.2
 B = 0.5
-# What a word earns in each field, before its rarity: a floor for being there, plus a share of
+# What a word scores in each field, before its IDF: a floor for being there, plus a share of
 # its BM25 weight (0 to 1). Text and parameters together stay below the floor of a name.
 NAME = (1.0, 0.2)
 TEXT = (0.3, 0.4)
@@ -88,27 +88,29 @@ class SearchIndex:
         documents = sorted(documents, key=lambda document: document.name)
         self._names = [document.name for document in documents]
         self._numbers = {name: number for number, name in enumerate(self._names)}
-        self._namesakes: dict[str, list[tuple[int, float]]] = defaultdict(list)
+        self._exact_matches: dict[str, list[tuple[int, float]]] = defaultdict(list)
         for number, document in enumerate(documents):
-            self._namesakes[document.original_name.casefold()].append((number, EXACT_NAME))
-            self._namesakes[document.name.casefold()].append((number, 2 * EXACT_NAME))
+            self._exact_matches[document.original_name.casefold()].append((number, EXACT_NAME))
+            self._exact_matches[document.name.casefold()].append((number, 2 * EXACT_NAME))
 
         names = _weigh([[*{*_words(d.name), *_words(d.original_name)}] for d in documents], *NAME)
         texts = _weigh([_words(document.text) for document in documents], *TEXT)
         parameters = _weigh([_words(document.parameters) for document in documents], *PARAMETERS)
-        # Per word: the tools it makes a match of, and those it only lifts if they match anyway.
+        # Per word: the tools that it matches, and those that it only boosts if they match anyway.
         self._matches: dict[str, Postings] = {}
-        self._lifts: dict[str, Postings] = {}
-        self._stop_lifts = {word: _postings(names[word], STOP_WORD_IN_NAME) for word in STOP_WORDS}
+        self._boosts: dict[str, Postings] = {}
+        self._stop_word_boosts = {
+            word: _postings(names[word], STOP_WORD_IN_NAME) for word in STOP_WORDS
+        }
         for word in {*names, *texts, *parameters}:
             weights = texts.pop(word, {})
             for number, weight in names.pop(word, {}).items():
                 weights[number] = weights.get(number, 0) + weight
-            lifts = parameters.pop(word, {})
-            holders = len(weights.keys() | lifts.keys())
-            rarity = math.log(1 + (len(documents) - holders + 0.5) / (holders + 0.5))
-            self._matches[word] = _postings(weights, rarity)
-            self._lifts[word] = _postings(lifts, rarity)
+            boosts = parameters.pop(word, {})
+            frequency = len(weights.keys() | boosts.keys())
+            idf = math.log(1 + (len(documents) - frequency + 0.5) / (frequency + 0.5))
+            self._matches[word] = _postings(weights, idf)
+            self._boosts[word] = _postings(boosts, idf)
 
     def search(self, query: str, visible: Container[str] | None = None) -> Ranking:
         """The best matches among the tools named in `visible`, or among all."""
@@ -124,7 +126,7 @@ class SearchIndex:
 
     def cost(self, query: str) -> int:
         """How many postings a search reads."""
-        tables = (self._matches, self._lifts, self._stop_lifts)
+        tables = (self._matches, self._boosts, self._stop_word_boosts)
         words = set(_words(query))
         return sum(len(table.get(word, NO_POSTINGS)[0]) for table in tables for word in words)
 
@@ -138,11 +140,11 @@ class SearchIndex:
             for number, score in zip(*self._matches.get(word, NO_POSTINGS), strict=True):
                 scores[number] = get(number, 0.0) + score * emphasis
         for word in counts:
-            lifts = self._stop_lifts.get(word) or self._lifts.get(word, NO_POSTINGS)
-            for number, score in zip(*lifts, strict=True):
+            boosts = self._stop_word_boosts.get(word) or self._boosts.get(word, NO_POSTINGS)
+            for number, score in zip(*boosts, strict=True):
                 if number in scores:
                     scores[number] += score
-        scores.update(self._namesakes.get(query.casefold(), ()))
+        scores.update(self._exact_matches.get(query.casefold(), ()))
         if query in self._numbers:
             scores[self._numbers[query]] = 3 * EXACT_NAME
         return scores
@@ -153,7 +155,7 @@ def _postings(weights: dict[int, float], factor: float) -> Postings:
 
 
 def _weigh(texts: list[list[str]], floor: float, share: float) -> dict[str, dict[int, float]]:
-    """For each word, what it earns in each text that has it."""
+    """For each word, what it scores in each text that has it."""
     average = sum(map(len, texts)) / max(len(texts), 1) or 1
     weights: dict[str, dict[int, float]] = defaultdict(dict)
     for number, words in enumerate(texts):

@@ -14,7 +14,7 @@ from gateways.models import Gateway
 from gateways.tool_rules import Rules
 from mcp_endpoint.catalog.prompts_and_resources import Offerings, compile_offerings
 from mcp_endpoint.catalog.toolset import Toolset, compile_toolset
-from mcp_endpoint.catalog.upstream_watch import follow, listened_to
+from mcp_endpoint.catalog.upstream_watch import watch_upstreams, watchable
 from upstreams.models import Upstream
 from upstreams.queries import revisions_of, without_definitions
 from upstreams.stored_validation import is_readable
@@ -145,8 +145,8 @@ class CompiledCache(Generic[T]):
         self._latest.move_to_end(gateway.id)
         if len(self._latest) > MAX_COMPILED:
             self._latest.popitem(last=False)
-        if listened_to(snapshot.upstreams):
-            follow(gateway.id, partial(current_upstreams, gateway.id))
+        if watchable(snapshot.upstreams):
+            watch_upstreams(gateway.id, partial(current_upstreams, gateway.id))
         return compiled
 
 

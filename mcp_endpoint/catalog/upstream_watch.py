@@ -11,10 +11,10 @@ from upstreams.kinds import KINDS, Subscription
 from upstreams.models import Upstream
 from upstreams.subscriptions import RETRY_SECONDS, Subscriptions
 
-_followed: set[str] = set()
+_watched_gateways: set[str] = set()
 
 
-def listened_to(upstreams: list[Upstream]) -> list[Upstream]:
+def watchable(upstreams: list[Upstream]) -> list[Upstream]:
     return [
         upstream
         for upstream in upstreams
@@ -22,21 +22,24 @@ def listened_to(upstreams: list[Upstream]) -> list[Upstream]:
     ]
 
 
-def follow(gateway_id: str, current: Callable[[], Awaitable[list[Upstream]]]) -> None:
-    if gateway_id not in _followed:
-        _followed.add(gateway_id)
-        spawn(_follow(gateway_id, current))
+def watch_upstreams(gateway_id: str, current: Callable[[], Awaitable[list[Upstream]]]) -> None:
+    if gateway_id not in _watched_gateways:
+        _watched_gateways.add(gateway_id)
+        spawn(_watch(gateway_id, current))
 
 
-async def _follow(gateway_id: str, current: Callable[[], Awaitable[list[Upstream]]]) -> None:
+async def _watch(gateway_id: str, current: Callable[[], Awaitable[list[Upstream]]]) -> None:
     changed = asyncio.Event()
-    with change_notifier.calling(changed.set), contextlib.closing(Subscriptions()) as subscriptions:
+    with (
+        change_notifier.listening(changed.set),
+        contextlib.closing(Subscriptions()) as subscriptions,
+    ):
         while True:
             changed.clear()
             with log_errors("Following Upstreams"), contextlib.suppress(RecordsUnavailable):
-                upstreams = listened_to(await current())
+                upstreams = watchable(await current())
                 if not (upstreams or changed.is_set()):
-                    _followed.discard(gateway_id)
+                    _watched_gateways.discard(gateway_id)
                     return
                 await subscriptions.keep([Subscription(one, lists=True) for one in upstreams])
             with contextlib.suppress(TimeoutError):

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 Receiver = Callable[[bytes], object]
 
 EVERYONE = "all"
-JOINED = "joined"  # a worker's own topic: it hears from now on, and may have missed messages
+JOINED = "joined"  # delivered locally on each (re)connect, as messages may have been missed
 WORKER_ID = re.compile("[0-9a-f]{16}")
 LAYER_SECONDS = 5
 
@@ -33,17 +33,17 @@ class Bus:
         self.worker = lifecycle.WORKER_ID
         self._receivers: dict[str, list[Receiver]] = {}
         self._listener: asyncio.Task[None] | None = None
-        self._tried = asyncio.Event()
+        self._connect_attempted = asyncio.Event()
         self._layer: Any = None
 
     def start(self) -> None:
         if self._listener is None:
-            self._listener = spawn(self._keep_listening())
+            self._listener = spawn(self._listen_forever())
 
     async def ready(self) -> None:
         """Wait for this before telling anyone to answer to this worker."""
         self.start()
-        await self._tried.wait()
+        await self._connect_attempted.wait()
 
     def receive(self, topic: str, receiver: Receiver) -> None:
         self._receivers.setdefault(topic, []).append(receiver)
@@ -81,7 +81,7 @@ class Bus:
         return True
 
     async def send_for_client(self, worker: str, topic: str, body: bytes) -> None:
-        """Send what a client gave us, or else tell it to give it again."""
+        """Send a client's message, or fail its request with 503 so that it retries."""
         if not await self.send(worker, topic, body):
             message = "The answer cannot be passed on. Send it again shortly."
             raise RpcFailure(INTERNAL_ERROR, message, status=503)
@@ -91,7 +91,7 @@ class Bus:
             with log_errors("Handling a message from a worker"):
                 receiver(body)
 
-    async def _keep_listening(self) -> None:
+    async def _listen_forever(self) -> None:
         self._layer = await asyncio.to_thread(get_channel_layer)  # its import is slow
         failed_before = False
         while True:
@@ -101,7 +101,7 @@ class Bus:
                 if not failed_before:
                     logger.warning("Cannot listen to the other workers: %r", error)
                 failed_before = True
-            self._tried.set()
+            self._connect_attempted.set()
             await asyncio.sleep(1)
 
     async def _listen(self) -> None:
@@ -110,7 +110,7 @@ class Bus:
             channel = await self._layer.new_channel()
             for name in (self.worker, EVERYONE):
                 await self._layer.group_add(f"workers.{name}", channel)
-        self._tried.set()
+        self._connect_attempted.set()
         self._deliver(JOINED, b"")
         while True:
             message = await self._layer.receive(channel)

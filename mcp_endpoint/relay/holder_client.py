@@ -24,7 +24,7 @@ CONNECT_SECONDS = (0.5, 1.5, 3)
 async def pipe_to(held: HeldElsewhere) -> AsyncIterator[Pipe | None]:
     """None if the holder is gone, and has been replaced. Raises ToolFailure.
 
-    The holder speaks first, so that no call is sent to a dead one and left in doubt.
+    It waits for the holder's Hello, so that no call is sent to a dead worker and left in doubt.
     """
     await bus.ready()
     for seconds in CONNECT_SECONDS:
@@ -63,7 +63,7 @@ async def call_on_holder(call: Call, held: HeldElsewhere) -> ToolResult | None:
         call.mark_sent()
         try:
             await messages.send(pipe, job)
-            done = await follow_call(pipe, call)
+            done = await relay_until_done(pipe, call)
         except PipeBroken:
             message = f"The worker that ran the call was lost.{MAY_HAVE_RUN}"
             raise ToolFailure(
@@ -77,7 +77,7 @@ async def call_on_holder(call: Call, held: HeldElsewhere) -> ToolResult | None:
     return ToolResult(*done.result)
 
 
-async def follow_call(pipe: Pipe, call: Call) -> messages.Done:
+async def relay_until_done(pipe: Pipe, call: Call) -> messages.Done:
     questions: dict[int, asyncio.Task[None]] = {}
     try:
         while True:
@@ -89,7 +89,7 @@ async def follow_call(pipe: Pipe, call: Call) -> messages.Done:
                 case messages.Notice(method, params) if call.relay:
                     await call.relay.notify(method, params)
                 case messages.Question(number) if call.relay:
-                    questions[number] = spawn(answer(pipe, call.relay, message))
+                    questions[number] = spawn(answer_question(pipe, call.relay, message))
                 case messages.Withdrawal(number):
                     questions[number].cancel()
     finally:
@@ -97,7 +97,7 @@ async def follow_call(pipe: Pipe, call: Call) -> messages.Done:
             question.cancel()
 
 
-async def answer(pipe: Pipe, relay: Relay, question: messages.Question) -> None:
+async def answer_question(pipe: Pipe, relay: Relay, question: messages.Question) -> None:
     try:
         with relay.clock_stopped():
             outcome = await relay.ask(question.method, question.params)

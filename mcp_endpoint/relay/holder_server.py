@@ -33,7 +33,7 @@ NO_PERMISSIONS = Permissions({}, frozenset(), frozenset())
 
 
 class PipeRelay(Relay):
-    """`pipe` is None once the call is over."""
+    """Relays to the worker that has the client. `pipe` is None once the call is over."""
 
     def __init__(self, pipe: Pipe, peer: ClientFeatures) -> None:
         super().__init__(peer, Privacy())
@@ -43,7 +43,7 @@ class PipeRelay(Relay):
 
     async def notify(self, method: str, params: Params) -> None:
         if self.pipe:
-            await tell(self.pipe, messages.Notice(method, params))
+            await try_send(self.pipe, messages.Notice(method, params))
         else:
             await notify_session_stream(self.peer, method, params)
 
@@ -53,10 +53,10 @@ class PipeRelay(Relay):
         number = next(self._numbers)
         waiting = self._answers[number] = asyncio.get_running_loop().create_future()
         try:
-            await tell(pipe, messages.Question(number, method, params))
+            await try_send(pipe, messages.Question(number, method, params))
             answer = await waiting
         except asyncio.CancelledError:
-            spawn(tell(pipe, messages.Withdrawal(number)))
+            spawn(try_send(pipe, messages.Withdrawal(number)))
             raise
         finally:
             del self._answers[number]
@@ -64,14 +64,14 @@ class PipeRelay(Relay):
             raise Unanswered(answer.unanswered)
         return dict(answer.outcome)
 
-    def take(self, answer: messages.Answer) -> None:
+    def deliver_answer(self, answer: messages.Answer) -> None:
         if (waiting := self._answers.get(answer.number)) and not waiting.done():
             waiting.set_result(answer)
 
     def close(self) -> None:
         self.pipe = None
         for number in self._answers:
-            self.take(messages.Answer(number, unanswered="The call is over."))
+            self.deliver_answer(messages.Answer(number, unanswered="The call is over."))
 
 
 class Holder:
@@ -83,9 +83,9 @@ class Holder:
     def accept(self, invitation: bytes) -> None:
         spawn(self._serve(invitation))
 
-    def adopt_sessions(self, handed: bytes) -> None:
+    def adopt_sessions(self, handover: bytes) -> None:
         if not self._is_stopping:
-            spawn(adopt(handed))
+            spawn(adopt(handover))
 
     def begin_draining(self) -> None:
         self._deadline = time.monotonic() + DRAIN_SECONDS
@@ -94,12 +94,12 @@ class Holder:
         if self._calls:
             await asyncio.wait(self._calls, timeout=max(0, self._deadline - time.monotonic()))
         self._is_stopping = True
-        if handed := [
+        if handover := [
             (upstream.gateway_id, upstream.id, session)
             for kind in KINDS.values()
             for upstream, session in await kind.release_sessions()
         ]:
-            await bus.send(EVERYONE, HANDOVER, encode(handed))
+            await bus.send(EVERYONE, HANDOVER, encode(handover))
 
     async def _serve(self, invitation: bytes) -> None:
         own_end = msgspec.json.decode(invitation, type=tuple[str, str, str])
@@ -119,18 +119,18 @@ class Holder:
         running.add_done_callback(self._calls.discard)
         try:
             while isinstance(answer := await messages.receive(pipe), messages.Answer) and relay:
-                relay.take(answer)
+                relay.deliver_answer(answer)
         finally:
             running.cancel()
 
     async def _run(self, pipe: Pipe, job: messages.CallJob, relay: PipeRelay | None) -> None:
         call, done = None, messages.Done()
         try:
-            upstream, caller = await look_up(job.parties)
+            upstream, caller = await resolve_parties(job.parties)
             call = Call(upstream, job.name, job.arguments, caller, job.meta, method=job.method)
             call.relay, call.inputs = relay, job.inputs
             if job.wants_progress:
-                call.on_progress = lambda params: tell(pipe, messages.Notice(PROGRESS, params))
+                call.on_progress = lambda params: try_send(pipe, messages.Notice(PROGRESS, params))
             result = await call_with_timeout(call)
             done.result = result.members, result.meta
         except ToolFailure as failure:
@@ -144,11 +144,11 @@ class Holder:
         if call:
             done.sent, done.opened_session = call.sent, call.opened_session
         done.was_asked = bool(relay and relay.privacy.answered)
-        await tell(pipe, done)
+        await try_send(pipe, done)
 
 
-async def tell(pipe: Pipe, message: messages.Message) -> None:
-    """A broken pipe is noticed by whoever reads it."""
+async def try_send(pipe: Pipe, message: messages.Message) -> None:
+    """Ignore a broken pipe: its reader will notice."""
     with contextlib.suppress(PipeBroken):
         await messages.send(pipe, message)
 
@@ -158,7 +158,7 @@ async def find_upstream(gateway_id: str, upstream_id: str) -> Upstream | None:
     return next((one for one in await current_upstreams(gateway_id) if one.id == upstream_id), None)
 
 
-async def look_up(parties: messages.Parties) -> tuple[Upstream, Caller]:
+async def resolve_parties(parties: messages.Parties) -> tuple[Upstream, Caller]:
     """Raises ToolFailure."""
     credential_id = parties.credential_id
     caller: Caller | None = Caller(parties.caller_id, credential_id, None, None, NO_PERMISSIONS)
@@ -182,12 +182,12 @@ async def serve_subscription(pipe: Pipe, job: messages.SubscriptionJob) -> None:
 
     async def report(subscription: Subscription) -> None:
         await subscription.tried.wait()
-        await tell(pipe, messages.Update())
+        await try_send(pipe, messages.Update())
         while True:
-            await tell(pipe, messages.Update(await unsent.get()))
+            await try_send(pipe, messages.Update(await unsent.get()))
 
     with contextlib.suppress(ToolFailure), contextlib.ExitStack() as cleanup:
-        upstream, caller = await look_up(job.parties)
+        upstream, caller = await resolve_parties(job.parties)
         wanted = Subscription(upstream, job.uris, on_updated, caller, job.peer, account=job.account)
         wanted.forward = subscribe_on_holder
         cleanup.callback(KINDS[upstream.kind].subscribe(wanted))
@@ -195,13 +195,13 @@ async def serve_subscription(pipe: Pipe, job: messages.SubscriptionJob) -> None:
         await pipe.receive()
 
 
-async def adopt(handed: bytes) -> None:
-    """Every worker tries, and one gets each session."""
+async def adopt(handover: bytes) -> None:
+    """Take over a stopping worker's sessions. Every worker tries, and one wins each."""
 
     async def adopt_one(gateway_id: str, upstream_id: str, session: msgspec.Raw) -> None:
         with contextlib.suppress(ToolFailure, RecordsUnavailable):
             if upstream := await find_upstream(gateway_id, upstream_id):
                 await KINDS[upstream.kind].adopt_session(upstream, session)
 
-    sessions = msgspec.json.decode(handed, type=list[tuple[str, str, msgspec.Raw]])
+    sessions = msgspec.json.decode(handover, type=list[tuple[str, str, msgspec.Raw]])
     await asyncio.gather(*itertools.starmap(adopt_one, sessions))

@@ -1,4 +1,4 @@
-"""Puts an Upstream's questions to a legacy client: a request on its stream, answered by a POST."""
+"""Relays an Upstream's questions to a legacy client: a request on its stream, answered by POST."""
 
 import asyncio
 import secrets
@@ -22,7 +22,7 @@ RedactQuestion = Callable[[Params], Awaitable[Params]]  # raises ToolFailure
 
 
 class StreamRelay(Relay):
-    """`request` is None once the call is over."""
+    """Relays over the request's event stream. `request` is None once the call is over."""
 
     def __init__(
         self,

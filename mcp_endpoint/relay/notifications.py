@@ -1,4 +1,4 @@
-"""Passes an Upstream's notifications to a client, as far as it asked for them."""
+"""Passes an Upstream's notifications to a client, if it asked for them."""
 
 from msgspec import Raw
 
@@ -13,7 +13,7 @@ from upstreams.relay import ClientFeatures, Params
 
 PROGRESS = "notifications/progress"
 LOG = "notifications/message"
-NOTHING = Raw(b"{}")
+EMPTY_OBJECT = Raw(b"{}")
 
 
 async def client_features_of(request: Request) -> ClientFeatures | None:
@@ -22,13 +22,13 @@ async def client_features_of(request: Request) -> ClientFeatures | None:
         declared, level = request.meta[versions.CLIENT_CAPABILITIES], None
         if versions.LOG_LEVEL in request.meta:
             level = member(request.meta, versions.LOG_LEVEL, str)
-        capabilities = NONE if declared == NOTHING else read_capabilities(declared)
+        capabilities = NONE if declared == EMPTY_OBJECT else read_capabilities(declared)
         return ClientFeatures(capabilities, level) if capabilities or level else None
     if (session := request.session) is None or not request.reply.takes_stream:
         return None
-    if chosen := await preferences.get(session.nonce):
-        level = chosen.log_level or None
-        return ClientFeatures(session.capabilities, level, session.nonce, chosen.roots_revision)
+    if settings := await preferences.get(session.nonce):
+        level = settings.log_level or None
+        return ClientFeatures(session.capabilities, level, session.nonce, settings.roots_revision)
     return (
         ClientFeatures(session.capabilities, None, session.nonce) if session.capabilities else None
     )
@@ -45,7 +45,7 @@ def client_wants(peer: ClientFeatures | None, method: str, params: Params) -> bo
 async def notify_client(
     request: Request, peer: ClientFeatures | None, method: str, params: Params
 ) -> None:
-    """On the stream of the request that is being answered."""
+    """Send a notification on the stream of the current request."""
     if method == PROGRESS:
         token = request.meta.get("progressToken", NULL)
         if token != NULL:
@@ -61,6 +61,6 @@ def stream_topic(session: str) -> str:
 
 
 async def notify_session_stream(peer: ClientFeatures, method: str, params: Params) -> None:
-    """On the standing stream of a legacy client, whichever worker holds it."""
+    """Send a notification on a legacy client's GET stream, whichever worker holds it."""
     if peer.session and client_wants(peer, method, params):
         await bus.send(EVERYONE, stream_topic(peer.session), encoded_notification(method, params))

@@ -1,4 +1,4 @@
-"""Puts a legacy Upstream's questions to a modern client, which is only ever asked in a result.
+"""Relays a legacy Upstream's questions to a modern client, which takes them only as results.
 
 The call stays parked in its worker while the client gets `input_required`. The client's retry
 may reach any worker, which hands the answers over and waits for the call's next round.
@@ -67,7 +67,7 @@ class ParkableCall(Relay):
         self.caller_id = call.caller.id
         self._unanswered: dict[str, tuple[Raw, asyncio.Future[Raw]]] = {}
         self._notify: Notify | None = None  # during a round
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
         self._expiry: asyncio.TimerHandle | None = None
         self._serving: asyncio.Task[None] | None = None
         call.relay = self
@@ -75,7 +75,7 @@ class ParkableCall(Relay):
 
     async def begin(self, work: Coroutine[Any, Any, ToolResult], notify: Notify) -> ToolResult:
         self._task = spawn(self._run(work))
-        return await self._round(notify)
+        return await self._next_round(notify)
 
     async def _run(self, work: Coroutine[Any, Any, ToolResult]) -> ToolResult | Exception:
         try:
@@ -83,7 +83,7 @@ class ParkableCall(Relay):
         except Exception as error:
             return error  # raised by the round that finds it, if any does
         finally:
-            self._news.set()
+            self._changed.set()
 
     async def notify(self, method: str, params: Params) -> None:
         if self._notify:
@@ -98,7 +98,7 @@ class ParkableCall(Relay):
         self._park()
         key, answer = secrets.token_hex(4), asyncio.get_running_loop().create_future()
         self._unanswered[key] = raw({"method": method, "params": params}), answer
-        self._news.set()
+        self._changed.set()
         try:
             return {"result": await answer}
         finally:
@@ -112,15 +112,15 @@ class ParkableCall(Relay):
         self.address = f"{bus.worker} {secrets.token_hex(8)}"
         _parked[self.address] = self
 
-    async def _round(self, notify: Notify) -> ToolResult:
+    async def _next_round(self, notify: Notify) -> ToolResult:
         """Wait for the call's end or its next questions."""
         self._notify = notify
         if self._expiry:
             self._expiry.cancel()
         try:
             while not (self._task.done() or self._unanswered):
-                self._news.clear()
-                await self._news.wait()
+                self._changed.clear()
+                await self._changed.wait()
         except asyncio.CancelledError:
             self._end()
             raise
@@ -142,8 +142,8 @@ class ParkableCall(Relay):
             if not answer.done():
                 answer.set_exception(Unanswered("The client has left."))
 
-    def take(self, retry: Retry) -> bool:
-        """False if another retry is being served."""
+    def accept_retry(self, retry: Retry) -> bool:
+        """Pass the answers to the call. False if another retry is being served."""
         if retry.responses is None:
             if self._serving and self._serving.get_name() == retry.topic:
                 self._serving.cancel()
@@ -161,14 +161,14 @@ class ParkableCall(Relay):
         async def report(**members: Any) -> None:
             await bus.send(retry.worker, retry.topic, encode(members))
 
-        async def beat() -> None:
+        async def send_heartbeats() -> None:
             while True:
                 await asyncio.sleep(HEARTBEAT_SECONDS)
                 await report()
 
-        heartbeat = spawn(beat())
+        heartbeat = spawn(send_heartbeats())
         try:
-            result = await self._round(lambda *notice: report(notice=notice))
+            result = await self._next_round(lambda *notice: report(notice=notice))
             last: dict[str, Any] = {"result": (result.members, result.meta)}
         except ToolFailure as failure:
             last = {"failure": failure.as_arguments()}
@@ -178,14 +178,14 @@ class ParkableCall(Relay):
         await report(**last)
 
 
-def take_retry(body: bytes) -> None:
+def handle_retry(body: bytes) -> None:
     retry = msgspec.json.decode(body, type=Retry)
-    if not ((call := _parked.get(retry.address)) and call.take(retry)):
+    if not ((call := _parked.get(retry.address)) and call.accept_retry(retry)):
         spawn(bus.send(retry.worker, retry.topic, encode({"gone": True})))
 
 
 async def resume(address: str, responses: dict[str, Raw], notify: Notify) -> ToolResult:
-    """The next round of a parked call. It is never started again, as it may have run."""
+    """Send the answers to a parked call and await its next result. It is never restarted."""
     await bus.ready()
     holder, topic = address.partition(" ")[0], f"round {secrets.token_hex(8)}"
     with bus.inbox(topic) as reports:

@@ -1,7 +1,7 @@
 """What a legacy client sets after its handshake, which its signed session id cannot carry.
 
-Each worker remembers what it has read, and is told of a change. The generations that keep other
-records fresh would not do: clients set these all day, and each time every session's would drop.
+Each worker caches the rows, and a bus message invalidates one. Generations are not used here:
+clients change these settings often, and each change would drop every session's row.
 """
 
 import asyncio
@@ -20,20 +20,20 @@ from upstreams.protocol import versions
 from upstreams.protocol.capabilities import LOG_LEVELS
 
 CHANGED = "preferences"
-REMEMBER_SECONDS = 60  # in case word of a change was lost
-MAX_REMEMBERED = 20_000
-# For word of a change to reach the other workers before the client's next request does.
-SPREAD_SECONDS = 0.05
+CACHE_SECONDS = 60  # in case an invalidation was lost
+MAX_CACHED = 20_000
+# Time for an invalidation to reach the other workers before the client's next request does.
+PROPAGATION_SECONDS = 0.05
 
 
 class SessionSettings:
     def __init__(self) -> None:
-        self._known: OrderedDict[str, tuple[float, Preferences | None]] = OrderedDict()
+        self._cache: OrderedDict[str, tuple[float, Preferences | None]] = OrderedDict()
         self._loads: SingleFlight[str, Preferences | None] = SingleFlight()
 
     async def get(self, session: str) -> Preferences | None:
-        if (known := self._known.get(session)) and known[0] > time.monotonic():
-            return known[1]
+        if (cached := self._cache.get(session)) and cached[0] > time.monotonic():
+            return cached[1]
         loads = self._loads
         row = await loads.run(
             session, lambda: from_database(Preferences.objects.filter(pk=session).first)
@@ -44,17 +44,17 @@ class SessionSettings:
 
     def remember(self, session: str, row: Preferences | None) -> None:
         bus.start()
-        self._known[session] = time.monotonic() + REMEMBER_SECONDS, row
-        self._known.move_to_end(session)
-        if len(self._known) > MAX_REMEMBERED:
-            self._known.popitem(last=False)
+        self._cache[session] = time.monotonic() + CACHE_SECONDS, row
+        self._cache.move_to_end(session)
+        if len(self._cache) > MAX_CACHED:
+            self._cache.popitem(last=False)
 
     def forget(self, session: bytes) -> None:
-        self._known.pop(session.decode(), None)
+        self._cache.pop(session.decode(), None)
         self._loads = SingleFlight()  # those in flight may have read the old row
 
     def forget_all(self, _: bytes) -> None:
-        self._known.clear()
+        self._cache.clear()
 
 
 preferences = SessionSettings()
@@ -67,7 +67,7 @@ async def update_settings(request: Request, change: Callable[[Preferences], None
     gateway, caller_id = request.snapshot.gateway, request.caller.id
     await from_database(change_preferences, gateway, caller_id, session.nonce, change)
     await bus.send(EVERYONE, CHANGED, session.nonce.encode())
-    await asyncio.sleep(SPREAD_SECONDS)
+    await asyncio.sleep(PROPAGATION_SECONDS)
 
 
 async def set_log_level(request: Request) -> Result:

@@ -116,7 +116,7 @@ class McpConsumer(AsyncHttpConsumer):
 
     async def watch(self, receive: Receive, exchange: Exchange) -> None:
         """Notice a disconnect or a revocation, and keep proxies from closing a long call."""
-        with change_notifier.calling(self.on_configuration_change):
+        with change_notifier.listening(self.on_configuration_change):
             while not self.disconnected:
                 try:
                     async with asyncio.timeout(KEEP_ALIVE_SECONDS):
@@ -195,7 +195,7 @@ class McpConsumer(AsyncHttpConsumer):
             if await self.recheck_access() and client and client.buffered():
                 client.drop()
 
-        with change_notifier.calling(lambda: spawn(drop_if_refused())):
+        with change_notifier.listening(lambda: spawn(drop_if_refused())):
             try:
                 yield
             finally:

@@ -95,19 +95,19 @@ class Exchange:
             raise requests.invalid_request(f"Only revision {versions.OLDEST} has batches.")
         if any(message.method == "initialize" for message in batch):
             raise requests.invalid_request("initialize cannot be part of a batch.")
-        room = MAX_BATCH_BYTES
+        remaining_bytes = MAX_BATCH_BYTES
 
-        async def answer_if_room(position: int, message: Message) -> HttpAnswer:
-            nonlocal room
+        async def answer_within_limit(position: int, message: Message) -> HttpAnswer:
+            nonlocal remaining_bytes
             for _ in range(position):  # one begins in each turn of the loop, so others get theirs
                 await asyncio.sleep(0)
             answer = await self._answer_one(message)
-            if (size := sum(map(len, answer.messages))) > room:
+            if (size := sum(map(len, answer.messages))) > remaining_bytes:
                 return HttpAnswer(200, [batch_too_large().encoded(message.request_id)])
-            room -= size
+            remaining_bytes -= size
             return answer
 
-        answers = await asyncio.gather(*starmap(answer_if_room, enumerate(batch)))
+        answers = await asyncio.gather(*starmap(answer_within_limit, enumerate(batch)))
         status = 202 if all(answer.status == 202 for answer in answers) else 200
         return HttpAnswer(status, [sent for answer in answers for sent in answer.messages], True)
 
@@ -185,7 +185,7 @@ def batch_too_large() -> RpcFailure:
 
 
 def access_ended(body: bytes, problem: Problem) -> HttpAnswer:
-    """The last words of a stream whose caller has lost the Gateway, so that no request waits."""
+    """An error for each request on a stream whose caller has lost access."""
     parsed = requests.parse_body(body) if body else []
     messages = parsed if isinstance(parsed, list) else [parsed]
     failure = RpcFailure.of_gateway(versions.INVALID_REQUEST, "access_ended", problem.detail)

@@ -1,4 +1,4 @@
-"""The requests that the endpoint answers, by era."""
+"""Maps each MCP method to its handler, for modern and for legacy clients."""
 
 import secrets
 from collections.abc import Awaitable, Callable

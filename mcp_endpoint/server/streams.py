@@ -1,4 +1,4 @@
-"""Streams that stay open for notices: a legacy session's GET, and `subscriptions/listen`."""
+"""Streams that stay open for notifications: a legacy session's GET, and `subscriptions/listen`."""
 
 import asyncio
 import contextlib
@@ -37,7 +37,7 @@ MAX_URI_LENGTH = 2048
 MAX_UNSENT = 1000
 MAX_UNSENT_BYTES = 2**20
 # How long a client waits for its subscription to be in place at the Upstream.
-SETTLE_SECONDS = 2
+SUBSCRIBE_SECONDS = 2
 
 LISTS: dict[str, list[Callable[[Request], Awaitable[Result]]]] = {
     "tools": [list_tools],
@@ -45,43 +45,45 @@ LISTS: dict[str, list[Callable[[Request], Awaitable[Result]]]] = {
     "resources": [partial(list_offered, RESOURCES), partial(list_offered, TEMPLATES)],
 }
 
-_open: Counter[str] = Counter()
+_open_streams: Counter[str] = Counter()
 
 
 class Stream:
-    """Each worker sees changes in the records and subscribes at the Upstreams for itself."""
+    """One open stream. Its worker detects list changes and subscribes at the Upstreams."""
 
-    def __init__(self, request: Request, lists: list[str], tag: dict[str, Any]) -> None:
+    def __init__(self, request: Request, lists: list[str], extra_params: dict[str, Any]) -> None:
         self.request = request
         self.uris: list[str] = []
         self.wake = asyncio.Event()
         self._digests: dict[str, int | None] = dict.fromkeys(lists)
-        self._tag = tag
+        self._extra_params = extra_params
         self._unsent: dict[bytes, None] = {}  # in order, and repeats are sent once
         self._unsent_bytes = 0
         self._subscriptions = Subscriptions()
         self._resource_uris = ResourceUris()
         # By namespace and the Upstream's own URI, the URI that the client subscribed to.
-        self._asked_as: dict[tuple[str, str], str] = {}
+        self._client_uris: dict[tuple[str, str], str] = {}
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
         caller_id = self.request.caller.id
-        if _open[caller_id] >= MAX_STREAMS:
+        if _open_streams[caller_id] >= MAX_STREAMS:
             message = f"This caller already has {MAX_STREAMS} open streams."
             raise RpcFailure(versions.INVALID_REQUEST, message, status=429)
-        _open[caller_id] += 1
+        _open_streams[caller_id] += 1
         try:
-            with change_notifier.calling(self.wake.set), contextlib.closing(self._subscriptions):
+            with change_notifier.listening(self.wake.set), contextlib.closing(self._subscriptions):
                 yield
         finally:
-            _open.__isub__(Counter([caller_id]))
+            _open_streams[caller_id] -= 1
+            if not _open_streams[caller_id]:
+                del _open_streams[caller_id]
 
-    def notice(self, method: str, **params: Any) -> bytes:
-        return encoded_notification(method, params | self._tag)
+    def notification(self, method: str, **params: Any) -> bytes:
+        return encoded_notification(method, params | self._extra_params)
 
     def add(self, message: bytes) -> None:
-        """For a notice of something subscribed to. Those are few, since repeats are sent once."""
+        """Queue a subscribed notification. Duplicates merge, which bounds their number."""
         if message not in self._unsent:
             self._unsent[message] = None
             self._unsent_bytes += len(message)
@@ -91,8 +93,8 @@ class Stream:
         if len(self._unsent) < MAX_UNSENT and self._unsent_bytes < MAX_UNSENT_BYTES:
             self.add(message)
 
-    async def run(self, catch_up: Callable[[], Awaitable[None]]) -> None:
-        """Until the worker stops or the caller loses the Gateway."""
+    async def run(self, refresh: Callable[[], Awaitable[None]]) -> None:
+        """Send notifications until the worker stops or the caller loses access."""
         request = self.request
         while True:
             with contextlib.suppress(TimeoutError):
@@ -103,7 +105,7 @@ class Stream:
                 return
             try:
                 request.caller, request.snapshot = await request.reply.admit(time.monotonic())
-                await catch_up()
+                await refresh()
             except RecordsUnavailable:
                 continue
             except Problem:
@@ -112,19 +114,19 @@ class Stream:
             for message in unsent:
                 await request.reply.push(message)
 
-    async def catch_up(self) -> None:
+    async def refresh(self) -> None:
         for name, before in self._digests.items():
             self._digests[name] = digest = await self._digest(name)
             if before not in (None, digest):
-                self.add(self.notice(f"notifications/{name}/list_changed"))
-        if new := await self._subscriptions.keep(await self._wanted()):
+                self.add(self.notification(f"notifications/{name}/list_changed"))
+        if new := await self._subscriptions.keep(await self._wanted_subscriptions()):
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(SETTLE_SECONDS):
+                async with asyncio.timeout(SUBSCRIBE_SECONDS):
                     for subscription in new:
                         await subscription.tried.wait()
 
     async def _digest(self, name: str) -> int:
-        """Of the list as this caller gets it, so that nobody hears of what they cannot see."""
+        """A checksum of this caller's view of the list, so that hidden changes notify nobody."""
         request = self.request
         # Waited for first, or all streams that wait here would go on to compute the same digest.
         await (request.snapshot.tools() if name == "tools" else request.snapshot.offerings())
@@ -133,14 +135,14 @@ class Stream:
             digests[key] = zlib.crc32(encode([await listed(request) for listed in LISTS[name]]))
         return digests[key]
 
-    async def _wanted(self) -> list[Subscription]:
-        asked_as = {}
+    async def _wanted_subscriptions(self) -> list[Subscription]:
+        client_uris = {}
         by_upstream: dict[Upstream, set[str]] = defaultdict(set)
         for uri in self.uris:
             if target := await find_resource(self.request, uri):
                 by_upstream[target[0]].add(target[1])
-                asked_as[target[0].namespace, target[1]] = uri
-        self._asked_as = asked_as
+                client_uris[target[0].namespace, target[1]] = uri
+        self._client_uris = client_uris
         if not by_upstream:
             return []
         self._resource_uris = (await self.request.snapshot.offerings()).resource_uris
@@ -158,10 +160,10 @@ class Stream:
         ]
 
     def _updated(self, namespace: str, original: str) -> None:
-        uri = self._asked_as.get((namespace, original))
+        uri = self._client_uris.get((namespace, original))
         add = self.add if uri else self.add_if_room
         uri = uri or self._resource_uris.exposed(namespace, original)
-        add(self.notice("notifications/resources/updated", uri=uri))
+        add(self.notification("notifications/resources/updated", uri=uri))
 
 
 async def listen(request: Request) -> Result:
@@ -169,34 +171,34 @@ async def listen(request: Request) -> Result:
         raise RpcFailure(versions.INVALID_REQUEST, "Accept text/event-stream.", status=406)
     asked = members_of(request.params.get("notifications"), "notifications")
     lists = [name for name in LISTS if member(asked, f"{name}ListChanged", bool)]
-    tag = {"_meta": {versions.SUBSCRIPTION_ID: request.id}}
-    stream = Stream(request, lists, tag)
+    extra_params = {"_meta": {versions.SUBSCRIPTION_ID: request.id}}
+    stream = Stream(request, lists, extra_params)
     granted: Result = {f"{name}ListChanged": True for name in lists}
     if uris := member(asked, "resourceSubscriptions", list[str]):
         check_uris(uris)
         stream.uris = [uri for uri in uris if await find_resource(request, uri)]
         granted["resourceSubscriptions"] = stream.uris
     with stream.opened():
-        await stream.catch_up()
+        await stream.refresh()
         acknowledgement = "notifications/subscriptions/acknowledged"
-        await request.reply.push(stream.notice(acknowledgement, notifications=granted))
-        await stream.run(stream.catch_up)
-    return {"_meta": dict(tag["_meta"])}
+        await request.reply.push(stream.notification(acknowledgement, notifications=granted))
+        await stream.run(stream.refresh)
+    return {"_meta": dict(extra_params["_meta"])}
 
 
 async def hold_session_stream(request: Request, session: str) -> None:
     stream = Stream(request, list(LISTS), {})
     waiting: list[bytes] = []
 
-    def take_change(topic: bytes) -> None:
+    def on_uris_changed(topic: bytes) -> None:
         waiting.append(topic)
         stream.wake.set()
 
-    async def catch_up() -> None:
+    async def refresh() -> None:
         topics, waiting[:] = waiting[:], []
-        chosen = await preferences.get(session)
-        stream.uris = chosen.uris if chosen else []
-        await stream.catch_up()
+        settings = await preferences.get(session)
+        stream.uris = settings.uris if settings else []
+        await stream.refresh()
         for topic in topics:
             await bus.send(EVERYONE, topic.decode())
 
@@ -204,11 +206,11 @@ async def hold_session_stream(request: Request, session: str) -> None:
     with (
         stream.opened(),
         bus.receiving(stream_topic(session), stream.add_if_room),
-        bus.receiving(f"uris {session}", take_change),
+        bus.receiving(f"uris {session}", on_uris_changed),
     ):
-        await catch_up()
+        await refresh()
         await request.reply.keep_alive()
-        await stream.run(catch_up)
+        await stream.run(refresh)
 
 
 def check_uris(uris: list[str]) -> None:
@@ -240,5 +242,5 @@ async def change_uris(request: Request, combine: Callable[..., set[str]]) -> Res
     topic = f"in place {secrets.token_hex(8)}"
     with bus.inbox(topic) as done, contextlib.suppress(TimeoutError):  # it may not be open yet
         await bus.send(EVERYONE, f"uris {request.session.nonce}", topic.encode())
-        await asyncio.wait_for(done.get(), SETTLE_SECONDS)
+        await asyncio.wait_for(done.get(), SUBSCRIBE_SECONDS)
     return {}

@@ -1,4 +1,4 @@
-"""Makes what a newer Upstream says fit for a client of an older revision."""
+"""Converts results and schemas for clients of older protocol versions."""
 
 from typing import Any
 
@@ -37,7 +37,7 @@ def for_legacy_client(result: dict[str, Any], version: str, *, wraps_output: boo
         elif wraps_output or memoryview(structured)[0] != ord("{"):
             result["structuredContent"] = {"result": structured}
     if version == OLDEST:
-        # This revision knows neither resource links nor structured content.
+        # This version has neither resource links nor structured content.
         parts = member(result, "content", list[Raw], [])
         if structured is not None and not parts:
             result["content"] = [text_part(bytes(structured).decode())]

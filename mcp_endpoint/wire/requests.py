@@ -1,4 +1,4 @@
-"""Reads a client's messages and settles which revision each one speaks."""
+"""Parses a client's JSON-RPC messages and determines the protocol version of each."""
 
 from typing import Any
 

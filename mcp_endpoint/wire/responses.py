@@ -1,4 +1,4 @@
-"""How answers and failures look on the wire."""
+"""Encodes JSON-RPC results, errors and notifications."""
 
 import random
 import time
@@ -27,7 +27,7 @@ _IMPLEMENTATION = raw(IMPLEMENTATION)
 
 
 def new_trace_id() -> str:
-    """Led by the time, so that the call log's index grows at its end."""
+    """Starts with the time, so that the call log's index is append-only."""
     return f"{time.time_ns() >> 20 << 84 | random.getrandbits(84):032x}"
 
 

@@ -60,8 +60,8 @@ async def test_open_streams_hear_of_changes_after_a_failed_read_or_listener(monk
     monkeypatch.setattr(changes_module.lease, "confirm", confirm)
     changes, listener = changes_module.ChangeNotifier(), failing_once(told.set)
 
-    with changes.calling(lambda: listener()), changes.calling(lambda: listener()):
-        changes.announce()
+    with changes.listening(lambda: listener()), changes.listening(lambda: listener()):
+        changes.notify_all()
         await asyncio.wait_for(asyncio.gather(told.wait(), read.wait()), 5)
 
 
@@ -69,6 +69,8 @@ async def test_a_gateways_upstreams_are_followed_after_a_failed_read(monkeypatch
     monkeypatch.setattr(upstream_watch, "RETRY_SECONDS", 0.01)
     read = asyncio.Event()
 
-    upstream_watch.follow("gw_unforeseen", in_coroutine(failing_once(lambda: read.set() or [])))
+    upstream_watch.watch_upstreams(
+        "gw_unforeseen", in_coroutine(failing_once(lambda: read.set() or []))
+    )
 
     await asyncio.wait_for(read.wait(), 5)
