@@ -36,13 +36,13 @@ def apply_file(
     if tenant.suspended:
         raise Problem(423, "resource-suspended", "This tenant is suspended.")
     file = FileEntry(yaml_io.read(content), "", FileContext(environment))
-    plan = Plan(tenant, actor, prune)
+    plan = Plan(tenant, prune)
     upstreams = build_plan(plan, file)
     raise_if_faults(file)
     if approves(plan):
         upstreams.discover_all()
         raise_if_faults(file)
-        execute_plan(plan)
+        execute_plan(plan, actor)
     plan.notes.sort()
     return plan
 
@@ -51,19 +51,19 @@ def build_plan(plan: Plan, file: FileEntry) -> UpstreamPlanner:
     check_outline(file)
     stored = TenantRecords(plan.tenant)
     repos = RepoPlanner(plan, stored)
-    plan_each(file, "repoCredentials", repos.credential)
-    plan_each(file, "repos", repos.repo)
+    plan_each(file, "repoCredentials", repos.plan_credential)
+    plan_each(file, "repos", repos.plan_repo)
     if plan.prune and file.has("repos"):
         repos.prune_repos()
     if plan.prune and file.has("repoCredentials"):
         repos.prune_credentials(file)
     upstreams = UpstreamPlanner(plan, repos.repos)
     gateways = GatewayPlanner(plan, stored, upstreams)
-    plan_each(file, "gateways", gateways.whole)
+    plan_each(file, "gateways", gateways.plan_gateway)
     if plan.prune and file.has("gateways"):
         gateways.prune()
     gateways.check_databases()
-    file.source.faults += plan.unavailable_ids()
+    file.context.faults += plan.unavailable_ids()
     plan.steps.sort(key=lambda step: step.action == "delete")
     return upstreams
 
@@ -73,7 +73,7 @@ def check_outline(file: FileEntry) -> None:
         raise bad_line(file.node.line, f"Start with one of: {', '.join(SECTIONS)}.")
     for name in file.members:
         if name not in SECTIONS and not name.startswith("x-"):
-            file.refuse(pointer(name), f"The sections are: {', '.join(SECTIONS)}.")
+            file.add_fault(pointer(name), f"The sections are: {', '.join(SECTIONS)}.")
     records = [entry for name in SECTIONS for entry in file.entries(name)]
     held = (len(entry.entries(name)) for entry in records for name in ("upstreams", "grants"))
     if len(records) + sum(held) > MAX_RECORDS:
@@ -82,21 +82,21 @@ def check_outline(file: FileEntry) -> None:
 
 def plan_each(file: FileEntry, section: str, planner: Callable[[FileEntry], None]) -> None:
     for entry in file.entries(section):
-        with entry.checking():
+        with entry.collect_faults():
             planner(entry)
 
 
 def raise_if_faults(file: FileEntry) -> None:
-    if file.source.faults:
-        raise BadFile(*file.source.faults)
+    if file.context.faults:
+        raise BadFile(*file.context.faults)
 
 
 @wait_out_lease()
-def execute_plan(plan: Plan) -> None:
-    """One lease for all, but a transaction each, so that a long file holds up no revocation."""
+def execute_plan(plan: Plan, actor: str) -> None:
+    """Run each step in its own transaction, so that a long file delays no revocation."""
     for done, step in enumerate(plan.steps):
         try:
-            step.write()
+            step.write(actor=actor)
         except (Problem, IntegrityError) as error:
             cause = error.detail if isinstance(error, Problem) else "Someone else was faster."
             progress = f"{done:,} of {len(plan.steps):,} changes were made"

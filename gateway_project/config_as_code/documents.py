@@ -1,4 +1,4 @@
-"""Records as a file holds them: the REST API's request documents, and nearly nothing else."""
+"""The YAML form of each record, which is nearly the same as its REST request body."""
 
 from collections.abc import Container
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 from rest_framework.serializers import Serializer
 
-from gateway_project.config_as_code.entries import shape_of
+from gateway_project.config_as_code.entries import serializer_of
 from gateways.api.fields import DatabaseId, Text
 from gateways.api.gateways import GatewayCreate
 from gateways.api.people import Holder, SubjectGrants
@@ -41,22 +41,22 @@ class GrantEntry(Holder, GrantTerms):
     validate = SubjectGrants.validate  # type: ignore[assignment]
 
 
-def presented(document: type[Serializer[Any]], record: Any) -> dict[str, Any]:
-    return dict(shape_of(document).to_representation(record))
+def serialize(document: type[Serializer[Any]], record: Any) -> dict[str, Any]:
+    return dict(serializer_of(document).to_representation(record))
 
 
 def gateway_entry(gateway: Gateway) -> dict[str, Any]:
-    return presented(GatewayEntry, gateway) | {"databaseId": gateway.database_id or None}
+    return serialize(GatewayEntry, gateway) | {"databaseId": gateway.database_id or None}
 
 
 def upstream_entry(upstream: Upstream, repo_ids: Container[str]) -> dict[str, Any]:
     kind = KINDS[upstream.kind]
-    shape: Any = shape_of(UpstreamCreate).fields[kind.member]
-    config = shape.to_representation(kind.as_request(upstream))
+    serializer: Any = serializer_of(UpstreamCreate).fields[kind.member]
+    config = serializer.to_representation(kind.as_request(upstream))
     if REPO_IDS in config:  # a deleted repo stays listed, but could not be named anew
         config[REPO_IDS] = [repo_id for repo_id in config[REPO_IDS] if repo_id in repo_ids]
     fixed = {"name": upstream.name, "namespace": upstream.namespace, "kind": kind.name}
-    return fixed | {kind.member: config} | presented(UpstreamSettings, upstream)
+    return fixed | {kind.member: config} | serialize(UpstreamSettings, upstream)
 
 
 def policies_in_effect(upstream: Upstream) -> Policies:
@@ -71,14 +71,14 @@ def policies_in_effect(upstream: Upstream) -> Policies:
 
 
 def credential_entry(credential: Credential) -> dict[str, Any]:
-    return presented(CredentialSettings, credential)
+    return serialize(CredentialSettings, credential)
 
 
 def repo_entry(repo: Repo) -> dict[str, Any]:
     credential = {"credentialId": repo.credential_id} if repo.credential_id else {}
-    return presented(RepoSettings, repo) | credential
+    return serialize(RepoSettings, repo) | credential
 
 
 def grant_entry(grant: SubjectGrant) -> dict[str, Any]:
     holder = {"subject": grant.person.subject} if grant.person else {"group": grant.group}
-    return {"issuer": grant.issuer} | holder | presented(GrantTerms, grant)
+    return {"issuer": grant.issuer} | holder | serialize(GrantTerms, grant)

@@ -35,20 +35,20 @@ class FileContext:
 
 
 @cache
-def shape_of(document: type[serializers.Serializer[Any]]) -> serializers.Serializer[Any]:
-    """One instance for looking at fields and presenting records: making one is slow."""
+def serializer_of(document: type[serializers.Serializer[Any]]) -> serializers.Serializer[Any]:
+    """A shared instance, for reading fields and serializing records: creating one is slow."""
     return document()
 
 
 class FileEntry:
-    def __init__(self, node: Node, place: str, source: FileContext) -> None:
-        self.node, self.place, self.source = node, place, source
+    def __init__(self, node: Node, place: str, context: FileContext) -> None:
+        self.node, self.place, self.context = node, place, context
         self.members = node.value if isinstance(node.value, dict) else {}
         self.unresolved: list[Fault] = []
         self.references: list[Reference] = []
 
-    def at(self, place: str, detail: str) -> Fault:
-        """On the line of this place, or else of the nearest one around it that is written."""
+    def fault_at(self, place: str, detail: str) -> Fault:
+        """A fault on the line of this JSON Pointer, or of its nearest ancestor in the file."""
         node = self.node
         for step in pointer_steps(place):
             if isinstance(node.value, dict) and step in node.value:
@@ -59,12 +59,12 @@ class FileEntry:
                 break
         return Fault(node.line, self.place + place, detail)
 
-    def refuse(self, place: str, detail: str) -> None:
-        self.source.faults.append(self.at(place, detail))
+    def add_fault(self, place: str, detail: str) -> None:
+        self.context.faults.append(self.fault_at(place, detail))
 
     @contextmanager
-    def checking(self) -> Iterator[None]:
-        """Notes a refusal and goes on, so that one answer lists the faults of all entries."""
+    def collect_faults(self) -> Iterator[None]:
+        """Record a validation error and continue, so that one answer lists every fault."""
         try:
             yield
         except (InvalidData, ValidationError) as error:
@@ -73,11 +73,11 @@ class FileEntry:
             causes = {each.pointer.rpartition("/")[0]: each.detail for each in self.unresolved}
             for place, detail in invalid.faults.items():
                 cause = causes.get((self.place + place).rpartition("/")[0], "")
-                self.refuse(place, f"{detail} {cause}".strip())
+                self.add_fault(place, f"{detail} {cause}".strip())
         except Problem as problem:
             if problem.status == 503:
                 raise
-            self.refuse("", problem.detail)
+            self.add_fault("", problem.detail)
 
     def text(self, name: str) -> str:
         node = self.members.get(name)
@@ -89,31 +89,31 @@ class FileEntry:
     def entries(self, name: str) -> list["FileEntry"]:
         items = self.members[name].value if self.has(name) else []
         if not isinstance(items, list):
-            self.refuse(pointer(name), "Must be a list: start each item with a hyphen.")
+            self.add_fault(pointer(name), "Must be a list: start each item with a hyphen.")
             return []
         found = [
-            FileEntry(item, self.place + pointer(name, index), self.source)
+            FileEntry(item, self.place + pointer(name, index), self.context)
             for index, item in enumerate(items)
         ]
         for entry in found:
             if not isinstance(entry.node.value, dict):
-                entry.refuse("", "Must be a mapping.")
+                entry.add_fault("", "Must be a mapping.")
         return [entry for entry in found if isinstance(entry.node.value, dict)]
 
-    def document(self, shape: type[serializers.Serializer[Any]], *others: str) -> dict[str, Any]:
-        """What a REST client would send, which is all but the `others`."""
+    def document(self, schema: type[serializers.Serializer[Any]], *others: str) -> dict[str, Any]:
+        """The entry as a REST request body, without the members named in `others`."""
         own = {name: node for name, node in self.members.items() if name not in others}
-        return dict(self.converted(Node(self.node.line, own), shape_of(shape), ""))
+        return dict(self.to_json(Node(self.node.line, own), serializer_of(schema), ""))
 
-    def converted(self, node: Node, expected: Any, place: str) -> Any:
+    def to_json(self, node: Node, expected: Any, place: str) -> Any:
         child = getattr(expected, "child", None)
         if isinstance(node.value, list):
             items = enumerate(node.value)
-            return [self.converted(item, child, f"{place}/{index}") for index, item in items]
+            return [self.to_json(item, child, f"{place}/{index}") for index, item in items]
         if isinstance(node.value, dict):
             fields = getattr(expected, "fields", {})
             members = {
-                name: self.converted(member, fields.get(name, child), place + pointer(name))
+                name: self.to_json(member, fields.get(name, child), place + pointer(name))
                 for name, member in node.value.items()
             }
             return {name: value for name, value in members.items() if value is not ...}
@@ -126,15 +126,17 @@ class FileEntry:
         return node.scalar()
 
     def secret(self, written: str, place: str) -> Any:
-        """The ellipsis leaves it out of the request, which keeps a stored one."""
+        """Expand a secret's references. Returns `...` to omit it, which keeps the stored one."""
         if "${" in REFERENCE.sub("", written):
-            self.refuse(place, "Write a reference as ${NAME}, of letters, digits and underscores.")
-        environment = self.source.environment
+            self.add_fault(
+                place, "Write a reference as ${NAME}, of letters, digits and underscores."
+            )
+        environment = self.context.environment
         names = dict.fromkeys(REFERENCE.findall(written))
         unset = [name for name in names if not (environment or {}).get(name)]
         self.references += [Reference(name, place, read=not unset) for name in names]
         if not unset:
             return REFERENCE.sub(lambda found: (environment or {})[found[1]], written)
         why = "is read only by the command line" if environment is None else "is not set"
-        self.unresolved.append(self.at(place, f"${{{unset[0]}}} {why}."))
+        self.unresolved.append(self.fault_at(place, f"${{{unset[0]}}} {why}."))
         return ...

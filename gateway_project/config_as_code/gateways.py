@@ -35,41 +35,40 @@ class GatewayPlanner:
     def blank(self) -> Gateway:
         return actions.draft_gateway(self.plan.tenant)
 
-    def whole(self, entry: FileEntry) -> None:
+    def plan_gateway(self, entry: FileEntry) -> None:
         stored, pk = self.matcher.match(entry, entry.text("name"))
         # If its own settings are refused, what it holds is still checked.
         draft = stored or Gateway(id=pk, tenant=self.plan.tenant)
-        with entry.checking():
-            draft = self.settings(entry, stored, pk)
+        with entry.collect_faults():
+            draft = self.plan_settings(entry, stored, pk)
         self.database_ids.add(draft.database_id)
         # The file that suspends a Gateway may still fill it.
         draft.suspended = draft.suspended and stored is not None and stored.suspended
-        self.contents(draft, entry.entries("upstreams"), entry.entries("grants"))
+        self.plan_contents(draft, entry.entries("upstreams"), entry.entries("grants"))
 
-    def settings(self, entry: FileEntry, stored: Gateway | None, pk: str) -> Gateway:
-        plan, shape = self.plan, documents.GatewayEntry
-        document = entry.document(shape, "gatewayId", "upstreams", "grants")
-        values = plan.validated(shape, document)
+    def plan_settings(self, entry: FileEntry, stored: Gateway | None, pk: str) -> Gateway:
+        plan, serializer = self.plan, documents.GatewayEntry
+        document = entry.document(serializer, "gatewayId", "upstreams", "grants")
+        values = plan.validated(serializer, document)
         if stored:
-            values = plan.with_defaults(values, shape, self.blank) if plan.prune else values
+            values = plan.with_defaults(values, serializer, self.blank) if plan.prune else values
             actions.revise_gateway(draft := copy(stored), values)
-            write = partial(actions.update_gateway, stored, stored.revision)
+            write = partial(actions.update_gateway, stored, stored.revision, **values)
         else:
             values["id"] = pk
             draft = actions.draft_gateway(plan.tenant, **values)
-            write = partial(actions.create_gateway, plan.tenant)
-        write = partial(write, actor=plan.actor, **values)
+            write = partial(actions.create_gateway, plan.tenant, **values)
         plan.add(entry, draft.name, stored, draft, documents.gateway_entry, write)
         return draft
 
-    def contents(
+    def plan_contents(
         self, gateway: Gateway, upstreams: list[FileEntry], grants: list[FileEntry]
     ) -> None:
-        self.upstreams.all_of(gateway, upstreams, self.stored.upstreams[gateway.pk])
+        self.upstreams.plan_upstreams(gateway, upstreams, self.stored.upstreams[gateway.pk])
         unmatched = {holder_of(grant): grant for grant in self.stored.grants[gateway.pk]}
         seen: dict[Holder, FileEntry] = {}
         for entry in grants:
-            with entry.checking():
+            with entry.collect_faults():
                 draft = self.draft_grant(entry)
                 if draft.person and not is_unchanged(unmatched.get(holder_of(draft)), draft):
                     draft.person.subject = resolve_subject(draft.issuer, draft.person.subject)
@@ -77,10 +76,10 @@ class GatewayPlanner:
                     raise InvalidData({"": f"Line {earlier.node.line} is for the same holder."})
                 stored = unmatched.pop(holder_of(draft), None)
                 terms = {"actions": draft.actions, "tools": draft.tools}
-                name, write = self.granting(gateway, draft, terms)
+                name, write = self.grant_step(gateway, draft, terms)
                 self.plan.add(entry, name, stored, draft, documents.grant_entry, write)
         for grant in unmatched.values() if self.plan.prune else ():
-            self.plan.delete(grant, *self.granting(gateway, grant, None))
+            self.plan.delete(grant, *self.grant_step(gateway, grant, None))
 
     def draft_grant(self, entry: FileEntry) -> SubjectGrant:
         default = {"issuer": settings.OIDC_ISSUER} if settings.OIDC_ISSUER else {}
@@ -89,21 +88,19 @@ class GatewayPlanner:
         subject = values.pop("subject", None)
         return SubjectGrant(person=Person(subject=subject) if subject else None, **values)
 
-    def granting(
+    def grant_step(
         self, gateway: Gateway, grant: SubjectGrant, terms: dict[str, Any] | None
     ) -> tuple[str, partial[Any]]:
-        """The step's name, and its write."""
+        """The name and the write of the step that gives a grant these terms, or removes it."""
         issuer, subject, group = holder_of(grant)
-        write = partial(apply_grants, self.plan.tenant, actor=self.plan.actor, issuer=issuer)
-        write = partial(write, subject=subject, group=group, grants={gateway.pk: terms})
+        holder = {"issuer": issuer, "subject": subject, "group": group}
+        write = partial(apply_grants, self.plan.tenant, grants={gateway.pk: terms}, **holder)
         return f"{gateway} / {subject or f'group {group}'}", write
 
     def prune(self) -> None:
         for gateway in self.matcher.unmatched.values():
-            self.contents(gateway, [], [])
-            write = partial(
-                actions.delete_gateway, gateway, gateway.revision, actor=self.plan.actor
-            )
+            self.plan_contents(gateway, [], [])
+            write = partial(actions.delete_gateway, gateway, gateway.revision)
             self.plan.delete(gateway, gateway.name, write)
 
     def check_databases(self) -> None:
@@ -112,7 +109,7 @@ class GatewayPlanner:
         for entry, draft, *_ in self.upstreams.to_discover:
             kind = KINDS[draft.kind]
             if (source := kind.source_database_id(draft)) and server_and_number(source) in places:
-                entry.refuse(f"/{kind.member}/databaseId", "A Gateway in this file uses it too.")
+                entry.add_fault(f"/{kind.member}/databaseId", "A Gateway in this file uses it too.")
 
 
 def is_unchanged(stored: SubjectGrant | None, draft: SubjectGrant) -> bool:

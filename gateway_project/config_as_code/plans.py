@@ -1,4 +1,4 @@
-"""What applying a file would do, and the parts of working that out that all records share."""
+"""The plan of what applying a file would do, and the matching of entries to stored records."""
 
 import re
 from collections import Counter, defaultdict
@@ -10,7 +10,7 @@ from unicodedata import normalize
 from django.db.models import Model
 from rest_framework.serializers import Serializer
 
-from gateway_project.config_as_code.entries import FileEntry, shape_of
+from gateway_project.config_as_code.entries import FileEntry, serializer_of
 from gateway_project.config_as_code.yaml_io import Fault
 from gateways.core.encryption import UnreadableSecrets, decrypt
 from gateways.core.errors import InvalidData
@@ -18,6 +18,7 @@ from gateways.models import AuditEntry, Tenant, token_digest
 from upstreams.catalog.diff import Difference, differences, visible
 
 R = TypeVar("R", bound=Model)
+Write = Callable[..., object]  # an action with all of its arguments but `actor`
 
 SIGNS = {"create": "+", "update": "~", "delete": "-"}
 REFERRED_ID = re.compile("(?:repo|cred)_[0-9a-f]{32}")
@@ -43,7 +44,7 @@ class Step:
     action: str
     type: str
     name: str
-    write: Callable[[], object]
+    write: Write
     id: str | None = None  # which a new record has only if the file gives one
     revision: str = ""
     line: int | None = None
@@ -58,7 +59,6 @@ class Step:
 @dataclass
 class Plan:
     tenant: Tenant
-    actor: str
     prune: bool
     steps: list[Step] = field(default_factory=list)
     notes: list[Fault] = field(default_factory=list)
@@ -66,14 +66,16 @@ class Plan:
     applied: bool = False
     # Of repos and credentials, by id. The plan shows these, as a new record's id is not yet final.
     names: dict[str, str] = field(default_factory=dict)
-    _chosen_ids: dict[type[Model], dict[str, Fault]] = field(default_factory=dict)
-    _checkers: dict[type[Serializer[Any]], Serializer[Any]] = field(default_factory=dict)
+    _reserved_ids: dict[type[Model], dict[str, Fault]] = field(default_factory=dict)
+    _serializers: dict[type[Serializer[Any]], Serializer[Any]] = field(default_factory=dict)
 
-    def validated(self, shape: type[Serializer[Any]], document: dict[str, Any]) -> dict[str, Any]:
-        """All entries of a shape share a serializer: making one costs more than using it."""
-        if shape not in self._checkers:
-            self._checkers[shape] = shape(context={"tenant": self.tenant})
-        return dict(self._checkers[shape].run_validation(document))
+    def validated(
+        self, serializer: type[Serializer[Any]], document: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Validate a request body. Serializers are reused, as creating one is slow."""
+        if serializer not in self._serializers:
+            self._serializers[serializer] = serializer(context={"tenant": self.tenant})
+        return dict(self._serializers[serializer].run_validation(document))
 
     def add(
         self,
@@ -82,9 +84,8 @@ class Plan:
         stored: R | None,
         draft: R,
         present: Callable[[R], dict[str, Any]],
-        write: Callable[[], object],
+        write: Write,
         *,
-        new_secret: bool = False,
         destination: Callable[[str], str] = lambda place: "this gateway only",
     ) -> None:
         """A step that turns `stored` into `draft`, unless they are the same.
@@ -94,10 +95,13 @@ class Plan:
         before, after = present(stored) if stored else {}, present(draft)
         if not stored:
             after = {member: value for member, value in after.items() if member in entry.members}
-        found = [*map(self.with_names, differences(before, after))]
-        found += [NEW_SECRET] if stored and new_secret else []
-        fate = "A stored secret is kept." if stored else "The member is left out."
-        self.notes += [replace(each, detail=f"{each.detail} {fate}") for each in entry.unresolved]
+        found = [*map(self.with_record_names, differences(before, after))]
+        if stored and hasattr(stored, "sealed_secrets") and secrets_of(stored) != secrets_of(draft):
+            found.append(NEW_SECRET)
+        outcome = "A stored secret is kept." if stored else "The member is left out."
+        self.notes += [
+            replace(each, detail=f"{each.detail} {outcome}") for each in entry.unresolved
+        ]
         if not found:
             self.unchanged += 1
             return
@@ -105,19 +109,19 @@ class Plan:
         variables = [Variable(*each, destination(each.pointer)) for each in entry.references]
         step = replace(step, line=entry.node.line, differences=found, variables=variables)
         if not stored:
-            is_chosen = draft.pk in self._chosen_ids.get(type(draft), ())
-            step = replace(step, revision="", id=step.id if is_chosen else None)
+            is_reserved = draft.pk in self._reserved_ids.get(type(draft), ())
+            step = replace(step, revision="", id=step.id if is_reserved else None)
         self.steps.append(step)
 
-    def delete(self, record: Model, name: str, write: Callable[[], object]) -> None:
+    def delete(self, record: Model, name: str, write: Write) -> None:
         self.steps.append(self.step("delete", record, name, write))
 
-    def step(self, action: str, record: Model, name: str, write: Callable[[], object]) -> Step:
+    def step(self, action: str, record: Model, name: str, write: Write) -> Step:
         record_id = record.pk if isinstance(record.pk, str) else None
         revision = getattr(record, "revision", "")
         return Step(action, str(record._meta.verbose_name), name, write, record_id, revision)
 
-    def with_names(self, difference: Difference) -> Difference:
+    def with_record_names(self, difference: Difference) -> Difference:
         def named(text: str | None) -> str | None:
             return text and REFERRED_ID.sub(
                 lambda found: visible(self.names.get(found[0], found[0])), text
@@ -131,32 +135,29 @@ class Plan:
         """When pruning, a member that the file leaves out goes back to what a new record has."""
         if not self.prune:
             return values
-        sources = {member.source for member in shape_of(document).fields.values()}
+        sources = {member.source for member in serializer_of(document).fields.values()}
         names = [column.name for column in blank._meta.fields if column.name in sources]
         return {name: getattr(blank, name) for name in names} | values
 
-    def choose_id(self, model: type[Model], record_id: str, refusal: Fault) -> None:
-        chosen = self._chosen_ids.setdefault(model, {})
-        if chosen.setdefault(record_id, refusal) is not refusal:
-            raise InvalidData({"": f"Line {chosen[record_id].line} has the same id."})
+    def reserve_id(self, model: type[Model], record_id: str, refusal: Fault) -> None:
+        reserved = self._reserved_ids.setdefault(model, {})
+        if reserved.setdefault(record_id, refusal) is not refusal:
+            raise InvalidData({"": f"Line {reserved[record_id].line} has the same id."})
 
     def unavailable_ids(self) -> Iterator[Fault]:
-        """An id that another tenant once had is refused too: its log and its URL go with it."""
+        """Faults for reserved ids that are in use, or were once another tenant's.
+
+        An id carries its call log and its URL with it.
+        """
         others = AuditEntry.objects.exclude(tenant=self.tenant).values_list("target_id", flat=True)
-        for model, chosen in self._chosen_ids.items():
-            held = model._default_manager.filter(pk__in=chosen).values_list("pk", flat=True)
-            yield from (chosen[each] for each in {*held, *others.filter(target_id__in=chosen)})
+        for model, reserved in self._reserved_ids.items():
+            held = model._default_manager.filter(pk__in=reserved).values_list("pk", flat=True)
+            yield from (reserved[each] for each in {*held, *others.filter(target_id__in=reserved)})
 
     @property
     def digest(self) -> str:
-        return token_digest(
-            repr(
-                [
-                    (one.action, one.title, one.id, one.revision, one.differences)
-                    for one in self.steps
-                ]
-            )
-        )
+        steps = [(s.action, s.title, s.id, s.revision, s.differences) for s in self.steps]
+        return token_digest(repr(steps))
 
     @property
     def summary(self) -> str:
@@ -200,8 +201,8 @@ class Matcher(Generic[R]):
         self.require_distinct(entry, key, record_id)
         stored = self.unmatched.pop(record_id, None)
         if given and not stored:
-            refusal = entry.at(f"/{self.id_member}", "This id cannot be used here.")
-            self.plan.choose_id(self.model, given, refusal)
+            refusal = entry.fault_at(f"/{self.id_member}", "This id cannot be used here.")
+            self.plan.reserve_id(self.model, given, refusal)
         return stored, record_id
 
     def id_by_key(self, key: str) -> str | None:

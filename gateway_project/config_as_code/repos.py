@@ -27,7 +27,7 @@ class RepoPlanner:
         self.repos = {repo.pk: repo for repo in stored.repos}
         plan.names |= {pk: str(record) for pk, record in (self.credentials | self.repos).items()}
 
-    def credential(self, entry: FileEntry) -> None:
+    def plan_credential(self, entry: FileEntry) -> None:
         plan = self.plan
         stored, pk = self.credential_matcher.match(entry, entry.text("name"))
         draft = copy(stored) if stored else Credential(id=pk, tenant=plan.tenant)
@@ -37,25 +37,13 @@ class RepoPlanner:
         values = plan.with_defaults(values, CredentialCreate, Credential())
         credentials.revise_credential(draft, **values)
         if stored:
-            update = credentials.update_credential
-            write = partial(update, stored, stored.revision, actor=plan.actor, **values)
+            write = partial(credentials.update_credential, stored, stored.revision, **values)
         else:
-            create = credentials.create_credential
-            write = partial(create, plan.tenant, actor=plan.actor, id=pk, **values)
-        is_new = stored is not None and secrets_of(stored) != secrets_of(draft)
+            write = partial(credentials.create_credential, plan.tenant, id=pk, **values)
         present = documents.credential_entry
-        plan.add(
-            entry,
-            draft.name,
-            stored,
-            draft,
-            present,
-            write,
-            new_secret=is_new,
-            destination=lambda place: draft.host,
-        )
+        plan.add(entry, draft.name, stored, draft, present, write, destination=lambda _: draft.host)
 
-    def repo(self, entry: FileEntry) -> None:
+    def plan_repo(self, entry: FileEntry) -> None:
         plan, slug = self.plan, entry.text("slug")
         stored, pk = self.repo_matcher.match(entry, slug)
         self.repos[pk], plan.names[pk] = Repo(id=pk, slug=slug), slug
@@ -64,21 +52,20 @@ class RepoPlanner:
         values = plan.with_defaults(values, documents.RepoEntry, Repo())
         if values.get("credential"):
             values["credential"] = self.credential_named(values["credential"])
-        is_command_line = entry.source.environment is not None
+        is_command_line = entry.context.environment is not None
         if is_command_line and not (stored and stored.source == values["source"]):
             values["any_folder"] = True
         if stored:
             if secrets_of(stored) == {"webhook": values.get("webhook_secret")}:
                 del values["webhook_secret"]
-            actions.revise_repo(draft := copy(stored), **values)
-            write = partial(
-                actions.update_repo, stored, stored.revision, actor=plan.actor, **values
-            )
+            draft = copy(stored)
+            draft.assign(actions.revise_repo(draft, **values)[0])
+            write = partial(actions.update_repo, stored, stored.revision, **values)
         else:
             draft = actions.draft_repo(plan.tenant, id=pk, **values)
-            write = partial(actions.create_repo, plan.tenant, actor=plan.actor, id=pk, **values)
-        self.repos[pk], is_new = draft, "webhook_secret" in values
-        plan.add(entry, slug, stored, draft, documents.repo_entry, write, new_secret=is_new)
+            write = partial(actions.create_repo, plan.tenant, id=pk, **values)
+        self.repos[pk] = draft
+        plan.add(entry, slug, stored, draft, documents.repo_entry, write)
 
     def credential_named(self, name: str) -> Credential:
         if name in self.credentials:
@@ -94,14 +81,13 @@ class RepoPlanner:
     def prune_repos(self) -> None:
         for repo in self.repo_matcher.unmatched.values():
             del self.repos[repo.pk]
-            write = partial(actions.delete_repo, repo, repo.revision, actor=self.plan.actor)
+            write = partial(actions.delete_repo, repo, repo.revision)
             self.plan.delete(repo, repo.slug, write)
 
     def prune_credentials(self, file: FileEntry) -> None:
         users = {repo.credential_id: repo for repo in self.repos.values()}
         for unused in self.credential_matcher.unmatched.values():
             if repo := users.get(unused.pk):
-                file.refuse("/repoCredentials", f"{unused} is missing, and {repo} uses it.")
-            delete = credentials.delete_credential
-            write = partial(delete, unused, unused.revision, actor=self.plan.actor)
+                file.add_fault("/repoCredentials", f"{unused} is missing, and {repo} uses it.")
+            write = partial(credentials.delete_credential, unused, unused.revision)
             self.plan.delete(unused, unused.name, write)

@@ -10,7 +10,7 @@ from django.db import connections
 
 from gateway_project.config_as_code import documents
 from gateway_project.config_as_code.documents import REPO_IDS
-from gateway_project.config_as_code.entries import REFERENCE, FileEntry, shape_of
+from gateway_project.config_as_code.entries import REFERENCE, FileEntry, serializer_of
 from gateway_project.config_as_code.plans import Matcher, Plan, secrets_of
 from gateways.api.fields import Document
 from gateways.core.errors import InvalidData, pointer
@@ -40,7 +40,7 @@ class PlannedUpstream(NamedTuple):
     entry: FileEntry
     draft: Upstream
     stored: Upstream | None
-    stated: Policies | None  # unless the file leaves its policies as they are
+    policies: Policies | None  # None if the file leaves them as they are
 
 
 class UpstreamPlanner:
@@ -51,22 +51,22 @@ class UpstreamPlanner:
         self.to_discover: list[PlannedUpstream] = []
         self._found: dict[str, Catalog | DiscoveryFailed] = {}
 
-    def all_of(self, gateway: Gateway, entries: list[FileEntry], stored: list[Upstream]) -> None:
+    def plan_upstreams(
+        self, gateway: Gateway, entries: list[FileEntry], stored: list[Upstream]
+    ) -> None:
         matcher = Matcher(
             self.plan, Upstream, stored, id_member="upstreamId", key="namespace", unique=True
         )
         for upstream in stored:
             upstream.gateway = gateway
         for entry in entries:
-            with entry.checking():
-                self.one(gateway, entry, matcher)
+            with entry.collect_faults():
+                self.plan_upstream(gateway, entry, matcher)
         for upstream in matcher.unmatched.values() if self.plan.prune else ():
-            write = partial(
-                actions.delete_upstream, upstream, upstream.revision, actor=self.plan.actor
-            )
+            write = partial(actions.delete_upstream, upstream, upstream.revision)
             self.plan.delete(upstream, f"{gateway} / {upstream.namespace}", write)
 
-    def one(self, gateway: Gateway, entry: FileEntry, matcher: Matcher[Upstream]) -> None:
+    def plan_upstream(self, gateway: Gateway, entry: FileEntry, matcher: Matcher[Upstream]) -> None:
         known = matcher.unmatched.get(entry.text("upstreamId"))
         namespace = entry.text("namespace") or (
             known.namespace if known else derive_namespace(entry.text("name"))
@@ -83,81 +83,71 @@ class UpstreamPlanner:
         if listed := values.get("config", {}).get(REPO_IDS):
             values["config"][REPO_IDS] = [self.repo_ids.get(name, name) for name in listed]
         if stored:
-            draft = self.revised(entry, stored, values)
+            draft = self.draft_update(entry, stored, values)
             action = partial(actions.update_upstream, stored, stored.revision)
         else:
             values["id"] = pk
-            settings = self.knowing_repos(values["kind"], {})
+            settings = self.with_file_repos(values["kind"], {})
             draft = actions.draft_upstream(gateway, settings=settings, **values)
-            self.to_discover.append(
-                PlannedUpstream(entry, draft, stored=None, stated=draft.tool_policies)
-            )
+            self.to_discover.append(PlannedUpstream(entry, draft, None, draft.tool_policies))
             action = partial(actions.create_upstream, gateway)
-        write = partial(action, actor=self.plan.actor, discover=self.discovered, **values)
+        write = partial(action, discover=self.discovered, **values)
         name = f"{gateway} / {draft.namespace}"
-        is_new = stored is not None and secrets_of(stored) != secrets_of(draft)
-        self.plan.add(
-            entry,
-            name,
-            stored,
-            draft,
-            self.present,
-            write,
-            new_secret=is_new,
-            destination=partial(kind.secret_destination, draft),
-        )
+        destination = partial(kind.secret_destination, draft)
+        self.plan.add(entry, name, stored, draft, self.present, write, destination=destination)
 
-    def revised(self, entry: FileEntry, stored: Upstream, values: dict[str, Any]) -> Upstream:
+    def draft_update(self, entry: FileEntry, stored: Upstream, values: dict[str, Any]) -> Upstream:
         """The Upstream as it will be. Leaves in `values` what `update_upstream` is to get."""
         for fixed in ("kind", "namespace"):
             if values.pop(fixed, getattr(stored, fixed)) != getattr(stored, fixed):
                 raise InvalidData({f"/{fixed}": f"An Upstream's {fixed} cannot change."})
         values |= self.plan.with_defaults(values, UpstreamSettings, Upstream())
-        stated = values.get("tool_policies")
-        if stated is not None and not self.plan.prune:
-            stated = values["tool_policies"] = policy_fit.guards_of_absent_tools(stored) | stated
-        if stated is not None and self.has_policies(stored, stated):
+        policies = values.get("tool_policies")
+        if policies is not None and not self.plan.prune:
+            policies = policy_fit.guards_of_absent_tools(stored) | policies
+            values["tool_policies"] = policies
+        if policies is not None and self.has_policies(stored, policies):
             del values["tool_policies"]
-        config = self.cleared(stored) | values.pop("config", {})
+        config = self.reset_request(stored) | values.pop("config", {})
         draft = copy(stored)
         draft.assign(values)
         if draft.catalog_updates == CatalogUpdates.AUTO and (held := read_pending(stored)):
-            self.plan.notes.append(entry.at("/catalogUpdates", auto_publish_warning(held)))
+            self.plan.notes.append(entry.fault_at("/catalogUpdates", auto_publish_warning(held)))
         policy_fit.check_cache_is_on(draft, draft.tool_policies, stored.tool_policies)
         member = KINDS[stored.kind].member
         if config or member in entry.members:
-            draft.settings = self.knowing_repos(stored.kind, stored.settings)
+            draft.settings = self.with_file_repos(stored.kind, stored.settings)
             actions.configure(draft, config)
         before, after = ((self.present(one)[member], secrets_of(one)) for one in (stored, draft))
         if before != after:
             refuse_if_suspended(draft)
             values["config"] = config
         if before != after and KINDS[stored.kind].needs_discovery(stored, draft):
-            self.to_discover.append(PlannedUpstream(entry, draft, stored, stated=stated))
+            self.to_discover.append(PlannedUpstream(entry, draft, stored, policies))
         elif "tool_policies" in values:
             catalog = stored.active_catalog
             policy_fit.check_fit(draft, draft.tool_policies, catalog, stored.tool_policies)
         return draft
 
-    def has_policies(self, stored: Upstream, wanted: Policies) -> bool:
+    def has_policies(self, stored: Upstream, policies: Policies) -> bool:
         return bool(
-            wanted == stored.tool_policies or wanted == documents.policies_in_effect(stored)
+            policies == stored.tool_policies or policies == documents.policies_in_effect(stored)
         )
 
-    def cleared(self, stored: Upstream) -> dict[str, Any]:
+    def reset_request(self, stored: Upstream) -> dict[str, Any]:
         """When pruning, the request that removes each optional part of the kind's settings."""
         kind = KINDS[stored.kind]
-        shape: Any = shape_of(UpstreamCreate).fields[kind.member]
+        serializer: Any = serializer_of(UpstreamCreate).fields[kind.member]
         held = kind.as_request(stored) if self.plan.prune else {}
         return {
             name: None if field.allow_null else {}
-            for name, field in shape.fields.items()
+            for name, field in serializer.fields.items()
             if name in held and (field.allow_null or isinstance(field, Document))
         }
 
-    def knowing_repos(self, kind: str, settings: dict[str, Any]) -> dict[str, Any]:
-        """The kind accepts any repo that it lists already, and the file's are not saved yet."""
-        request: Any = shape_of(KINDS[kind].request_document)
+    def with_file_repos(self, kind: str, settings: dict[str, Any]) -> dict[str, Any]:
+        """Add the file's unsaved repos to the settings, since a kind accepts those it lists."""
+        request: Any = serializer_of(KINDS[kind].request_document)
         if REPO_IDS not in request.fields:
             return settings
         return {REPO_IDS: [*settings.get(REPO_IDS, ()), *self.repo_ids.values()]}
@@ -166,33 +156,34 @@ class UpstreamPlanner:
         with ThreadPoolExecutor(PARALLEL_DISCOVERIES) as threads:
             list(threads.map(self.discover, self.to_discover))
 
-    def discover(self, wanted: PlannedUpstream) -> None:
-        entry, draft, stored, stated = wanted
-        with entry.checking():
+    def discover(self, planned: PlannedUpstream) -> None:
+        entry, draft, stored, policies = planned
+        with entry.collect_faults():
             try:
                 catalog = self._found[draft.pk] = discover_catalog(draft)
             except DiscoveryFailed as failure:
                 if stored and not failure.authorize_url:
                     raise
                 self._found[draft.pk] = failure
-                self.plan.notes.append(entry.at("", f"Discovery failed. {failure.detail}"))
+                self.plan.notes.append(entry.fault_at("", f"Discovery failed. {failure.detail}"))
                 return
             else:
                 if stored and needs_review(draft, address_of(stored)):
-                    catalog = self.held(entry, draft, catalog)
+                    catalog = self.note_pending_review(entry, draft, catalog)
             finally:
                 connections.close_all()
-            if stated is not None:
-                policy_fit.check_fit(draft, stated, catalog, stored.tool_policies if stored else {})
+            if policies is not None:
+                before = stored.tool_policies if stored else {}
+                policy_fit.check_fit(draft, policies, catalog, before)
             elif dropped := policy_fit.prune_stored(draft, catalog)[1]:
                 note = policy_fit.dropped_policies_warning(dropped)
-                self.plan.notes.append(entry.at("", note))
+                self.plan.notes.append(entry.fault_at("", note))
 
-    def held(self, entry: FileEntry, draft: Upstream, found: Catalog) -> Catalog:
+    def note_pending_review(self, entry: FileEntry, draft: Upstream, found: Catalog) -> Catalog:
         """Note the changes that will wait for review. Returns the tools that policies must fit."""
         if catalog_changes(draft.catalog, found):
             note = "Its definitions have changed. Agents keep the approved ones until a review."
-            self.plan.notes.append(entry.at("", note))
+            self.plan.notes.append(entry.fault_at("", note))
         return with_approved_tools(draft, found)
 
     def discovered(self, upstream: Upstream) -> Catalog:
