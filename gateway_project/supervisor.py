@@ -1,4 +1,4 @@
-"""The processes that `serve` keeps running beside itself, and that end when it does."""
+"""Child processes that `serve` restarts when they die, and that end when it does."""
 
 import contextlib
 import logging
@@ -74,12 +74,12 @@ class SupervisedProcess:
 
 
 def end_with_supervisor() -> None:
-    """In a child, leave no orphan behind even when the supervisor is killed outright."""
+    """In a child, kill its process group when the supervisor dies, even by SIGKILL."""
 
     def watch() -> None:
-        os.read(lifeline, 1)
+        os.read(stdin, 1)  # returns when the supervisor's end of the pipe closes
         os.killpg(0, signal.SIGKILL)
 
     if os.environ.pop(SUPERVISED, None):
-        lifeline = os.dup(0)
-        threading.Thread(target=watch, name="lifeline", daemon=True).start()
+        stdin = os.dup(0)
+        threading.Thread(target=watch, name="supervisor watch", daemon=True).start()

@@ -1,4 +1,7 @@
-"""The other server. By itself it buffers bodies of any size, and drops its calls when stopped."""
+"""Runs Daphne, adding a body limit, timeouts, flow control and graceful shutdown.
+
+Daphne has no hooks for these, so we subclass it, and pyproject.toml caps it and Twisted.
+"""
 
 import asyncio
 import socket
@@ -55,12 +58,12 @@ class FlowControl(ClientSocket):
 
 
 class Request(WebRequest):
-    room = max(settings.BODY_LIMITS.values())
+    bytes_left = max(settings.BODY_LIMITS.values())
 
     def handleContentChunk(self, data: bytes) -> None:
         """Keeps just enough of a body that is over every limit for it to be refused."""
-        if self.room >= 0:
-            self.room -= len(data)
+        if self.bytes_left >= 0:
+            self.bytes_left -= len(data)
             super().handleContentChunk(data)
 
 
@@ -94,7 +97,7 @@ class Server(daphne.Server):
             self.listener.fileno(), self.listener.family, self.http_factory
         )
         for number in shared.STOP_SIGNALS:
-            daphne.twisted_loop.add_signal_handler(number, self.signalled, number)
+            daphne.twisted_loop.add_signal_handler(number, self.handle_signal, number)
 
     def create_application(self, protocol: Any, scope: dict[str, Any]) -> Any:
         if scope["type"] == "http":
@@ -114,7 +117,7 @@ class Server(daphne.Server):
         for request, details in list(self.connections.items()):
             is_arriving = not hasattr(request, "request_start") and "disconnected" not in details
             if is_arriving and details["connected"] <= began_by:
-                request.channel.write(shared.too_slow())
+                request.channel.write(shared.timeout_response())
                 request.channel.loseConnection()
         reactor.callLater(shared.SWEEP_SECONDS, self.timeout_checker)
 
@@ -126,7 +129,7 @@ class Server(daphne.Server):
             protocol.setHeader(b"connection", b"close")
         await super().handle_reply(protocol, message)
 
-    def signalled(self, number: int) -> None:
+    def handle_signal(self, number: int) -> None:
         if not self.signals:
             spawn(self.drain())
         self.signals.append(number)
@@ -137,7 +140,7 @@ class Server(daphne.Server):
             with accepted:
                 accepted.setblocking(False)
                 reactor.adoptStreamConnection(accepted.fileno(), accepted.family, self.http_factory)
-        shared.begin_stopping()
+        shared.begin_shutdown()
         await shared.linger(self.signals, self.transports)
         await shared.wait_while(self.is_busy, shared.DRAIN_SECONDS)
         await self.kill_all_applications()
@@ -147,20 +150,20 @@ class Server(daphne.Server):
     def transports(self) -> list[Any]:
         return [each for each in reactor.getReaders() if isinstance(each, tcp.Server)]
 
-    def calls(self) -> list[asyncio.Future[None]]:
+    def running_requests(self) -> list[asyncio.Future[None]]:
         started = (details.get("application_instance") for details in self.connections.values())
-        return [call for call in started if call and not call.done()]
+        return [task for task in started if task and not task.done()]
 
     def is_busy(self) -> bool:
         """A request is arriving or being worked on, or a response is still unsent."""
         is_open = any("disconnected" not in details for details in self.connections.values())
-        return bool(is_open or self.calls() or reactor.getWriters())
+        return bool(is_open or self.running_requests() or reactor.getWriters())
 
     def kill_all_applications(self) -> Any:
-        calls = self.calls()
-        for call in calls:
-            call.cancel()
-        return asyncio.gather(*calls, return_exceptions=True)
+        tasks = self.running_requests()
+        for task in tasks:
+            task.cancel()
+        return asyncio.gather(*tasks, return_exceptions=True)
 
 
 def run(listener: socket.socket) -> None:

@@ -1,4 +1,4 @@
-"""What both servers do alike: loading the application, and stopping without losing a call."""
+"""Shared by both servers: timeouts, loading the application, and graceful shutdown."""
 
 import asyncio
 import gc
@@ -48,28 +48,28 @@ def load_application() -> Any:
     # What start-up built lives for good; scanning it again and again showed in p99.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
-    request_started.connect(collect_leftovers)
+    request_started.connect(collect_garbage)
     # Having freed one block of this size, glibc reuses smaller ones rather than map each anew.
     # Otherwise page faults take half the time of relaying a large result.
     bytes(8 * 2**20)
     return application
 
 
-def collect_leftovers(**details: Any) -> None:
-    """Large pages leave cycles. Freed after each, they do not add up to one long pause."""
+def collect_garbage(**details: Any) -> None:
+    """Free the reference cycles of large pages often, to avoid one long collection."""
     if gc.get_count()[1] > 1:
         gc.collect(1)
 
 
-def begin_stopping() -> None:
+def begin_shutdown() -> None:
     # A thread that waits for a frozen database would keep the process alive for good.
-    deadline = threading.Timer(LINGER_SECONDS + DRAIN_SECONDS + CLEAN_UP_SECONDS, _give_up)
+    deadline = threading.Timer(LINGER_SECONDS + DRAIN_SECONDS + CLEAN_UP_SECONDS, _force_exit)
     deadline.daemon = True
     deadline.start()
     lifecycle.begin_draining()
 
 
-def _give_up() -> None:
+def _force_exit() -> None:
     logger.error("Exiting before the clean-up has finished")
     os._exit(1)
 
@@ -90,7 +90,7 @@ def close_listener(listener: socket.socket) -> list[socket.socket]:
 
 
 async def linger(signals: list[int], has_connections: Callable[[], object]) -> None:
-    """Not after SIGINT, which comes from a person at a terminal with no proxy in front."""
+    """Keep serving open connections briefly. Not after SIGINT: a terminal has no proxy."""
     await wait_while(lambda: signal.SIGINT not in signals and has_connections(), LINGER_SECONDS)
 
 
@@ -101,8 +101,8 @@ async def wait_while(condition: Callable[[], object], seconds: float) -> None:
                 await asyncio.sleep(0.02)
 
 
-def refusal(status: int, kind: str, detail: str) -> bytes:
-    """A whole response, for a request that the application cannot be given."""
+def error_response(status: int, kind: str, detail: str) -> bytes:
+    """A raw HTTP response, for a request that never reaches the application."""
     body = msgspec.json.encode(Problem(status, kind, detail).document())
     head = (
         f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\ncontent-type: application/json\r\n"
@@ -111,5 +111,7 @@ def refusal(status: int, kind: str, detail: str) -> bytes:
     return head.encode() + body
 
 
-def too_slow() -> bytes:
-    return refusal(408, "request-timeout", f"The request took over {REQUEST_SECONDS} s to arrive.")
+def timeout_response() -> bytes:
+    return error_response(
+        408, "request-timeout", f"The request took over {REQUEST_SECONDS} s to arrive."
+    )

@@ -86,7 +86,7 @@ class Connection(HttpToolsProtocol):
         self.head_bytes += len(data)
         if self.head_bytes > MAX_HEAD_BYTES:
             detail = f"The request's headers are over {MAX_HEAD_BYTES >> 10} KiB."
-            self.refuse(shared.refusal(431, "headers-too-large", detail))
+            self.refuse(shared.error_response(431, "headers-too-large", detail))
 
     def on_response_complete(self) -> None:
         if self.pipeline or self.transport.is_closing():
@@ -114,7 +114,7 @@ class Connection(HttpToolsProtocol):
             if now - self.awaited_since >= shared.KEEP_ALIVE_SECONDS:
                 self.transport.close()
         elif awaited and now - self.awaited_since >= shared.REQUEST_SECONDS:
-            self.refuse(shared.too_slow())
+            self.refuse(shared.timeout_response())
 
 
 class Server(uvicorn.Server):
@@ -142,7 +142,7 @@ class Server(uvicorn.Server):
         for copy in sockets or ():
             copy.close()
         waiting = shared.close_listener(self.listener)
-        shared.begin_stopping()
+        shared.begin_shutdown()
         self.server_state.lame_duck = True  # from now on, each response closes its connection
         for connection in self.connections:
             connection.retire(within=0)

@@ -1,4 +1,4 @@
-"""One gather's reading: fetch the ref as it is now, and run the probes."""
+"""Collects a gather's facts: fetches the repo's ref and runs the probes on it."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -48,7 +48,7 @@ class StoredProbeCache:
         self.new: dict[str, ProbeRecord] = {}
 
     def find(self, key: str) -> ProbeRecord | None:
-        """An entry whose blobs are lost is a miss, so the next gather mends the store."""
+        """An entry without its blobs is a miss, so that the probe runs and stores them again."""
         if row := self.repo.cached_outputs.filter(key=key).first():
             record = msgspec.convert(row.record, ProbeRecord)
             with suppress(MissingBlob):
@@ -121,7 +121,7 @@ def _collect(gather: Gather, claim: Claim, result: GatherResult, progress: Progr
     with open_tree(mirror, tip.commit, repo.exclude) as tree:
         progress(f"reading {len(tree.files):,} files at {tip.commit[:12]}")
         runner = ProbeRunner(tree, context, cache, cast(Mode, gather.mode))
-        last_trace = _hide_in_traces(repo, claim, runner.secret_scan.known)
+        last_trace = _redact_traces(repo, claim, runner.secret_scan.known)
         runner.context = replace(context, trace=_as_input(last_trace))
         manifest = runner.run(tip.commit, lambda: _context(row.first() or repo), progress)
     manifest.last_trace = last_trace.pk if last_trace else 0
@@ -131,8 +131,8 @@ def _collect(gather: Gather, claim: Claim, result: GatherResult, progress: Progr
     result.manifest = manifest
 
 
-def _hide_in_traces(repo: Repo, claim: Claim, known: KnownSecrets) -> Trace | None:
-    """An upload cannot know the repository's secrets, nor later rules. Returns the latest trace."""
+def _redact_traces(repo: Repo, claim: Claim, known: KnownSecrets) -> Trace | None:
+    """Redact uploaded traces with the repo's secrets and today's rules. Returns the latest."""
     blobs, traces = Blobs(repo.pk), list(repo.traces.order_by("pk"))
     manifest = repo.current.manifest if repo.current else None
     has_new_rules = (manifest or {}).get("redaction_version") != REDACTION_VERSION
@@ -140,11 +140,11 @@ def _hide_in_traces(repo: Repo, claim: Claim, known: KnownSecrets) -> Trace | No
         with suppress(MissingBlob):
             content = blobs.read(trace.blob)
             if has_new_rules or known.found_in(content):
-                hidden = redact_data(msgspec.json.decode(content), known)
-                trace.blob = blobs.write(canonical(hidden))
+                redacted = redact_data(msgspec.json.decode(content), known)
+                trace.blob = blobs.write(canonical(redacted))
                 with claim.transaction():
                     stored = repo.traces.filter(pk=trace.pk)
-                    stored.update(blob=trace.blob, scenario=hidden["scenario"])
+                    stored.update(blob=trace.blob, scenario=redacted["scenario"])
     return traces[-1] if traces else None
 
 

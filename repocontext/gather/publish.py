@@ -1,4 +1,4 @@
-"""Making a gather's result the one that agents read. Any step can be repeated after a crash."""
+"""Publishes a gather's result to agents. Any step can be repeated after a crash."""
 
 import msgspec
 from django.db import transaction
@@ -16,17 +16,17 @@ KEPT_GATHERS = 20
 
 
 def publish(gather: Gather, result: GatherResult, claim: Claim) -> None:
-    """The status changes last: whoever sees it can no longer be given older views."""
+    """The status changes last, so a client that sees it finished can get no older views."""
     with wait_out_lease():
         with invalidating_transaction(REPOS):
             claim.renew()
-            current = move_pointer(gather, result)
+            current = record_outcome(gather, result)
         if current:
             gather_finished.send_robust(Gather, gather=current)
     mark_finished(gather)
 
 
-def move_pointer(gather: Gather, result: GatherResult) -> Gather | None:
+def record_outcome(gather: Gather, result: GatherResult) -> Gather | None:
     """Record the outcome, unless one is there. Returns the gather if it is now the current one."""
     repo = Repo.objects.select_for_update(no_key=True).filter(pk=gather.repo_id).first()
     if repo is None or (stored := repo.gathers.filter(pk=gather.pk).first()) is None:
@@ -36,14 +36,14 @@ def move_pointer(gather: Gather, result: GatherResult) -> Gather | None:
         if repo.current and repo.current.number > stored.number:
             stored.outcome = Gather.Status.SUPERSEDED
         else:
-            _fill(stored, result, repo.current)
+            _apply_result(stored, result, repo.current)
             repo.current = stored
             repo.save(update_fields=["current"])
         stored.save()
     return stored if repo.current_id == stored.pk else None
 
 
-def _fill(gather: Gather, result: GatherResult, previous: Gather | None) -> None:
+def _apply_result(gather: Gather, result: GatherResult, previous: Gather | None) -> None:
     gather.stamp = random_hex()
     gather.seen_commit = result.commit or (previous.seen_commit if previous else "")
     if result.manifest:

@@ -1,4 +1,4 @@
-"""Whether a repo's source may be read on its tenant's behalf, and how git gets there."""
+"""Checks that a tenant may read a repo's source, and builds git's connection settings."""
 
 import socket
 import ssl

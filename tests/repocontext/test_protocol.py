@@ -170,7 +170,7 @@ def test_an_older_gather_that_finishes_last_changes_nothing(site, repo):
         ("after", "repocontext.gather.worker:start_next", False),
         ("after", "repocontext.artifacts.blobs:Blobs.write", False),
         ("after", "repocontext.gather.worker:collect", False),
-        ("after", "repocontext.gather.publish:move_pointer", False),  # not yet committed
+        ("after", "repocontext.gather.publish:record_outcome", False),  # not yet committed
         ("before", "repocontext.signals:gather_finished.send_robust", True),
         ("after", "repocontext.signals:gather_finished.send_robust", True),
         ("before", "repocontext.gather.publish:mark_finished", True),

@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from gateways.freshness import LEASE_SECONDS
 from gateways.models import Tenant
-from repocontext import chores
+from repocontext import tasks
 from repocontext.actions import create_repo, request_gather
 from repocontext.artifacts.blobs import Blobs, mirror_path
 from repocontext.gather.worker import run_next
@@ -98,7 +98,7 @@ def test_the_mirror_of_a_repo_that_was_deleted_on_another_host_is_removed(make_r
         mirror_path(repo.pk).mkdir(parents=True)
     Repo.objects.filter(pk=deleted.pk).delete()
 
-    chores.remove_deleted_mirrors()
+    tasks.remove_deleted_mirrors()
 
     assert [mirror_path(repo.pk).exists() for repo in (kept, deleted)] == [True, False]
 
@@ -135,7 +135,7 @@ def test_old_gathers_go_and_the_sweep_takes_only_old_blobs_that_nothing_refers_t
         os.utime(blob, (time.time() - 90_000,) * 2)
     Blobs(repo.pk).write(b'"young"')
 
-    chores.sweep()
+    tasks.delete_unused_files()
 
     kept = "".join(blob.read_text() for blob in folder.iterdir())
     assert [one.number for one in repo.gathers.order_by("number")] == [2, 3]
@@ -226,9 +226,9 @@ def test_a_gather_that_lost_its_claim_stops_and_writes_nothing(local_repo, step)
 def test_a_sweep_that_lost_its_claim_deletes_nothing(local_repo, monkeypatch):
     blobs = Blobs(local_repo.pk)
     wanted_again = blobs.write(b"{}")
-    monkeypatch.setattr(chores, "GRACE", timedelta(days=-1))
-    monkeypatch.setattr(chores, "_referenced", lambda repo: take_over(repo) or set())
+    monkeypatch.setattr(tasks, "UNUSED_FILES_KEPT", timedelta(days=-1))
+    monkeypatch.setattr(tasks, "_prune_cache_and_list_blobs", lambda repo: take_over(repo) or set())
 
-    chores.sweep()
+    tasks.delete_unused_files()
 
     assert blobs.read(wanted_again) == b"{}"

@@ -28,7 +28,7 @@ class Command(ProductCommand):
             stopping = threading.Event()
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: stopping.set())
-            autodiscover_modules("chores")
+            autodiscover_modules("tasks")
             periodic_tasks.every(GATHER_POLL_SECONDS)(launcher.start_pending_gathers)
             periodic_tasks.start(stopping)
             while launcher.is_alive() and not stopping.wait(1):

@@ -3,7 +3,7 @@ import threading
 from gateways.core import periodic_tasks
 
 
-def test_a_rare_chore_waits_at_a_start_and_a_frequent_one_does_not(monkeypatch):
+def test_a_rare_task_waits_at_a_start_and_a_frequent_one_does_not(monkeypatch):
     monkeypatch.setattr(periodic_tasks, "_chores", [])
     rare, frequent, stopping = threading.Event(), threading.Semaphore(0), threading.Event()
     periodic_tasks.every(3600)(rare.set)

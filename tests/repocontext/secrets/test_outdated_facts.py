@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from gateways.models import Tenant
-from repocontext import chores
+from repocontext import tasks
 from repocontext.actions import create_repo, upload_trace
 from repocontext.artifacts.details import read_detail, read_skill
 from repocontext.gather.worker import run_next
@@ -63,7 +63,7 @@ def repo(make_repo, monkeypatch):
         upload_trace(repo, actor="test", **trace)
         run_next(repo.pk)
         assert len(secrets_in(served(repo))) == 8 and read_context(repo)["source"] == "hot"
-    chores.gather_under_new_rules.cache_clear()
+    tasks.gather_under_new_rules.cache_clear()
     return repo
 
 
@@ -72,7 +72,7 @@ def test_they_are_served_without_their_secrets_even_if_the_source_is_gone(repo):
 
     shutil.rmtree(repo.source)
     for _ in range(2):
-        chores.gather_under_new_rules()
+        tasks.gather_under_new_rules()
         run_next(repo.pk)
 
     assert [one.status for one in repo.gathers.order_by("number")] == ["PUBLISHED", "FAILED"]
@@ -80,13 +80,13 @@ def test_they_are_served_without_their_secrets_even_if_the_source_is_gone(repo):
 
 
 def test_they_are_gathered_again_and_then_swept(repo, settings, monkeypatch):
-    monkeypatch.setattr(chores, "GRACE", timedelta(days=-1))
+    monkeypatch.setattr(tasks, "UNUSED_FILES_KEPT", timedelta(days=-1))
 
-    chores.gather_under_new_rules()
+    tasks.gather_under_new_rules()
     run_next(repo.pk)
-    chores.sweep()
-    chores.gather_under_new_rules.cache_clear()
-    chores.gather_under_new_rules()
+    tasks.delete_unused_files()
+    tasks.gather_under_new_rules.cache_clear()
+    tasks.gather_under_new_rules()
 
     flags = read_context(repo)["views"]["risk_flags"]["flags"]
     assert "secret_in_build" in {flag["id"] for flag in flags} and repo.gathers.count() == 2

@@ -6,10 +6,9 @@
 from functools import cached_property, partialmethod
 
 from tests.support.clients.agent import Agent
-from tests.support.clients.http import expect, http
+from tests.support.clients.http import PREFIX, expect, http
 from tests.support.protocol import MODERN
 
-PREFIX = "/iris/v1/context-gateway"
 DATA_PREFIX = "/iris/data/v1/context-gateway"
 
 

@@ -13,7 +13,7 @@ http = httpx2.Client(
     limits=httpx2.Limits(max_connections=None, keepalive_expiry=1),
 )
 
-OPENAPI_PATH = "/iris/v1/context-gateway/openapi.json"
+PREFIX = "/iris/v1/context-gateway"
 _documented_paths = {}
 
 
@@ -38,7 +38,9 @@ def check_documented(response):
     """The OpenAPI document must list the status, if it has the operation."""
     request = response.request
     if not _documented_paths:
-        _documented_paths.update(http.get(request.url.join(OPENAPI_PATH)).json()["paths"])
+        _documented_paths.update(
+            http.get(request.url.join(f"{PREFIX}/openapi.json")).json()["paths"]
+        )
     for template, operations in _documented_paths.items():
         operation = operations.get(request.method.lower())
         if operation and re.fullmatch(re.sub(r"{\w+}", "[^/]+", template), request.url.path):

@@ -11,7 +11,7 @@ from django.utils import timezone
 from gateways.core.errors import ToolFailure
 from gateways.core.outbound.fetch import FetchFailed
 from gateways.models import Gateway, Tenant
-from upstreams import chores
+from upstreams import tasks
 from upstreams.auth.oauth import accounts
 from upstreams.auth.oauth.models import Connection
 from upstreams.auth.oauth.provider import BASIC, OAuthClient, Tokens
@@ -42,7 +42,7 @@ def test_a_check_that_was_overtaken_leaves_the_newer_ones_result(stored, monkeyp
     monkeypatch.setattr(check, "discover_catalog", overtaken)
     CatalogCheck.objects.create(upstream=stored, due_at=timezone.now())
 
-    chores.check_catalogs()
+    tasks.check_catalogs()
 
     assert CatalogCheck.objects.get().error == "What the newer check found."
     assert Upstream.objects.get().active_catalog is None

@@ -1,4 +1,4 @@
-"""What the job worker does for repos by itself."""
+"""Periodic tasks for repos: queueing the gathers that are due, and deleting unused files."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -23,15 +23,15 @@ from repocontext.gather_queue import next_scheduled, queue_gather
 from repocontext.models import Delivery, Gather, Repo
 from repocontext.probes.manifest import REDACTION_VERSION
 
-GRACE = timedelta(days=1)
+UNUSED_FILES_KEPT = timedelta(days=1)
 DELIVERIES_KEPT = timedelta(days=7)
-REDACTED_AS_NOW = Q(manifest__redaction_version=REDACTION_VERSION)
+HAS_CURRENT_REDACTION = Q(manifest__redaction_version=REDACTION_VERSION)
 
-_library_seen = ""
+_last_library_digest = ""
 
 
 @every(2)
-def queue_scheduled() -> None:
+def queue_scheduled_gathers() -> None:
     for repo in Repo.objects.filter(next_gather_at__lte=timezone.now(), tenant__suspended=False):
         due = Repo.objects.filter(pk=repo.pk, next_gather_at=repo.next_gather_at)
         with transaction.atomic():
@@ -40,14 +40,14 @@ def queue_scheduled() -> None:
 
 
 @every(3)
-def follow_library() -> None:
+def gather_after_library_change() -> None:
     """Acts once for each change, so replicas with different libraries cannot loop."""
-    global _library_seen
-    if (digest := current_library().digest) != _library_seen:
+    global _last_library_digest
+    if (digest := current_library().digest) != _last_library_digest:
         for repo in Repo.objects.exclude(library_digest__in=["", digest]):
             with suppress(Problem):  # deleted meanwhile
                 queue_gather(repo, Gather.Trigger.CHANGE)
-        _library_seen = digest
+        _last_library_digest = digest
 
 
 @every(3)
@@ -55,7 +55,7 @@ def follow_library() -> None:
 def gather_under_new_rules() -> None:
     """After an upgrade, so that what the new redaction rules find is flagged without a push."""
     current = Gather.objects.filter(repo__current=F("pk"), manifest__isnull=False)
-    outdated = current.exclude(pk__in=current.filter(REDACTED_AS_NOW))
+    outdated = current.exclude(pk__in=current.filter(HAS_CURRENT_REDACTION))
     for repo in Repo.objects.filter(current__in=outdated, tenant__suspended=False):
         with suppress(Problem):  # deleted meanwhile
             queue_gather(repo, Gather.Trigger.REPAIR)
@@ -70,8 +70,8 @@ def remove_deleted_mirrors() -> None:
 
 
 @every(6 * 3600)
-def sweep() -> None:
-    cutoff = timezone.now() - GRACE
+def delete_unused_files() -> None:
+    cutoff = timezone.now() - UNUSED_FILES_KEPT
     Delivery.objects.filter(received_at__lt=timezone.now() - DELIVERIES_KEPT).delete()
     for repo_id in repos_with_blobs():
         if (repo := Repo.objects.filter(pk=repo_id).first()) is None:
@@ -81,17 +81,17 @@ def sweep() -> None:
         with claim_repo(repo_id) as claim:
             if claim:
                 with claim.transaction():
-                    keep = _referenced(repo)
+                    keep = _prune_cache_and_list_blobs(repo)
                 blobs = Blobs(repo_id)
                 for name in blobs.unused(keep, older_than=cutoff):
                     claim.renew()
                     blobs.delete(name)
 
 
-def _referenced(repo: Repo) -> set[str]:
+def _prune_cache_and_list_blobs(repo: Repo) -> set[str]:
     """Drops the cache entries that no kept gather used, and names the blobs that are left."""
     # Facts stored under earlier redaction rules may hold secrets, so only the current ones stay.
-    kept = repo.gathers.filter(REDACTED_AS_NOW | Q(repo__current=F("pk")))
+    kept = repo.gathers.filter(HAS_CURRENT_REDACTION | Q(repo__current=F("pk")))
     records = [record for gather in kept for record in gather.records()]
     used = {record["cache_key"] for record in records}
     for cached in repo.cached_outputs.all():
