@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from gateways.core.asgi import Headers, Message, Receive
 from gateways.core.errors import Problem
 from gateways.core.fairness import within_share
+from gateways.core.inbound.asgi import Headers, Message, Receive
 
 SMALL_BYTES = 64 * 1024  # such a body is not counted, and so never refused
 TENANT_RATIO = 3

@@ -12,7 +12,10 @@ from django.conf import settings
 from django.http.request import validate_host
 
 from gateway_project.body_budget import BodyMemoryBudget, is_small
-from gateways.core.asgi import (
+from gateways.core.concurrency import release_connections
+from gateways.core.errors import Problem
+from gateways.core.fairness import FairSlots, Requester
+from gateways.core.inbound.asgi import (
     ClientGone,
     Headers,
     Message,
@@ -22,13 +25,11 @@ from gateways.core.asgi import (
     read_body,
     send_problem,
 )
-from gateways.core.concurrency import release_connections
-from gateways.core.errors import Problem
-from gateways.core.fairness import FairSlots, Requester
+from gateways.core.inbound.client_socket import client_socket
+from gateways.core.inbound.response_budget import budget
 from gateways.core.lifecycle import lifecycle
 from gateways.core.outbound.guard import is_loopback, literal_address
 from gateways.core.paths import MCP_PATH
-from gateways.core.response_budget import budget, client_socket
 from gateways.freshness import lease
 from mcp_endpoint.server.consumer import McpConsumer
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from django.conf import settings
 
 from gateways.actions.gateways import no_such_gateway
-from gateways.core.asgi import Headers
 from gateways.core.concurrency import BatchedReads
 from gateways.core.errors import Problem
+from gateways.core.inbound.asgi import Headers
 from gateways.core.paths import GATEWAY_ID, RESOURCE_METADATA, mcp_path
 from gateways.freshness import RecordCache
 from gateways.models import AgentKey, Gateway, Grant, Person

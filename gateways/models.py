@@ -91,7 +91,7 @@ class ConsoleUser(models.Model):
         return self.user.get_username()
 
 
-class Editable(models.Model):
+class EditableModel(models.Model):
     class Meta:
         abstract = True
 
@@ -103,7 +103,7 @@ class Editable(models.Model):
         return changed
 
 
-class Revised(Editable):
+class RevisionedModel(EditableModel):
     """A record under optimistic locking: a change must name its current revision."""
 
     revision = models.CharField(max_length=32, default=random_hex)
@@ -128,7 +128,7 @@ class Revised(Editable):
         self.save()
 
 
-class Gateway(Revised):
+class Gateway(RevisionedModel):
     class Mode(models.TextChoices):
         FULL = "FULL", "List every tool"
         SEARCH = "SEARCH", "Let agents search for tools"
@@ -199,7 +199,7 @@ class Person(models.Model):
         return self.email if self.email_verified else self.subject
 
 
-class AgentKey(Editable):
+class AgentKey(EditableModel):
     """One secret of a key. See gateways.key_rotation."""
 
     id = models.CharField(primary_key=True, max_length=32, default=random_hex)

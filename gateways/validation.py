@@ -6,7 +6,8 @@ from typing import Any
 
 from rest_framework import serializers
 
-from gateways.core.errors import Faults, InvalidData, Problem, pointer
+from gateways.core.errors import Faults, InvalidData, Problem
+from gateways.core.json_pointer import pointer
 from gateways.models import Tenant
 
 UNKNOWN_MEMBER = "unknown_member"

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from gateways.core.json_pointer import pointer_steps
 from handles import jsonpath
 from handles.errors import invalid
 from handles.jsonpath import NOTHING
@@ -152,7 +153,7 @@ def _field_getter(field: str) -> jsonpath.Getter:
             raise invalid("groupBy must name one field of each item, such as user.login")
         return jsonpath.getter(jsonpath.path_keys(path))
     if field.startswith("/"):
-        names = [name.replace("~1", "/").replace("~0", "~") for name in field[1:].split("/")]
+        names = pointer_steps(field)
     else:
         names = field.split(".")
         if "" in names or "[" in field:

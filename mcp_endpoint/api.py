@@ -8,7 +8,7 @@ from rest_framework.response import Response
 
 from gateways.actions.gateways import find_gateway
 from gateways.api.base import AdminView
-from gateways.api.fields import Document, Since, Text, Whole
+from gateways.api.fields import Document, Integer, Since, Text
 from gateways.api.pagination import PageQuery, Paging, page_of
 from mcp_endpoint.calllog.queries import logged_calls
 
@@ -39,9 +39,9 @@ class CallSerializer(Document):
     cache = Text(required=False)
     durationMs = Milliseconds(source="duration_us")
     upstreamDurationMs = Milliseconds(source="upstream_us", required=False)
-    requestBytes = Whole(source="request_bytes")
-    responseBytes = Whole(source="response_bytes")
-    savedBytes = Whole(source="saved_bytes")
+    requestBytes = Integer(source="request_bytes")
+    responseBytes = Integer(source="response_bytes")
+    savedBytes = Integer(source="saved_bytes")
 
 
 class CallList(AdminView):

@@ -4,8 +4,8 @@ from typing import Any, Protocol
 from msgspec import Raw
 
 from gateways.access import Caller
-from gateways.core.asgi import Headers
 from gateways.core.fairness import Requester
+from gateways.core.inbound.asgi import Headers
 from mcp_endpoint.catalog.snapshot import GatewaySnapshot
 from mcp_endpoint.wire.sessions import ClientSession
 

@@ -13,7 +13,8 @@ from rest_framework import serializers
 from gateways import VERSION
 from gateways.api.fields import Document, Text
 from gateways.core.concurrency import SingleFlight, from_database
-from gateways.core.errors import InvalidData, Problem, ToolFailure, pointer
+from gateways.core.errors import InvalidData, Problem, ToolFailure
+from gateways.core.json_pointer import pointer
 from gateways.freshness import RecordCache
 from repocontext import tools
 from repocontext.artifacts.current import NotGathered

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from gateways.core.encryption import decrypt
 from gateways.core.paths import CONTROL_PLANE
-from gateways.models import Revised, Tenant, random_hex
+from gateways.models import RevisionedModel, Tenant, random_hex
 
 REPOS = "repos"  # the generation that changes with what agents can read of a repo
 SLUG_PATTERN = "[a-z0-9]([a-z0-9._-]{0,62}[a-z0-9])?"
@@ -23,7 +23,7 @@ def new_credential_id() -> str:
     return f"cred_{random_hex()}"
 
 
-class Credential(Revised):
+class Credential(RevisionedModel):
     """A token or an ssh key that many repos can share. It is only ever sent to `host`."""
 
     class Kind(models.TextChoices):
@@ -50,7 +50,7 @@ class Credential(Revised):
         return decrypt(self.sealed_secrets)
 
 
-class Repo(Revised):
+class Repo(RevisionedModel):
     id = models.CharField(primary_key=True, max_length=37, default=new_repo_id)
     tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="repos")
     slug = models.CharField(max_length=64)

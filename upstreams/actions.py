@@ -13,7 +13,8 @@ import msgspec
 from gateways.actions.gateways import find_gateway
 from gateways.audit import record_change
 from gateways.core.encryption import decrypts_to, encrypt
-from gateways.core.errors import Faults, InvalidData, Problem, pointer
+from gateways.core.errors import Faults, InvalidData, Problem
+from gateways.core.json_pointer import pointer
 from gateways.freshness import invalidating_transaction, wait_out_lease
 from gateways.models import Gateway
 from upstreams.catalog import policy_fit

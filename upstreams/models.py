@@ -7,7 +7,7 @@ from django.db import models
 from django.utils import timezone
 
 from gateways.core.encryption import decrypt
-from gateways.models import Gateway, Revised, Tenant, between, random_hex
+from gateways.models import Gateway, RevisionedModel, Tenant, between, random_hex
 from upstreams.naming import MAX_NAMESPACE_LENGTH
 from upstreams.policies import EMPTY_POLICY, Policies, ToolPolicy
 
@@ -45,7 +45,7 @@ class PoliciesField(models.JSONField):
         return models.JSONField(**self.deconstruct()[3])
 
 
-class Upstream(Revised):
+class Upstream(RevisionedModel):
     id = models.CharField(primary_key=True, max_length=35, default=new_upstream_id)
     gateway = models.ForeignKey(Gateway, models.PROTECT, related_name="upstreams")
     kind = models.CharField(max_length=32)

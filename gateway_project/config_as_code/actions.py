@@ -12,7 +12,8 @@ from gateway_project.config_as_code.plans import Plan
 from gateway_project.config_as_code.repos import RepoPlanner
 from gateway_project.config_as_code.upstreams import UpstreamPlanner
 from gateway_project.config_as_code.yaml_io import BadFile, bad_line
-from gateways.core.errors import Problem, pointer
+from gateways.core.errors import Problem
+from gateways.core.json_pointer import pointer
 from gateways.freshness import wait_out_lease
 from gateways.models import Tenant
 

@@ -11,7 +11,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from gateways.api.base import AdminView
-from gateways.api.fields import Choice, Document, Flag, Text, Whole
+from gateways.api.fields import Choice, Document, Flag, Integer, Text
 from gateways.api.schema import problems
 from gateways.core.errors import InvalidData, Problem
 from gateways.models import Tenant
@@ -38,13 +38,13 @@ class PlanStep(Document):
     type = Text()
     name = Text()
     id = Text(required=False)
-    line = Whole(required=False)
+    line = Integer(required=False)
     differences = DifferenceSerializer(many=True)
     variables = PlanVariable(many=True)
 
 
 class PlanNote(Document):
-    line = Whole()
+    line = Integer()
     pointer = Text()
     detail = Text()
 
@@ -54,7 +54,7 @@ class PlanSerializer(Document):
     summary = Text()
     digest = Text()
     steps = PlanStep(many=True)
-    unchanged = Whole()
+    unchanged = Integer()
     notes = PlanNote(many=True)
 
 

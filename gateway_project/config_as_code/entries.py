@@ -11,8 +11,8 @@ from rest_framework import serializers
 from rest_framework.exceptions import ValidationError
 
 from gateway_project.config_as_code.yaml_io import Fault, Node
-from gateways.console.forms import pointer_steps
-from gateways.core.errors import InvalidData, Problem, pointer
+from gateways.core.errors import InvalidData, Problem
+from gateways.core.json_pointer import pointer, pointer_steps
 from gateways.validation import invalid_data
 
 REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable
 from typing import Any
 
 from gateway_project.config_as_code import documents, yaml_io
-from gateways.console.forms import pointer_steps
+from gateways.core.json_pointer import pointer_steps
 from gateways.models import Gateway, Tenant, token_digest
 from gateways.people.models import SubjectGrant
 from repocontext.models import Credential, Repo

@@ -13,7 +13,8 @@ from gateway_project.config_as_code.documents import REPO_IDS
 from gateway_project.config_as_code.entries import REFERENCE, FileEntry, serializer_of
 from gateway_project.config_as_code.plans import Matcher, Plan, secrets_of
 from gateways.api.fields import Document
-from gateways.core.errors import InvalidData, pointer
+from gateways.core.errors import InvalidData
+from gateways.core.json_pointer import pointer
 from gateways.models import Gateway
 from repocontext.models import Repo
 from upstreams import actions

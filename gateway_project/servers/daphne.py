@@ -16,8 +16,8 @@ from twisted.internet import tcp
 
 from gateway_project.servers import shared
 from gateways.core.concurrency import spawn
+from gateways.core.inbound.client_socket import STATE_KEY, ClientSocket
 from gateways.core.lifecycle import lifecycle
-from gateways.core.response_budget import STATE_KEY, ClientSocket
 
 reactor: Any = installed_reactor
 

@@ -12,7 +12,7 @@ import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from gateway_project.servers import shared
-from gateways.core.response_budget import STATE_KEY, ClientSocket
+from gateways.core.inbound.client_socket import STATE_KEY, ClientSocket
 
 MAX_HEAD_BYTES = 64 * 1024
 SHORT_BODY_BYTES = 64 * 1024

@@ -8,7 +8,8 @@ from django.utils import timezone
 
 from gateways.actions import hooks
 from gateways.audit import record_change
-from gateways.core.errors import InvalidData, Problem, pointer
+from gateways.core.errors import InvalidData, Problem
+from gateways.core.json_pointer import pointer
 from gateways.freshness import invalidating_transaction
 from gateways.key_rotation import secrets_of
 from gateways.models import AgentKey, Grant, Tenant, token_digest

@@ -10,7 +10,8 @@ from gateways.actions.keys import revoke_key
 from gateways.actions.tenants import revoke_admin_token
 from gateways.actions.users import delete_user, set_role
 from gateways.audit import record_change, record_changes
-from gateways.core.errors import InvalidData, Problem, pointer
+from gateways.core.errors import InvalidData, Problem
+from gateways.core.json_pointer import pointer
 from gateways.freshness import invalidating_transaction
 from gateways.models import ConsoleUser, Person, Tenant
 from gateways.people.emails import people_matching_placeholder, resolve_subject

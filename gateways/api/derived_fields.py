@@ -10,7 +10,7 @@ from msgspec import inspect
 from rest_framework.exceptions import ValidationError
 from rest_framework.fields import ListField
 
-from gateways.api.fields import Choice, ClearableText, Document, Flag, Text, Whole
+from gateways.api.fields import Choice, ClearableText, Document, Flag, Integer, Text
 
 
 def setting(attribute: Any, field_class: Any = None, **options: Any) -> Any:
@@ -24,7 +24,7 @@ def setting(attribute: Any, field_class: Any = None, **options: Any) -> Any:
     if isinstance(column, models.BooleanField):
         return (field_class or Flag)(**options)
     if isinstance(column, models.IntegerField):
-        return Whole(**bounds_of(attribute), **options)
+        return Integer(**bounds_of(attribute), **options)
     field_class = field_class or (ClearableText if column.blank else Text)
     return field_class(max_length=column.max_length, **options)
 
@@ -89,7 +89,7 @@ def field_of(declared: inspect.Type, **options: Any) -> Any:
             return Flag(**options)
         case inspect.IntType(ge=least, le=most):
             options.update(min_value=least, max_value=most)
-            return Whole(**options)
+            return Integer(**options)
         case inspect.StrType(max_length=most):
             return (ParsedText if "parser" in options else Text)(max_length=most, **options)
         case inspect.LiteralType(values=values):

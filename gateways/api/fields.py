@@ -97,7 +97,7 @@ class Flag(serializers.BooleanField):
         return serializers.Field.validate_empty_values(self, data)
 
 
-class Whole(serializers.IntegerField):
+class Integer(serializers.IntegerField):
     def to_internal_value(self, data: Any) -> int:
         if isinstance(data, str | bool):
             self.fail("invalid")
@@ -138,7 +138,7 @@ class UnixTime(serializers.Field[datetime, int, int, Any]):
 class RateLimit(Document):
     """Stored as the bare number. `null` removes the limit."""
 
-    callsPerMinute = Whole(min_value=1, max_value=1_000_000)
+    callsPerMinute = Integer(min_value=1, max_value=1_000_000)
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**{"required": False, "allow_null": True, **options})

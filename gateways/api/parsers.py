@@ -7,7 +7,8 @@ from rest_framework.parsers import BaseParser
 from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 
-from gateways.core.errors import InvalidData, pointer
+from gateways.core.errors import InvalidData
+from gateways.core.json_pointer import pointer
 from gateways.core.json_text import BadJson, decode_request
 
 _decoder = msgspec.json.Decoder()

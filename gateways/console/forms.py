@@ -1,6 +1,5 @@
 """Forms that read and write JSON documents, each field at its own JSON Pointer."""
 
-import contextlib
 import copy
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
@@ -12,6 +11,7 @@ from gateways.console.fields import DocumentField, Rows
 from gateways.console.pages import Page
 from gateways.console.widgets import Renderer
 from gateways.core.errors import Problem
+from gateways.core.json_pointer import get_at, remove_at, set_at
 
 
 class DocumentForm(forms.Form):
@@ -159,27 +159,3 @@ class DocumentForm(forms.Form):
             part["rows"] = self.rows[name].items()
             part["blank"] = (placeholder, self.make_row(name, placeholder, None, {}))
         return part
-
-
-def pointer_steps(pointer: str) -> list[str]:
-    return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
-
-
-def get_at(document: Any, pointer: str) -> Any:
-    for step in pointer_steps(pointer):
-        document = document.get(step) if isinstance(document, dict) else None
-    return document
-
-
-def set_at(document: dict[str, Any], pointer: str, value: Any) -> None:
-    *parents, last = pointer_steps(pointer)
-    for step in parents:
-        if document.get(step) is None:
-            document[step] = {}
-        document = document[step]
-    document[last] = value
-
-
-def remove_at(document: dict[str, Any], pointer: str) -> None:
-    with contextlib.suppress(AttributeError):
-        get_at(document, pointer.rpartition("/")[0]).pop(pointer_steps(pointer)[-1], None)

@@ -63,10 +63,6 @@ class Faults(dict[str, str]):
             raise InvalidData(self)
 
 
-def pointer(*steps: str | int) -> str:
-    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in steps)
-
-
 class RecordsUnavailable(Problem):
     def __init__(self) -> None:
         super().__init__(503, "service-unavailable", "The service is unavailable. Retry shortly.")

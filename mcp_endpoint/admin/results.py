@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from gateways.console import ui
-from gateways.console.forms import get_at
+from gateways.core.json_pointer import get_at
 from handles.tools import TOOLS as HANDLE_TOOLS
 from mcp_endpoint.admin.calls import outcome_badge
 from mcp_endpoint.wire.responses import FAILURE_KEY, HANDLE_KEY, INVOCATION_KEY

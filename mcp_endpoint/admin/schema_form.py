@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from gateways.console import fields
-from gateways.console.forms import DocumentForm, get_at
-from gateways.core.errors import pointer
+from gateways.console.forms import DocumentForm
+from gateways.core.json_pointer import get_at, pointer
 
 MAX_FIELDS = 100
 

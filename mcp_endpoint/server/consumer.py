@@ -11,17 +11,12 @@ from channels.generic.http import AsyncHttpConsumer
 
 from gateways.access import Caller, authenticate, authorize
 from gateways.actions.gateways import no_such_gateway
-from gateways.core.asgi import Headers, Message, Receive, Send, read_body
 from gateways.core.concurrency import spawn
 from gateways.core.errors import Problem, RecordsUnavailable
 from gateways.core.fairness import Requester
-from gateways.core.response_budget import (
-    SMALL_BYTES,
-    ClientSocket,
-    body_messages,
-    budget,
-    client_socket,
-)
+from gateways.core.inbound.asgi import Headers, Message, Receive, Send, read_body
+from gateways.core.inbound.client_socket import ClientSocket, body_messages, client_socket
+from gateways.core.inbound.response_budget import SMALL_BYTES, budget
 from gateways.freshness import LEASE_SECONDS, lease
 from mcp_endpoint.catalog.change_notifier import change_notifier
 from mcp_endpoint.catalog.snapshot import GatewaySnapshot, snapshots

@@ -9,8 +9,8 @@ from typing import Any
 from msgspec import UNSET, Raw
 
 from gateways.access import Caller
-from gateways.core.asgi import Headers
 from gateways.core.errors import Problem, RecordsUnavailable
+from gateways.core.inbound.asgi import Headers
 from gateways.core.json_text import member
 from mcp_endpoint.catalog.snapshot import GatewaySnapshot
 from mcp_endpoint.relay import cancellation

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
 
-from gateways.core.asgi import Headers
+from gateways.core.inbound.asgi import Headers
 from gateways.core.json_text import BadJson, decode_request, member, raw
 from mcp_endpoint.wire.responses import RequestId, RpcFailure
 from mcp_endpoint.wire.sessions import ClientSession

@@ -7,7 +7,7 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.exceptions import ValidationError
 
-from gateways.api.fields import Choice, ClearableText, Document, Flag, Name, Revision, Text, Whole
+from gateways.api.fields import Choice, ClearableText, Document, Flag, Integer, Name, Revision, Text
 from repocontext.hotviews import VERSIONS
 from repocontext.models import DAY_SECONDS, SLUG_PATTERN, Credential, Gather
 
@@ -37,7 +37,7 @@ class RepoSettings(Document):
     slug = Slug()
     source = Text(max_length=2048)  # type: ignore[assignment]
     ref = ClearableText(max_length=255)
-    intervalSeconds = Whole(
+    intervalSeconds = Integer(
         source="interval_seconds",
         min_value=0,
         max_value=365 * DAY_SECONDS,
@@ -66,7 +66,7 @@ class GatherCreate(Document):
 
 
 class GatherSerializer(Document):
-    number = Whole()
+    number = Integer()
     status = Choice(Gather.Status.values)
     trigger = Choice(Gather.Trigger.values)
     mode = Choice(Gather.Mode.values)
@@ -103,7 +103,7 @@ class ContextQuery(serializers.Serializer[Any]):
 
 class RepoContextSerializer(Document):
     repo = Text()
-    gather = Whole()
+    gather = Integer()
     commit = Text()
     source = Choice(["hot", "cold"])  # type: ignore[assignment]
     views = serializers.DictField(child=serializers.DictField())
@@ -172,5 +172,5 @@ class CredentialSerializer(CredentialSettings):
 
 class DeliveryAnswer(Document):
     queued = Flag()
-    number = Whole(required=False, help_text="Of the gather, when one was queued.")
+    number = Integer(required=False, help_text="Of the gather, when one was queued.")
     reason = Text(required=False, help_text="Why none was.")

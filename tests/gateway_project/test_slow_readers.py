@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from gateways.core import response_budget
 from gateways.core.fairness import Requester
+from gateways.core.inbound import client_socket, response_budget
 from tests.support.clients.admin import PREFIX
 from tests.support.clients.agent import messages, text
 from tests.support.processes import eventually
@@ -21,9 +21,9 @@ from tests.support.servers.upstream import text_result
 MIB = 2**20
 JSON, EVENTS = "application/json", "text/event-stream"
 SMALL_LIMITS = {
-    "gateways.core.response_budget:STALL_SECONDS": 3,
-    "gateways.core.response_budget:CONGESTED_BYTES": 30 * 2**20,
-    "gateways.core.response_budget:CONGESTED_STALL_SECONDS": 0.5,
+    "gateways.core.inbound.client_socket:STALL_SECONDS": 3,
+    "gateways.core.inbound.response_budget:CONGESTED_BYTES": 30 * 2**20,
+    "gateways.core.inbound.response_budget:CONGESTED_STALL_SECONDS": 0.5,
 }
 
 
@@ -128,7 +128,7 @@ def test_a_long_event_stream_arrives_whole(gateway, upstream):
     assert text(answer["result"]) == "x" * 3 * MIB
 
 
-class Client(response_budget.ClientSocket):
+class Client(client_socket.ClientSocket):
     def __init__(self, raw):
         super().__init__(raw)
         self.unread = 0

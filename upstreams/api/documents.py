@@ -6,9 +6,10 @@ from rest_framework import serializers
 from rest_framework.exceptions import ValidationError
 
 from gateways.api.derived_fields import StructDocument, setting
-from gateways.api.fields import Choice, Document, Flag, Name, RateLimit, Revision, Text, Whole
+from gateways.api.fields import Choice, Document, Flag, Integer, Name, RateLimit, Revision, Text
 from gateways.api.schema import ProblemSerializer
-from gateways.core.errors import Faults, pointer
+from gateways.core.errors import Faults
+from gateways.core.json_pointer import pointer
 from upstreams.kinds import KINDS
 from upstreams.models import Upstream
 from upstreams.naming import NAMESPACE_PATTERN
@@ -86,7 +87,7 @@ class WithheldTool(Document):
 
 
 class ActiveCatalog(Document):
-    toolCount = Whole(source="tool_count")
+    toolCount = Integer(source="tool_count")
     withheldTools = WithheldTool(source="withheld_tools", many=True, required=False)
 
     def to_representation(self, instance: Any) -> dict[str, Any]:

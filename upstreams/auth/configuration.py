@@ -9,7 +9,8 @@ from typing import Any
 
 import msgspec
 
-from gateways.core.errors import Faults, InvalidData, pointer
+from gateways.core.errors import Faults, InvalidData
+from gateways.core.json_pointer import pointer
 from gateways.core.outbound.tls import tls_context
 from upstreams.auth.documents import METHOD_KINDS
 from upstreams.auth.methods import (

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
-from gateways.core.errors import pointer
+from gateways.core.json_pointer import pointer
 from upstreams.models import BaseCatalog, PendingCatalog
 from upstreams.protocol.prompts_and_resources import LISTINGS
 

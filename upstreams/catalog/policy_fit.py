@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from gateways.core.errors import Faults, pointer
+from gateways.core.errors import Faults
+from gateways.core.json_pointer import pointer
 from upstreams.kinds import KINDS
 from upstreams.models import BaseCatalog, Catalog, PendingCatalog, Upstream
 from upstreams.policies import EMPTY_POLICY, Policies, ToolPolicy, without_empty

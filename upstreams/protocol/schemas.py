@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
+from gateways.core.json_pointer import pointer_steps
+
 Schema = dict[str, Any]
 
 NAMED_SCHEMAS = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
@@ -49,8 +51,7 @@ def unresolved_references(root: Schema) -> list[str]:
 
 
 def points_into(node: Any, pointer: str) -> bool:
-    for step in pointer.split("/")[1:]:
-        step = step.replace("~1", "/").replace("~0", "~")
+    for step in pointer_steps(pointer):
         try:
             node = node[int(step)] if isinstance(node, list) else node[step]
         except (LookupError, TypeError, ValueError):

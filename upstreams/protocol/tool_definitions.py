@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 from msgspec import Raw, Struct
 
-from gateways.core.errors import pointer, printable
+from gateways.core.errors import printable
+from gateways.core.json_pointer import pointer
 from gateways.core.json_text import MAX_NESTING, NULL, nests_deeper_than
 from upstreams.protocol.param_headers import HeaderMarks
 from upstreams.protocol.schemas import unresolved_references

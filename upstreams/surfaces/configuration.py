@@ -9,7 +9,7 @@ from django.conf import settings
 from rest_framework import serializers
 
 from gateways.api.databases import DatabaseBinding
-from gateways.api.fields import Choice, DatabaseId, Document, Text, Whole
+from gateways.api.fields import Choice, DatabaseId, Document, Integer, Text
 from gateways.core.errors import InvalidData
 from gateways.databases import UNREGISTERED, database_ids, holds_gateway_data
 from gateways.models import Tenant
@@ -29,10 +29,10 @@ class SurfaceRequest(Document):
 
 class IndexStatus(Document):
     state = Choice(["BUILDING", "READY", "FAILED"])
-    records = Whole()
-    skipped = Whole()
-    mistyped = Whole()
-    subKeys = Whole()
+    records = Integer()
+    skipped = Integer()
+    mistyped = Integer()
+    subKeys = Integer()
     warning = Text(required=False)
     syncedAt = serializers.DateTimeField(required=False)
     error = Text(required=False)

@@ -1,25 +1,18 @@
 """Bounds the memory that responses take while their clients have not read them."""
 
 import asyncio
-import fcntl
 import logging
-import socket
-import struct
-import sys
-import termios
 import time
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from gateways.core.asgi import Message
 from gateways.core.fairness import Requester
+from gateways.core.inbound.client_socket import ClientSocket
 
 logger = logging.getLogger(__name__)
 
-STALL_SECONDS = 30
 # Past this a caller's new requests wait, and its connections may stall only briefly.
 CONGESTED_BYTES = 256 * 2**20
 CONGESTED_STALL_SECONDS = 2
@@ -30,67 +23,6 @@ MAX_TENANT_BYTES = 640 * 2**20
 MAX_WORKER_BYTES = 768 * 2**20
 # A server buffers this much for any connection, so a body up to this size is not counted.
 SMALL_BYTES = 64 * 1024
-STATE_KEY = "client_socket"  # in an ASGI scope's `state`
-
-
-class ClientSocket(ABC):
-    """The sending side of a client's connection, for which ASGI has no interface."""
-
-    # Servers may copy what they are given, so they get a long body in slices.
-    slice_bytes = 2 * 2**20
-
-    def __init__(self, raw: socket.socket) -> None:
-        self._raw = raw
-        self._position: tuple[int, int, int] | None = None
-        self.closed = False
-        self.flushes = 0  # how often the server's buffer has filled and emptied
-        self.progressed_at = 0.0
-
-    @abstractmethod
-    def buffered(self) -> int:
-        """The bytes in the server's buffer. Any positive number will do if it cannot tell."""
-
-    @abstractmethod
-    def abort(self) -> None:
-        """Close without flushing."""
-
-    def has_progressed(self, now: float) -> bool:
-        """Whether the client has read anything since the last look, or has nothing to read."""
-        buffered = 0 if self.closed else self.buffered()
-        position = (self.flushes, buffered, self._in_kernel()) if buffered else None
-        if position and position == self._position:
-            return False
-        self._position, self.progressed_at = position, now
-        return True
-
-    def has_stalled(self, now: float, seconds: float) -> bool:
-        return not self.has_progressed(now) and now - self.progressed_at >= seconds
-
-    def drop_if_stalled(self, now: float) -> None:
-        if self.has_stalled(now, STALL_SECONDS):
-            self.drop()
-
-    def drop(self) -> None:
-        if self.closed:
-            return
-        self.closed = True
-        with suppress(OSError):  # a reset frees the kernel's buffer too
-            self._raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        self.abort()
-
-    def _in_kernel(self) -> int:
-        """The kernel buffers megabytes, so a slow reader's progress shows only here. Linux only."""
-        try:
-            queued = fcntl.ioctl(self._raw.fileno(), termios.TIOCOUTQ, bytes(4))
-        except (OSError, ValueError):
-            return 0
-        return int.from_bytes(queued, sys.byteorder)
-
-
-def client_socket(scope: Message) -> ClientSocket | None:
-    """None under a server that is not ours, such as that of `runserver`."""
-    found: ClientSocket | None = scope.get("state", {}).get(STATE_KEY)
-    return found
 
 
 @dataclass(eq=False, slots=True)
@@ -101,17 +33,17 @@ class PendingResponse:
 
 
 class ResponseBudget:
-    """Over a limit, whoever holds the most loses the connection that has stalled longest."""
+    """Over a limit, the caller with the most unread bytes loses its slowest connection."""
 
     def __init__(self) -> None:
         self._responses: dict[Requester, set[PendingResponse]] = {}
         self._by_caller: Counter[Requester] = Counter()
         self._by_tenant: Counter[str] = Counter()
         self._total = 0
-        self.congested: dict[Requester, float] = {}  # when its connections were last looked at
+        self.congested: dict[Requester, float] = {}  # when its connections were last checked
 
     async def wait_for_room(self, requester: Requester) -> None:
-        """Hold back a congested caller's request, for as long as it takes to tell a stall."""
+        """Delay a congested caller's request for as long as it takes to detect a stall."""
         deadline = time.monotonic() + 2 * CONGESTED_STALL_SECONDS
         while requester in self.congested and time.monotonic() < deadline:
             self._drop_stalled(requester)
@@ -192,12 +124,3 @@ class ResponseBudget:
 
 
 budget = ResponseBudget()
-
-
-def body_messages(client: ClientSocket | None, body: bytes, *, more: bool) -> Iterator[Message]:
-    """The last is empty: a server makes each send wait until the one before it has gone out."""
-    # An event amid a stream goes whole, since another might come between its slices.
-    step = client.slice_bytes if client and not more else len(body)
-    for start in range(0, len(body), step):
-        yield {"type": "http.response.body", "body": body[start : start + step], "more_body": True}
-    yield {"type": "http.response.body", "body": b"", "more_body": more}
