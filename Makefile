@@ -23,7 +23,7 @@ fuzz: setup
 
 # Downloads a small embedding model, so it is not part of `test`.
 test-embeddings: setup
-	$(BIN)/pytest -s tests/upstreams/surfaces/check_real_embeddings.py
+	$(BIN)/pytest -s tests/upstreams/surfaces/tools/check_real_embeddings.py
 
 lint: setup
 	$(BIN)/ruff check .

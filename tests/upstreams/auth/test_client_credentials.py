@@ -10,7 +10,7 @@ from tests.support.clients.http import blamed
 from tests.support.processes import eventually
 from tests.support.protocol import MODERN
 from tests.support.servers.sockets import LoopbackServer
-from tests.upstreams.mcp.test_old_sse import SSE, OldServer
+from tests.upstreams.mcp.transports.test_old_sse import SSE, OldServer
 
 SECRET = "s3cret+/="
 METHOD = "/mcp/authentication/methods/0/oauth2ClientCredentials"

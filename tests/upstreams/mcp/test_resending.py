@@ -7,7 +7,7 @@ from tests.support.protocol import LEGACY, MODERN
 from tests.support.servers.talkative import session_of
 from tests.support.servers.upstream import text_result
 from tests.upstreams.auth.test_client_credentials import Issuer
-from tests.upstreams.mcp.test_old_sse import SSE, OldServer
+from tests.upstreams.mcp.transports.test_old_sse import SSE, OldServer
 
 # As a server's own code may give them, with the request's id.
 REFUSALS = [

@@ -1,6 +1,5 @@
 import re
 from itertools import count
-from pathlib import Path
 
 import pytest
 import yaml
@@ -10,6 +9,7 @@ from tests.support.clients.console import Console, FormValues, secret, words
 from tests.support.clients.http import expect, problem
 from tests.support.clients.repos import watch
 from tests.support.clients.surfaces import Surface, entity
+from tests.support.outside import ROOT
 from tests.support.quick.server import QuickServer, migrated_env
 from tests.support.servers.git import GitRepo
 
@@ -141,7 +141,7 @@ def test_an_export_rebuilds_a_deployment_with_the_same_urls(
 
 
 def test_the_documented_file_plans_and_a_dry_run_writes_nothing(tmp_path):
-    page = Path(__file__).parents[2] / "docs/configuration-as-code.md"
+    page = ROOT / "docs/configuration-as-code.md"
     (tmp_path / "file.yaml").write_text(re.search("```yaml\n(.*?)```", page.read_text(), re.S)[1])
     offline = QuickServer(tmp_path, env={"WIKI_TOKEN": "a", "GITHUB_TOKEN": "b"})
 

@@ -15,7 +15,7 @@ from tests.support.protocol import LEGACY, MODERN
 from tests.support.servers.stdio import add_stdio, scripted
 from tests.support.servers.talkative import TalkativeUpstream, elicit, session_of
 from tests.support.servers.upstream import text_result
-from tests.upstreams.mcp.test_old_sse import SSE, OldServer
+from tests.upstreams.mcp.transports.test_old_sse import SSE, OldServer
 
 FORMS = {"elicitation": {}}
 READ_ONLY = {"annotations": {"readOnlyHint": True}}

@@ -9,15 +9,15 @@ from urllib.parse import parse_qsl, quote_plus, urlsplit
 import pytest
 from yarl import URL
 
-from tests.gateway_project.test_apply import apply, faults
-from tests.gateway_project.test_import import agent_of
+from tests.gateway_project.client_import.test_import import agent_of
+from tests.gateway_project.config_as_code.test_apply import apply, faults
 from tests.support.clients.agent import text
 from tests.support.clients.console import Console, words
 from tests.support.clients.http import blamed, expect
 from tests.support.processes import eventually
 from tests.upstreams.auth.test_client_credentials import Issuer
-from tests.upstreams.mcp.test_old_sse import SSE, OldServer
-from tests.upstreams.test_credentials import bearer, header, using
+from tests.upstreams.auth.test_credentials import bearer, header, using
+from tests.upstreams.mcp.transports.test_old_sse import SSE, OldServer
 
 
 def query(name, value=None):

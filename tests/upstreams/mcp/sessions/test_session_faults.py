@@ -13,8 +13,8 @@ from tests.support.quick.server import migrated_env
 from tests.support.servers import services
 from tests.support.servers.stdio import add_stdio, scripted
 from tests.support.servers.talkative import session_of
-from tests.upstreams.mcp import test_sessions
-from tests.upstreams.mcp.test_sessions import FORMS, is_new, on_each, process, session
+from tests.upstreams.mcp.sessions import test_sessions
+from tests.upstreams.mcp.sessions.test_sessions import FORMS, is_new, on_each, process, session
 from upstreams.mcp.sessions import directory, pool
 from upstreams.mcp.sessions.server_messages import SessionOwner
 from upstreams.mcp.transports.stdio import slots

@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
+from tests.repocontext.gather.test_fetching import LOGIN, TOKEN
 from tests.repocontext.samples import AUTHORITY, health_in, port_in, service, skill
-from tests.repocontext.test_fetching import LOGIN, TOKEN
 from tests.support.clients.http import blamed, expect, problem
 from tests.support.clients.repos import watch
 from tests.support.processes import eventually

@@ -10,7 +10,7 @@ from io import FileIO
 
 import pytest
 
-from tests.gateway_project.test_apply import send, wiki
+from tests.gateway_project.config_as_code.test_apply import send, wiki
 from tests.support.clients.console import Console, words
 from tests.support.clients.http import expect
 from tests.support.processes import PATIENCE, clean_env
