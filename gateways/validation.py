@@ -30,7 +30,7 @@ def validated(
     well_formed = {name: value for name, value in data.items() if name not in document.errors}
     rest = serializer(data=well_formed, context={"tenant": tenant}, partial=True)
     if check and rest.is_valid():
-        with suppress(Problem), check_faults.gathering():
+        with suppress(Problem), check_faults.collect():
             check(dict(rest.validated_data))
     # To the check, a malformed member looked absent.
     malformed = tuple(f"{pointer(name)}/" for name in document.errors)

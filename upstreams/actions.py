@@ -66,11 +66,11 @@ def draft_upstream(
     faults = Faults()
     if not upstream.namespace:
         faults["/namespace"] = "Give one: the name has no ASCII letter or digit."
-    with faults.gathering():
+    with faults.collect():
         configure(upstream, config)
-    with faults.gathering():
+    with faults.collect():
         policy_fit.check_cache_is_on(upstream, upstream.tool_policies, {})
-    faults.refuse()
+    faults.raise_if_any()
     require_free_namespace(upstream)
     return upstream
 
@@ -112,16 +112,16 @@ def draft_change(
         faults["/kind"] = "An Upstream's kind cannot change."
     changed = upstream.assign(values)
     if config is not None:
-        with faults.gathering():
+        with faults.collect():
             reconfigured = configure(upstream, config)
     if tool_policies is not None:
-        with faults.gathering():
+        with faults.collect():
             policy_fit.check_cache_is_on(upstream, tool_policies, upstream.tool_policies)
     if tool_policies is not None and config is None:
-        with faults.gathering():
+        with faults.collect():
             catalog = upstream.active_catalog
             policy_fit.check_fit(upstream, tool_policies, catalog, upstream.tool_policies)
-    faults.refuse()
+    faults.raise_if_any()
     return changed, reconfigured
 
 

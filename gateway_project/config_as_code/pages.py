@@ -61,7 +61,7 @@ class Configuration(FormPage):
     def content(self) -> Iterable[str]:
         return self.outcome
 
-    def back(self) -> str:
+    def cancel_url(self) -> str:
         return url("configuration")
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
@@ -70,7 +70,8 @@ class Configuration(FormPage):
         from gateway_project.config_as_code.yaml_io import BadFile
 
         form = self.make_form(self.request.POST, {})
-        shown, self.seen = self.seen, ""  # after a refusal, the plan is shown anew
+        # After a refusal, the plan is shown anew.
+        shown, self.seen_revision = self.seen_revision, ""
         try:
             plan = apply_file(
                 self.tenant,
@@ -87,9 +88,9 @@ class Configuration(FormPage):
             return self.show_form(form, 400)
         self.outcome = report(plan)
         if plan.applied or not plan.steps:
-            done = ui.button("Done", self.back(), style="primary")
+            done = ui.button("Done", self.cancel_url(), style="primary")
             return self.show([*self.outcome, ui.group(done)])
-        self.seen, self.submit = plan.digest, "Apply this plan"
+        self.seen_revision, self.submit = plan.digest, "Apply this plan"
         self.danger = any(step.action == "delete" for step in plan.steps)
         return self.show_form(form)
 

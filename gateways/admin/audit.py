@@ -46,7 +46,7 @@ class AuditTrail(ListPage):
     def buttons(self) -> Iterable[str]:
         return [ui.button("Export CSV", url("audit-export", q=self.search_text), icon="download")]
 
-    def nothing_yet(self) -> str:
+    def empty_state(self) -> str:
         return ui.empty("history", "Nothing has been changed yet")
 
 

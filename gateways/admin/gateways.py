@@ -137,7 +137,7 @@ class GatewayList(ListPage):
             self.action("New Gateway", "gateway-new", style="primary"),
         ]
 
-    def nothing_yet(self) -> str:
+    def empty_state(self) -> str:
         detail = "Create one, add your MCP servers to it, and give agents its address."
         return ui.empty("hub", "No Gateways yet", detail, ui.join(self.buttons()))
 
@@ -194,5 +194,5 @@ class DeleteGateway(GatewayPage, RemovalPage):
         return "Its endpoint stops answering at once, and keys lose their grants on it."
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
-        delete_gateway(self.object, self.seen, actor=self.actor)
+        delete_gateway(self.object, self.seen_revision, actor=self.actor)
         return self.done(f"Deleted {self.object}.", url("gateways"))

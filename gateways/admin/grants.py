@@ -57,7 +57,7 @@ class GatewayGrants(GatewayPage, ListPage):
             return []
         return [self.action("Grant access", "grant-new", self.object, style="primary")]
 
-    def nothing_yet(self) -> str:
+    def empty_state(self) -> str:
         detail = "Grant it to a group or a person. They paste its address and sign in."
         return ui.empty("badge", "No grants yet", detail, ui.join(self.buttons()))
 
@@ -130,9 +130,9 @@ class NewGrant(GatewayPage, FormPage):
             message = (
                 f"Granted to {person or f'the group {group}'}. It applies to the next request."
             )
-        return self.done(message, self.back())
+        return self.done(message, self.cancel_url())
 
-    def back(self) -> str:
+    def cancel_url(self) -> str:
         return url("gateway-people", self.object)
 
 

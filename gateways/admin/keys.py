@@ -120,7 +120,7 @@ class KeyList(ListPage):
     def buttons(self) -> Iterable[str]:
         return [self.action("New key", "key-new", style="primary")]
 
-    def nothing_yet(self) -> str:
+    def empty_state(self) -> str:
         detail = "Give each agent its own, so that you can tell them apart and revoke one alone."
         return ui.empty("key", "No keys yet", detail, ui.join(self.buttons()))
 

@@ -61,7 +61,7 @@ class PersonList(ListPage):
     def content(self) -> Iterable[str]:
         return [sign_in_off(), *super().content()]
 
-    def nothing_yet(self) -> str:
+    def empty_state(self) -> str:
         detail = "People paste a Gateway's address into their client and sign in. They need no key."
         return ui.empty("badge", "Nobody has signed in yet", detail)
 

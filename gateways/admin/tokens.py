@@ -40,7 +40,7 @@ class TokenList(ListPage):
         reference = ui.button("API reference", f"{CONTROL_PLANE}/docs", icon="menu_book")
         return [reference, self.action("New token", "token-new", style="primary")]
 
-    def nothing_yet(self) -> str:
+    def empty_state(self) -> str:
         return ui.empty("terminal", "No admin tokens yet", "Make one for each script or pipeline.")
 
     def content(self) -> Iterable[str]:

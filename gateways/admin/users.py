@@ -60,7 +60,7 @@ class UserList(ListPage):
     def buttons(self) -> Iterable[str]:
         return [self.action("New user", "user-new", style="primary")]
 
-    def nothing_yet(self) -> str:
+    def empty_state(self) -> str:
         detail = "Only the operator can open this tenant so far."
         return ui.empty("group", "No console users yet", detail, ui.join(self.buttons()))
 

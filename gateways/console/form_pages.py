@@ -28,7 +28,7 @@ class FormPage(Page):
     submit = "Save"
     danger = False
 
-    seen: str  # the record's revision when the form was opened
+    seen_revision: str  # the record's revision when the form was opened
 
     def stored(self) -> dict[str, Any]:
         """The record as the REST API shows it, or nothing when creating one.
@@ -49,17 +49,17 @@ class FormPage(Page):
         if serializer is None:
             return document
         if "expectedRevision" in serializer().fields:
-            document = document | {"expectedRevision": self.seen}
+            document = document | {"expectedRevision": self.seen_revision}
         return validated(serializer, document, self.tenant)
 
     def get(self, request: HttpRequest, **path: Any) -> HttpResponseBase:
         stored = self.stored()
-        self.seen = revision_of(stored)
+        self.seen_revision = revision_of(stored)
         return self.show_form(self.make_form(None, stored))
 
     def post(self, request: HttpRequest, **path: Any) -> HttpResponseBase:
         stored = self.stored()
-        self.seen = request.POST.get("_seen", "")
+        self.seen_revision = request.POST.get("_seen", "")
         form = self.make_form(request.POST, stored)
         try:
             self.require_unchanged(stored)
@@ -82,7 +82,7 @@ class FormPage(Page):
             return self.show_form(form, problem.status)
 
     def require_unchanged(self, stored: dict[str, Any]) -> None:
-        if stored and self.seen != revision_of(stored):
+        if stored and self.seen_revision != revision_of(stored):
             raise Problem(CONFLICT, "revision-conflict", "It was changed meanwhile.")
 
     def done(self, message: str, address: str = "") -> HttpResponseBase:
@@ -93,7 +93,7 @@ class FormPage(Page):
         """A button at the far end of the form's footer."""
         return ""
 
-    def back(self) -> str:
+    def cancel_url(self) -> str:
         """Where Cancel leads."""
         return url_of(self.object) if self.has_tabs() else url(self.section or "index")
 
@@ -127,7 +127,7 @@ class ConfirmPage(FormPage):
     def show_form(self, form: DocumentForm, status: int = 200) -> HttpResponseBase:
         if self.instant and form.is_bound:
             messages.error(self.request, " ".join(map(str, form.non_field_errors())))
-            return redirect(self.back())
+            return redirect(self.cancel_url())
         return super().show_form(form, status)
 
 

@@ -28,7 +28,7 @@ class ListPage(Page):
     def table(self, shown: list[Any]) -> str:
         return ui.table(self.columns, map(self.cells, shown))
 
-    def nothing_yet(self) -> str:
+    def empty_state(self) -> str:
         return ui.empty("inbox", "Nothing here yet")
 
     def search(self, rows: Any, words: str) -> Any:
@@ -49,7 +49,7 @@ class ListPage(Page):
         page = Paginator(self.matching_rows(), ROWS_PER_PAGE).get_page(self.request.GET.get("page"))
         shown = list(page)
         if not shown and not self.search_text:
-            return [ui.card("", self.nothing_yet())]
+            return [ui.card("", self.empty_state())]
         self.prefetch(shown)
         listing = {
             "page": page,

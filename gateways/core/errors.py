@@ -52,13 +52,13 @@ class Faults(dict[str, str]):
     """Collects the faults of several checks, so that one answer lists them all."""
 
     @contextmanager
-    def gathering(self) -> Iterator[None]:
+    def collect(self) -> Iterator[None]:
         try:
             yield
         except InvalidData as invalid:
             self.update(invalid.faults)
 
-    def refuse(self) -> None:
+    def raise_if_any(self) -> None:
         if self:
             raise InvalidData(self)
 

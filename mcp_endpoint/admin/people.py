@@ -31,5 +31,5 @@ class PersonTools(PersonPage, ListPage):
             ),
         ]
 
-    def nothing_yet(self) -> str:
+    def empty_state(self) -> str:
         return ui.empty("lock", "No tools", "No Gateway is open to this person.")

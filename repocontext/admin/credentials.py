@@ -60,7 +60,7 @@ class CredentialList(ListPage):
     def buttons(self) -> Iterable[str]:
         return [self.action("New credential", "repo-credential-new", style="primary")]
 
-    def nothing_yet(self) -> str:
+    def empty_state(self) -> str:
         return ui.empty("lock", "No credentials yet", "Public repos need none.")
 
 
@@ -101,5 +101,5 @@ class DeleteCredential(CredentialPage, RemovalPage):
         return "Its secret is erased. This works only once no repo uses it."
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
-        credentials.delete_credential(self.object, self.seen, actor=self.actor)
+        credentials.delete_credential(self.object, self.seen_revision, actor=self.actor)
         return self.done(f"Deleted {self.object}.", url("repo-credentials"))

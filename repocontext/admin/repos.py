@@ -136,7 +136,7 @@ class RepoList(ListPage):
     def buttons(self) -> Iterable[str]:
         return [ui.button("Credentials", url("repo-credentials"), icon="lock"), self.add_button()]
 
-    def nothing_yet(self) -> str:
+    def empty_state(self) -> str:
         detail = "Watch one to learn how its images start, what is risky, and which skills apply."
         return ui.empty("commit", "No repos yet", detail, self.add_button())
 
@@ -184,7 +184,7 @@ class DeleteRepo(RepoPage, RemovalPage):
         return "Its gathers and traces are deleted. The repo itself is not touched."
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
-        actions.delete_repo(self.object, self.seen, actor=self.actor)
+        actions.delete_repo(self.object, self.seen_revision, actor=self.actor)
         return self.done(f"No longer watching {self.object}.", url("repos"))
 
 

@@ -39,7 +39,7 @@ class UpstreamList(ListPage):
     def placement(self, upstream: Upstream) -> str:
         return ui.record(upstream.gateway)
 
-    def nothing_yet(self) -> str:
+    def empty_state(self) -> str:
         onward = ui.button("Go to Gateways", url("gateways"))
         return ui.empty("dns", "No Upstreams yet", "Open a Gateway to add one.", onward)
 
@@ -61,6 +61,6 @@ class GatewayUpstreams(GatewayPage, UpstreamList):
     def buttons(self) -> Iterable[str]:
         return [*super().buttons(), self.add_button()]
 
-    def nothing_yet(self) -> str:
+    def empty_state(self) -> str:
         detail = "Paste an MCP server's URL, and its tools appear on this Gateway."
         return ui.empty("dns", "No Upstreams yet", detail, self.add_button())

@@ -78,7 +78,7 @@ class ReviewPage(UpstreamPage, ListPage):
         button = self.action("Set its policy", "tool", self.object, style="small", name=name)
         return ui.join([policy_badges(policy) if policy else "", button])
 
-    def nothing_yet(self) -> str:
+    def empty_state(self) -> str:
         is_automatic = self.object.catalog_updates == CatalogUpdates.AUTO
         fate = "published as soon as they are found" if is_automatic else "held here for review"
         checked_at = getattr(getattr(self.object, "last_check", None), "checked_at", None)
@@ -109,7 +109,7 @@ class ReviewActionPage(UpstreamPage, ConfirmPage):
             return revision
         raise Http404
 
-    def back(self) -> str:
+    def cancel_url(self) -> str:
         return url("upstream-changes", self.object)
 
 
@@ -124,10 +124,10 @@ class CheckNow(ReviewActionPage):
         before = revisions_of(self.object)
         upstream = check_upstream(self.object)
         if revisions_of(upstream) != before:
-            return self.done("Published what it offers now.", self.back())
+            return self.done("Published what it offers now.", self.cancel_url())
         if not hasattr(upstream, "pending"):
             messages.success(self.request, "Nothing has changed.")
-        return redirect(self.back())
+        return redirect(self.cancel_url())
 
 
 @page("upstreams/<str:pk>/changes/accept/", "upstream-accept", icon="check")
@@ -136,7 +136,7 @@ class AcceptChanges(ReviewActionPage):
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
         actions.accept_pending(self.object, self.revision, actor=self.actor)
-        return self.done("Accepted. Agents have the new definitions.", self.back())
+        return self.done("Accepted. Agents have the new definitions.", self.cancel_url())
 
 
 @page("upstreams/<str:pk>/changes/dismiss/", "upstream-dismiss")
@@ -145,4 +145,6 @@ class DismissChanges(ReviewActionPage):
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
         actions.dismiss_pending(self.object, self.revision, actor=self.actor)
-        return self.done("Dismissed. You will be asked again if it changes further.", self.back())
+        return self.done(
+            "Dismissed. You will be asked again if it changes further.", self.cancel_url()
+        )

@@ -146,5 +146,5 @@ class DeleteUpstream(UpstreamPage, RemovalPage):
         return "Agents lose its tools at once. Its credentials and tool policies go with it."
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
-        actions.delete_upstream(self.object, self.seen, actor=self.actor)
+        actions.delete_upstream(self.object, self.seen_revision, actor=self.actor)
         return self.done(f"Deleted {self.object}.", url_of(self.object.gateway))

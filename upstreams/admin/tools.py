@@ -93,7 +93,7 @@ class UpstreamTools(UpstreamPage, ListPage):
         )
         return [*super().buttons(), connect if self.object.active_catalog else ""]
 
-    def nothing_yet(self) -> str:
+    def empty_state(self) -> str:
         if self.object.active_catalog:
             return ui.empty("handyman", "It offers no tools")
         check = getattr(self.object, "last_check", None)

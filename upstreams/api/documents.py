@@ -73,7 +73,7 @@ def rename_kind_member(values: dict[str, Any], kind_name: str) -> dict[str, Any]
 def refuse_other_kinds(values: dict[str, Any], kind_name: str) -> None:
     others = (kind.member for kind in KINDS.values() if kind.name != kind_name)
     fault = f"Not for an Upstream of kind {kind_name}."
-    Faults({pointer(member): fault for member in others if member in values}).refuse()
+    Faults({pointer(member): fault for member in others if member in values}).raise_if_any()
 
 
 def with_config(values: dict[str, Any], kind_name: str) -> dict[str, Any]:

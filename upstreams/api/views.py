@@ -61,11 +61,11 @@ def check_valid_members(
 ) -> None:
     """Run the action's checks on the rest of a refused body, so one answer lists every fault."""
     faults = Faults()
-    with faults.gathering():
+    with faults.collect():
         refuse_other_kinds(values, kind_name)
-    with suppress(Problem), faults.gathering():
+    with suppress(Problem), faults.collect():
         draft(**rename_kind_member(values, kind_name))
-    faults.refuse()
+    faults.raise_if_any()
 
 
 class UpstreamView(AdminView):

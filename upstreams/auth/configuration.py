@@ -64,7 +64,7 @@ def merge_credentials(
         settings["authentication"] = {"methods": stored_methods(methods_of(settings), secrets)}
         if tls := settings.pop("tls", None):
             settings["tls"] = stored_tls(tls, secrets)
-        secrets.faults.refuse()
+        secrets.faults.raise_if_any()
     except InvalidData as invalid:
         faults = {f"/{kind.member}{place}": detail for place, detail in invalid.faults.items()}
         raise InvalidData(faults) from None

@@ -40,7 +40,7 @@ def check_cache_is_on(upstream: Upstream, policies: Policies, previous: Policies
     for name, policy in policies.items() if not upstream.gateway.cache else ():
         if policy.cache and policy.cache != previous.get(name, EMPTY_POLICY).cache:
             faults[pointer("toolPolicies", name, "cache")] = "The Gateway's cache is off."
-    faults.refuse()
+    faults.raise_if_any()
 
 
 def check_fit(
@@ -55,7 +55,7 @@ def check_fit(
             faults[pointer("toolPolicies", dropped.tool, "cache")] = f"Not cacheable: {reason}."
         else:
             faults[pointer("toolPolicies", dropped.tool)] = "The catalog has no such tool."
-    faults.refuse()
+    faults.raise_if_any()
 
 
 def prune_stored(

@@ -43,7 +43,7 @@ class ConnectionList(ListPage):
             self.action("Disconnect", "connection-delete", row, style="small"),
         ]
 
-    def nothing_yet(self) -> str:
+    def empty_state(self) -> str:
         detail = "A caller gets a link to connect one with their first call that needs it."
         return ui.empty("link_off", "No account is connected", detail)
 
@@ -113,9 +113,9 @@ class DeleteConnection(RemovalPage):
     def question(self) -> str:
         return "The gateway forgets the tokens. The next call that needs them gets a connect link."
 
-    def back(self) -> str:
+    def cancel_url(self) -> str:
         return url("upstream-accounts", self.object.upstream)
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
         disconnect(Connection.objects.filter(pk=self.object.pk), actor=self.actor)
-        return self.done(f"Disconnected {self.object}.", self.back())
+        return self.done(f"Disconnected {self.object}.", self.cancel_url())

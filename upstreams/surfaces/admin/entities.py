@@ -66,7 +66,7 @@ class ModelChange(SurfacePage, FormPage):
     def stored(self) -> dict[str, Any]:
         return {"revision": self.object.revision}
 
-    def back(self) -> str:
+    def cancel_url(self) -> str:
         return url("surface-model", self.object)
 
     def replace_with(self, *replacement: dict[str, Any]) -> HttpResponseBase:
@@ -75,7 +75,9 @@ class ModelChange(SurfacePage, FormPage):
         edited = self.document | {"entities": entities}
         config = {"dataModel": self.document if self.is_unchanged(edited) else edited}
         try:
-            outcome = update_upstream(self.object, self.seen, actor=self.actor, config=config)
+            outcome = update_upstream(
+                self.object, self.seen_revision, actor=self.actor, config=config
+            )
         except InvalidData as invalid:
             raise self.located_faults(invalid, entities, shown=bool(replacement)) from None
         warn_of_dropped_policies(self.request, outcome.dropped_policies)
