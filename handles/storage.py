@@ -50,7 +50,7 @@ def has_several_tenants(database_id: str) -> bool:
 is_shared_store = RecordCache(has_several_tenants)
 
 
-class Guard(NamedTuple):
+class ToolState(NamedTuple):
     """A tool's redaction paths and handle epoch. A new path or epoch ends its handles."""
 
     epoch: str
@@ -64,8 +64,8 @@ class Owner:
     database_id: str
     gateway_id: str
     requester: Requester
-    # The current guard of a handle's source tool, or None if this caller cannot call it.
-    guard_of: Callable[[dict[str, str]], Guard | None]
+    # The current state of a handle's source tool, or None if this caller cannot call it.
+    state_of: Callable[[dict[str, str]], ToolState | None]
 
     @property
     def store(self) -> Store:
@@ -80,7 +80,7 @@ async def hold(
     result: ToolResult,
     *,
     source: dict[str, str],
-    guard: Guard,
+    state: ToolState,
     arguments: Raw,
     ttl_seconds: int,
     min_bytes: int,
@@ -94,8 +94,8 @@ async def hold(
         inline_limit=settings.COMPRESSION_INLINE_MAX_BYTES,
         min_bytes=min_bytes,
         max_bytes=settings.COMPRESSION_MAX_CAPTURE_BYTES,
-        redacted_paths=guard.redacted_paths,
-        epoch=guard.epoch,
+        redacted_paths=state.redacted_paths,
+        epoch=state.epoch,
         arguments=bytes(arguments).decode(),
         **(asdict(result.coverage) if result.coverage else {}),
     )
@@ -133,7 +133,7 @@ async def release(owner: Owner, handle: str) -> None:
 
 @dataclass(frozen=True, slots=True)
 class LiveHandle:
-    """An open handle. It ends early if its caller loses the tool, or the tool's guard changes."""
+    """An open handle. It ends early if its caller loses the tool, or the tool's state changes."""
 
     owner: Owner
     handle: str
@@ -147,12 +147,12 @@ class LiveHandle:
         if end > len(head):
             head = await _read(owner, handle, 0, end)
         description = msgspec.json.decode(head[UINT32_BYTES:end])
-        original = Guard(description.pop("epoch", ""), description.pop("redactedPaths"))
-        if (guard := owner.guard_of(description["source"])) is None:
+        original = ToolState(description.pop("epoch", ""), description.pop("redactedPaths"))
+        if (state := owner.state_of(description["source"])) is None:
             await release(owner, handle)  # or it would come back with the tool
             raise _unknown_handle()
-        has_new_paths = not set(guard.redacted_paths).issubset(original.redacted_paths)
-        if guard.epoch != original.epoch or has_new_paths:
+        has_new_paths = not set(state.redacted_paths).issubset(original.redacted_paths)
+        if state.epoch != original.epoch or has_new_paths:
             raise _unknown_handle()
         return cls(owner, handle, description, end)
 

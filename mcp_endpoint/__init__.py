@@ -1,0 +1,1 @@
+"""The MCP endpoint that agents talk to."""

@@ -1,0 +1,1 @@
+"""Upstreams: the model, the interface of a kind, catalogs and tool policies."""

@@ -1,0 +1,1 @@
+"""Plumbing that knows no model: errors, JSON, concurrency, encryption and stores."""

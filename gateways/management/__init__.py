@@ -1,0 +1,1 @@
+"""The base class of all commands, and the commands of this app."""

@@ -1,0 +1,1 @@
+"""The migrations of tenants, Gateways, keys and the audit trail."""

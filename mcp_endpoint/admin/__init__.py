@@ -1,1 +1,3 @@
+"""The console pages about calls: the dashboard, the log, the playground and connecting."""
+
 from mcp_endpoint.admin import calls, connect, dashboard, people, playground  # noqa: F401

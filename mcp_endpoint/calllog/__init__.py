@@ -1,0 +1,1 @@
+"""The call log: its entries, batch writer, totals, queries, retention and metrics."""

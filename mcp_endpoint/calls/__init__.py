@@ -1,0 +1,1 @@
+"""The call pipeline, a module for each of its stages, and the built-in tools."""

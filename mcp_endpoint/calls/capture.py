@@ -10,7 +10,7 @@ from msgspec import Raw
 from gateways.core.errors import Completion, ToolFailure
 from gateways.core.json_text import raw
 from handles.errors import HandleError
-from handles.storage import Guard, Owner, hold
+from handles.storage import Owner, ToolState, hold
 from handles.stubs import Captured
 from mcp_endpoint.calllog.metrics import COMPRESSION_CREATES
 from mcp_endpoint.calls.invocation import Invocation, Proceed
@@ -27,16 +27,16 @@ STORAGE_FULL = ("skipped_low_memory", "out_of_memory")
 def owner_of(request: Request) -> Owner:
     gateway, toolset = request.snapshot.gateway, request.snapshot.toolset
 
-    def current_guard(source: dict[str, str]) -> Guard | None:
+    def current_state(source: dict[str, str]) -> ToolState | None:
         assert toolset, "a call begins by looking up its tool"
         tool = toolset.by_identity.get((source["upstreamId"], source["originalName"]))
-        return guard_of(tool) if tool else None
+        return state_of(tool) if tool else None
 
-    return Owner(gateway.database_id, gateway.id, request.requester, current_guard)
+    return Owner(gateway.database_id, gateway.id, request.requester, current_state)
 
 
-def guard_of(tool: Tool) -> Guard:
-    return Guard(tool.upstream.handle_epoch_of(tool.definition.name), tool.policy.redact)
+def state_of(tool: Tool) -> ToolState:
+    return ToolState(tool.upstream.handle_epoch_of(tool.definition.name), tool.policy.redact)
 
 
 def require_handle(call: Invocation) -> None:
@@ -110,7 +110,7 @@ async def store(call: Invocation, tool: Tool, result: ToolResult, min_bytes: int
             owner_of(call.request),
             result,
             source={"upstreamId": tool.upstream.pk, "originalName": tool.definition.name},
-            guard=guard_of(tool),
+            state=state_of(tool),
             arguments=call.outgoing.arguments,
             ttl_seconds=tool.policy.handle_ttl_seconds or settings.COMPRESSION_TTL_SECONDS,
             min_bytes=min_bytes,

@@ -1,0 +1,1 @@
+"""What a Gateway offers: its snapshot, tools, prompts, resources and search."""

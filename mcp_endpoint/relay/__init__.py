@@ -1,0 +1,1 @@
+"""Forward a call, and relay its questions, notifications and cancellation."""

@@ -1,1 +1,3 @@
+"""The console pages of Upstreams, their tools and catalog reviews."""
+
 from upstreams.admin import lists, reviews, settings, tools  # noqa: F401

@@ -1,0 +1,1 @@
+"""The REST API of Upstreams, tool policies and catalog reviews."""

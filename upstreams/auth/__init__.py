@@ -1,0 +1,1 @@
+"""Credentials, TLS and OAuth, for any kind that speaks HTTP."""

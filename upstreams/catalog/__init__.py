@@ -1,0 +1,1 @@
+"""Discover, compare, review and publish an Upstream's catalog."""

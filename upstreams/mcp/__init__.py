@@ -1,0 +1,1 @@
+"""The Upstream kind MCP: a client of MCP servers."""

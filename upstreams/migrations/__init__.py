@@ -1,0 +1,1 @@
+"""The migrations of Upstreams and their catalogs."""

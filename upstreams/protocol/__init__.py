@@ -1,0 +1,1 @@
+"""MCP's versions, messages, definitions and results, for the server and the client."""

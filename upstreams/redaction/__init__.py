@@ -1,0 +1,1 @@
+"""Apply a tool policy's redaction paths to its results."""

@@ -1,0 +1,1 @@
+"""Outbound HTTP: the address guard, the client, proxies and TLS."""

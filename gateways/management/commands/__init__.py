@@ -1,0 +1,1 @@
+"""One module for each command about tenants, tokens, secrets or the schema."""

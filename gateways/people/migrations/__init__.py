@@ -1,0 +1,1 @@
+"""The migrations of people's grants and sign-in records."""

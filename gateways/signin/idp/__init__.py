@@ -1,0 +1,1 @@
+"""The client of the identity provider: its tokens, their claims and their refresh."""

@@ -1,0 +1,1 @@
+"""Sessions with MCP servers: the handshake, the pool and which worker holds each."""

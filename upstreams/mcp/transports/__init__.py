@@ -1,0 +1,1 @@
+"""The MCP client's transports: Streamable HTTP, the older SSE and stdio."""

@@ -1,4 +1,4 @@
-"""The tools that a data model gives."""
+"""Generate the tools of a data model."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

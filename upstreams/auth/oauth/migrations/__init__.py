@@ -1,0 +1,1 @@
+"""The migrations of OAuth connections to Upstreams."""

@@ -1,0 +1,1 @@
+"""The stdio transport: configured commands, their processes and the sandbox."""
