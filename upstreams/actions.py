@@ -21,8 +21,8 @@ from upstreams.catalog import policy_fit
 from upstreams.catalog.actions import accept_pending
 from upstreams.catalog.discovery import DiscoveryFailed, discover_catalog, refuse_if_suspended
 from upstreams.catalog.publish import (
-    address_of,
     delete_catalog,
+    is_same_server,
     needs_review,
     publish,
     publish_and_describe,
@@ -142,11 +142,11 @@ def update_upstream(
     """
     upstream = find_upstream(upstream.gateway, upstream.pk)
     upstream.require_revision(revision)
-    address, before = address_of(upstream), copy(upstream)
+    before, kind = copy(upstream), KINDS[upstream.kind]
     changed, reconfigured = draft_change(upstream, config, tool_policies, **values)
 
     active_catalog = upstream.active_catalog
-    rediscover = (reconfigured and KINDS[upstream.kind].needs_discovery(before, upstream)) or (
+    rediscover = (reconfigured and kind.needs_discovery(before, upstream)) or (
         config is not None and active_catalog is None
     )
     try:
@@ -155,7 +155,7 @@ def update_upstream(
         if not error.authorize_url:
             raise
         catalog, failure = None, error
-    is_reviewed = needs_review(upstream, address)
+    is_reviewed = needs_review(upstream, before)
     policy_catalog = with_approved_tools(upstream, catalog) if catalog and is_reviewed else catalog
     dropped: list[policy_fit.DroppedPolicy] = []
     if tool_policies is not None and config is not None:
@@ -171,17 +171,16 @@ def update_upstream(
         stored = find_upstream(upstream.gateway, upstream.pk)
         stored.require_revision(revision)
         if changed or reconfigured:
-            shares_paths = KINDS[upstream.kind].shares_redaction_paths
-            upstream.renew_handle_epochs(stored, shares_paths=shares_paths)
+            upstream.renew_handle_epochs(stored, shares_paths=kind.shares_redaction_paths)
             upstream.save_new_revision()
-            KINDS[upstream.kind].updated(upstream)
+            kind.updated(upstream)
             record_change(upstream.tenant, actor, "changed", upstream, changed + reconfigured)
         if catalog and is_reviewed:
             republish_approved(upstream, catalog, actor=actor)
         elif catalog:
             if published := publish_and_describe(upstream, catalog):
                 record_change(upstream.tenant, actor, "published", upstream, published)
-        elif failure and address_of(upstream) != address:
+        elif failure and not is_same_server(before, upstream):
             delete_catalog(upstream)  # it lists another server's tools
         if upstream.catalog_updates == CatalogUpdates.AUTO and (held := read_pending(upstream)):
             accept_pending(upstream, held.revision, actor=actor)

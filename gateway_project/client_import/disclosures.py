@@ -7,7 +7,7 @@ from yarl import URL
 
 from gateway_project.client_import.entries import EntryParser, HostAccess
 from gateway_project.client_import.files import ClientFile, ServerEntry
-from upstreams.catalog.diff import visible
+from upstreams.catalog.diff import escape_invisible
 from upstreams.mcp.transports.stdio.masking import without_secrets
 from upstreams.mcp.transports.stdio.servers import BadEntry, Command, read_command
 
@@ -16,7 +16,7 @@ def disclosures(file: ClientFile, host: HostAccess) -> Iterator[str]:
     """Lines for the operator to confirm. Nothing is started and no name is resolved."""
     for entry in file.entries:
         for line in effects_of(entry, EntryParser(entry, file.input_defaults, host)):
-            yield visible(f"{entry.name}: {line}")
+            yield escape_invisible(f"{entry.name}: {line}")
 
 
 def effects_of(entry: ServerEntry, parser: EntryParser) -> Iterator[str]:

@@ -15,7 +15,7 @@ from gateway_project.config_as_code.yaml_io import Fault
 from gateways.core.encryption import UnreadableSecrets, decrypt
 from gateways.core.errors import InvalidData
 from gateways.models import AuditEntry, Tenant, token_digest
-from upstreams.catalog.diff import Difference, differences, visible
+from upstreams.catalog.diff import Difference, differences, escape_invisible
 
 R = TypeVar("R", bound=Model)
 Write = Callable[..., object]  # an action with all of its arguments but `actor`
@@ -36,7 +36,7 @@ class Variable:
 
     def __str__(self) -> str:
         subject = f"${{{self.name}}}" + ("" if self.read else " is not read; this secret")
-        return visible(f"{subject} goes to {self.destination}")
+        return escape_invisible(f"{subject} goes to {self.destination}")
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Step:
 
     @property
     def title(self) -> str:
-        return visible(f"{self.type} {self.name}")
+        return escape_invisible(f"{self.type} {self.name}")
 
 
 @dataclass
@@ -124,7 +124,7 @@ class Plan:
     def with_record_names(self, difference: Difference) -> Difference:
         def named(text: str | None) -> str | None:
             return text and REFERRED_ID.sub(
-                lambda found: visible(self.names.get(found[0], found[0])), text
+                lambda found: escape_invisible(self.names.get(found[0], found[0])), text
             )
 
         return Difference(difference.pointer, named(difference.before), named(difference.after))

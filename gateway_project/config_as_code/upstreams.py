@@ -18,12 +18,11 @@ from gateways.core.json_pointer import pointer
 from gateways.models import Gateway
 from repocontext.models import Repo
 from upstreams import actions
-from upstreams.api.documents import UpstreamCreate, UpstreamSettings, with_config
+from upstreams.api.documents import UpstreamCreate, UpstreamSettings, as_action_values
 from upstreams.catalog import policy_fit
 from upstreams.catalog.diff import catalog_changes
 from upstreams.catalog.discovery import DiscoveryFailed, discover_catalog, refuse_if_suspended
 from upstreams.catalog.publish import (
-    address_of,
     auto_publish_warning,
     needs_review,
     with_approved_tools,
@@ -76,7 +75,7 @@ class UpstreamPlanner:
         document = entry.document(UpstreamCreate, "upstreamId")
         values = self.plan.validated(UpstreamCreate, document)
         kind = KINDS[values["kind"]]
-        values = with_config(values, kind.name)
+        values = as_action_values(values, kind.name)
         if REFERENCE.search(values.get("config", {}).get(kind.url_member, "")):
             advice = "Give the secret as the value of a query method, or of a placeholder method."
             place = pointer(kind.member, kind.url_member)
@@ -169,7 +168,7 @@ class UpstreamPlanner:
                 self.plan.notes.append(entry.fault_at("", f"Discovery failed. {failure.detail}"))
                 return
             else:
-                if stored and needs_review(draft, address_of(stored)):
+                if stored and needs_review(draft, stored):
                     catalog = self.note_pending_review(entry, draft, catalog)
             finally:
                 connections.close_all()

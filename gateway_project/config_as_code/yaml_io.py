@@ -10,7 +10,7 @@ import yaml
 from gateways.core import jsonc
 from gateways.core.errors import Problem
 from gateways.core.json_text import BadJson
-from upstreams.catalog.diff import visible
+from upstreams.catalog.diff import escape_invisible
 
 MAX_BYTES = 16 * 2**20
 MAX_VALUES = 1_000_000  # with aliases expanded, and 100 characters counting as one more
@@ -29,7 +29,7 @@ class Fault:
 
     def __str__(self) -> str:
         parts = [self.line and f"line {self.line}", self.pointer[1:], self.detail]
-        return visible(": ".join(part for part in parts if part))
+        return escape_invisible(": ".join(part for part in parts if part))
 
 
 class BadFile(Problem):

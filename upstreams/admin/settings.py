@@ -13,7 +13,12 @@ from gateways.console.forms import DocumentForm
 from gateways.console.site import page, url, url_of
 from upstreams import actions
 from upstreams.admin.base import KIND_FORMS, UpstreamForm, UpstreamPage, form_of
-from upstreams.api.documents import UpstreamCreate, UpstreamSerializer, UpstreamUpdate, with_config
+from upstreams.api.documents import (
+    UpstreamCreate,
+    UpstreamSerializer,
+    UpstreamUpdate,
+    as_action_values,
+)
 from upstreams.catalog.actions import rediscover_upstream
 from upstreams.catalog.policy_fit import DroppedPolicy, dropped_policies_warning
 from upstreams.catalog.publish import auto_publish_warning
@@ -44,7 +49,7 @@ class NewUpstream(GatewayPage, FormPage):
 
     def validate(self, document: dict[str, Any]) -> dict[str, Any]:
         kind = KINDS[self.kind_form.kind]
-        return with_config(super().validate({"kind": kind.name, **document}), kind.name)
+        return as_action_values(super().validate({"kind": kind.name, **document}), kind.name)
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
         outcome = actions.create_upstream(self.object, actor=self.actor, **values)
@@ -100,7 +105,7 @@ class UpstreamSettingsPage(UpstreamPage, FormPage):
         # So that an Upstream that is down can still be renamed or disabled.
         if all(stored.get(name) == value for name, value in document.get(member, {}).items()):
             document.pop(member, None)
-        return with_config(super().validate(document), self.object.kind)
+        return as_action_values(super().validate(document), self.object.kind)
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
         had_changes = hasattr(self.object, "pending")

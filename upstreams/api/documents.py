@@ -76,7 +76,7 @@ def refuse_other_kinds(values: dict[str, Any], kind_name: str) -> None:
     Faults({pointer(member): fault for member in others if member in values}).raise_if_any()
 
 
-def with_config(values: dict[str, Any], kind_name: str) -> dict[str, Any]:
+def as_action_values(values: dict[str, Any], kind_name: str) -> dict[str, Any]:
     refuse_other_kinds(values, kind_name)
     return rename_kind_member(values, kind_name)
 

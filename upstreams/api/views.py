@@ -25,9 +25,9 @@ from upstreams.api.documents import (
     UpstreamSerializer,
     UpstreamSummary,
     UpstreamUpdate,
+    as_action_values,
     refuse_other_kinds,
     rename_kind_member,
-    with_config,
 )
 from upstreams.catalog.actions import refresh_upstream
 from upstreams.catalog.policy_fit import not_cacheable_reason
@@ -105,7 +105,7 @@ class UpstreamList(UpstreamView):
                 check_valid_members(rest, rest["kind"], draft)
 
         values = self.body(UpstreamCreate, check)
-        values = with_config(values, values["kind"])
+        values = as_action_values(values, values["kind"])
         outcome = actions.create_upstream(gateway, actor=self.actor, **values)
         return Response(outcome_document(outcome), 201)
 
@@ -130,7 +130,7 @@ class UpstreamDetail(UpstreamView):
                 rest.pop("tool_policies", None)  # they are for a catalog that is not known
             check_valid_members(rest, upstream.kind, partial(actions.draft_change, upstream))
 
-        values = with_config(self.body(UpstreamUpdate, check), upstream.kind)
+        values = as_action_values(self.body(UpstreamUpdate, check), upstream.kind)
         outcome = actions.update_upstream(upstream, actor=self.actor, **values)
         return Response(outcome_document(outcome))
 

@@ -6,7 +6,6 @@ from gateways.freshness import invalidating_transaction
 from upstreams.catalog.diff import describe_changes, pending_changes
 from upstreams.catalog.discovery import discover_catalog
 from upstreams.catalog.publish import (
-    address_of,
     needs_review,
     publish_and_describe,
     republish_approved,
@@ -25,7 +24,7 @@ def refresh_upstream(upstream: Upstream, *, actor: str) -> Upstream:
 def rediscover_upstream(upstream: Upstream, *, actor: str) -> Upstream:
     """A refresh that holds changed definitions, if the Upstream's changes are reviewed."""
     upstream = find_upstream(upstream.gateway, upstream.pk)
-    if not needs_review(upstream, address_of(upstream)):
+    if not needs_review(upstream):
         return refresh_upstream(upstream, actor=actor)
     catalog = discover_catalog(upstream)
     with invalidating_transaction():

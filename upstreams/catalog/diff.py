@@ -66,7 +66,7 @@ def catalog_changes(old: BaseCatalog, new: BaseCatalog) -> list[Change]:
         for name in sorted(before[listing].keys() | after[listing].keys())
     )
     return [
-        Change(listing, visible(name), was, now)
+        Change(listing, escape_invisible(name), was, now)
         for listing, name, was, now in pairs
         if not is_same(was, now)
     ]
@@ -123,7 +123,7 @@ def differences(before: Any, after: Any, place: str = "") -> Iterator[Difference
         for index, (was, now) in enumerate(zip_longest(before, after, fillvalue=ABSENT)):
             yield from differences(was, now, f"{place}/{index}")
     elif not is_same(before, after):
-        yield Difference(visible(place), as_visible_json(before), as_visible_json(after))
+        yield Difference(escape_invisible(place), as_visible_json(before), as_visible_json(after))
 
 
 def is_object_list(value: Any) -> bool:
@@ -131,10 +131,10 @@ def is_object_list(value: Any) -> bool:
 
 
 def as_visible_json(value: Any) -> str | None:
-    return None if value is ABSENT else visible(_encode(value))
+    return None if value is ABSENT else escape_invisible(_encode(value))
 
 
-def visible(text: str) -> str:
+def escape_invisible(text: str) -> str:
     """Escapes the characters that a model would read and a person would not see."""
 
     def escaped(found: re.Match[str]) -> str:

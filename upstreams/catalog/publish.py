@@ -22,20 +22,21 @@ from upstreams.models import (
 from upstreams.protocol.tool_definitions import read_definitions
 
 
-def address_of(upstream: Upstream) -> str | None:
-    return KINDS[upstream.kind].address(upstream)
+def is_same_server(before: Upstream, after: Upstream) -> bool:
+    kind = KINDS[after.kind]
+    return kind.address(before) == kind.address(after)
 
 
-def needs_review(upstream: Upstream, previous_address: str | None) -> bool:
-    """Whether a discovery that an administrator set off must hold the changes that it finds.
+def needs_review(upstream: Upstream, before: Upstream | None = None) -> bool:
+    """Whether a discovery that an administrator started must hold the changes that it finds.
 
-    Whoever gives a new address chooses another server, just as whoever adds an Upstream does.
+    Changing the address from that of `before` chooses a new server, like adding an Upstream.
     """
     return (
         upstream.catalog_updates == CatalogUpdates.REVIEW
         and upstream.active_catalog is not None
         and not KINDS[upstream.kind].generates_definitions
-        and address_of(upstream) == previous_address
+        and (before is None or is_same_server(before, upstream))
     )
 
 
