@@ -1,7 +1,8 @@
 """Connects the long-lived objects of each process. No other module does so by being imported.
 
 Every process runs `wire_apps` as Django starts. A web worker adds `wire_web_worker` and, with its
-URLs, `wire_console`. Each function has its own imports, so that a process loads only what it runs.
+URLs, `wire_console`; the job worker adds `wire_job_worker`. Each function has its own imports, so
+that a process loads only what it runs.
 """
 
 import asyncio
@@ -13,10 +14,13 @@ from importlib import import_module
 from django.conf import settings
 from django.contrib import admin
 
+from gateways.core.periodic_tasks import Schedule, Task
+
 AsgiApplication = Callable[..., Awaitable[None]]
 
 # These use no kind of Upstream and no hook, and start in half the time without those imports.
 STANDALONE_COMMANDS = {"backup", "migrate", "password", "reencrypt", "tenant", "token"}
+CATALOG_CHECKS_AT_ONCE = 4
 
 
 def wire_apps() -> None:
@@ -107,3 +111,41 @@ def wire_web_worker(django: AsgiApplication) -> AsgiApplication:
     if settings.OIDC_ISSUER:  # a slow import, which would block the loop at the first token
         import_module("gateways.signin.idp.provider")
     return Front(django)
+
+
+def wire_job_worker(start_pending_gathers: Task) -> Schedule:
+    """Return the periodic tasks, each with the seconds between its runs.
+
+    At a stop signal the tasks end with the process, and running gathers get a few seconds more.
+    Nothing needs a clean-up: the claims expire, and another worker takes over.
+    """
+    from django.contrib.sessions.backends.db import SessionStore
+
+    from gateways import tasks as people
+    from mcp_endpoint.calllog import retention
+    from repocontext import tasks as repos
+    from upstreams.catalog.schedule import schedule_new
+    from upstreams.surfaces.tasks import IndexJobs, drop_deleted_surfaces
+    from upstreams.tasks import check_catalogs
+
+    index_jobs = IndexJobs()
+    schedule: Schedule = [
+        (0.25, start_pending_gathers),
+        (2, repos.queue_scheduled_gathers),
+        (3, repos.gather_after_library_change),
+        (3, repos.gather_under_new_rules),
+        (60, repos.remove_deleted_mirrors),
+        (6 * 3600, repos.delete_unused_files),
+        (0.25, index_jobs.start_unclaimed),
+        (1, index_jobs.renew_claims),
+        (2, drop_deleted_surfaces),
+        (10, retention.prune_calls),
+        (600, retention.prune_totals),
+        (300, people.confirm_owners),
+        (3600, people.forget_lapsed_authorizations),
+        (3600, people.forget_old_token_groups),
+        (3600, SessionStore.clear_expired),
+    ]
+    if settings.CATALOG_CHECK_SECONDS:
+        schedule += [(2, schedule_new), *[(2, check_catalogs)] * CATALOG_CHECKS_AT_ONCE]
+    return schedule

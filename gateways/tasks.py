@@ -1,28 +1,21 @@
-from django.contrib.sessions.backends.db import SessionStore
 from django.db.models import Q
 from django.utils import timezone
 
-from gateways.core.periodic_tasks import every
 from gateways.models import AdminToken, AgentKey, Person
 from gateways.people.models import CODE_LIFETIME, IDLE_LIFETIME, Authorization, TokenGroup
 from gateways.signin.idp.confirmation import due_confirmations, reconfirm
 
-every(3600)(SessionStore.clear_expired)
 
-
-@every(3600)
 def forget_lapsed_authorizations() -> None:
     now = timezone.now()
     never_used = Q(turn=0, created_at__lt=now - CODE_LIFETIME)
     Authorization.objects.filter(never_used | Q(renewed_at__lt=now - IDLE_LIFETIME)).delete()
 
 
-@every(3600)
 def forget_old_token_groups() -> None:
     TokenGroup.objects.filter(seen_at__lt=timezone.now() - IDLE_LIFETIME).delete()
 
 
-@every(300)
 def confirm_owners() -> None:
     """What they own is used while they are away. Asking also keeps their refresh token alive."""
     owners = (

@@ -2,14 +2,13 @@
 
 from contextlib import suppress
 from datetime import timedelta
-from functools import cache
+from functools import cache, lru_cache
 
 from django.db import transaction
 from django.db.models import F, Q
 from django.utils import timezone
 
 from gateways.core.errors import Problem
-from gateways.core.periodic_tasks import every
 from repocontext.artifacts.blobs import (
     Blobs,
     remove_files,
@@ -27,10 +26,7 @@ UNUSED_FILES_KEPT = timedelta(days=1)
 DELIVERIES_KEPT = timedelta(days=7)
 HAS_CURRENT_REDACTION = Q(manifest__redaction_version=REDACTION_VERSION)
 
-_last_library_digest = ""
 
-
-@every(2)
 def queue_scheduled_gathers() -> None:
     for repo in Repo.objects.filter(next_gather_at__lte=timezone.now(), tenant__suspended=False):
         due = Repo.objects.filter(pk=repo.pk, next_gather_at=repo.next_gather_at)
@@ -39,18 +35,17 @@ def queue_scheduled_gathers() -> None:
                 queue_gather(repo, Gather.Trigger.SCHEDULE)
 
 
-@every(3)
 def gather_after_library_change() -> None:
-    """Acts once for each change, so replicas with different libraries cannot loop."""
-    global _last_library_digest
-    if (digest := current_library().digest) != _last_library_digest:
-        for repo in Repo.objects.exclude(library_digest__in=["", digest]):
-            with suppress(Problem):  # deleted meanwhile
-                queue_gather(repo, Gather.Trigger.CHANGE)
-        _last_library_digest = digest
+    _gather_for_library(current_library().digest)
 
 
-@every(3)
+@lru_cache(maxsize=1)  # once for each change, so replicas with different libraries cannot loop
+def _gather_for_library(digest: str) -> None:
+    for repo in Repo.objects.exclude(library_digest__in=["", digest]):
+        with suppress(Problem):  # deleted meanwhile
+            queue_gather(repo, Gather.Trigger.CHANGE)
+
+
 @cache  # once it has succeeded, or a repo that cannot be fetched would be tried without end
 def gather_under_new_rules() -> None:
     """After an upgrade, so that what the new redaction rules find is flagged without a push."""
@@ -61,7 +56,6 @@ def gather_under_new_rules() -> None:
             queue_gather(repo, Gather.Trigger.REPAIR)
 
 
-@every(60)
 def remove_deleted_mirrors() -> None:
     """A mirror holds secrets, and a delete reaches neither other hosts nor a running fetch."""
     mirrored = repos_with_mirrors()  # before the query, or a new repo's would look deleted
@@ -69,7 +63,6 @@ def remove_deleted_mirrors() -> None:
         remove_mirror(repo_id)
 
 
-@every(6 * 3600)
 def delete_unused_files() -> None:
     cutoff = timezone.now() - UNUSED_FILES_KEPT
     Delivery.objects.filter(received_at__lt=timezone.now() - DELIVERIES_KEPT).delete()

@@ -1,7 +1,7 @@
 """Functions that the job worker calls at intervals, each in a thread of its own.
 
-An app marks them with `@every` in its `tasks` module. Every replica runs them, so one that must
-not run twice claims its row first: see `gateways.core.claims`.
+`gateway_project.startup` lists them. Every replica runs them, so one that must not run twice
+claims its row first: see `gateways.core.claims`.
 """
 
 import threading
@@ -15,19 +15,11 @@ from gateways.core.concurrency import log_errors
 STARTUP_DELAY_SECONDS = 30
 
 Task = Callable[[], None]
-_chores: list[tuple[Task, float]] = []
+Schedule = list[tuple[float, Task]]  # each with the seconds between its runs
 
 
-def every(seconds: float) -> Callable[[Task], Task]:
-    def register(task: Task) -> Task:
-        _chores.append((task, seconds))
-        return task
-
-    return register
-
-
-def start(stopping: threading.Event) -> None:
-    for task, seconds in _chores:
+def start(schedule: Schedule, stopping: threading.Event) -> None:
+    for seconds, task in schedule:
         arguments = (task, seconds, stopping)
         threading.Thread(target=_repeat, args=arguments, name=task.__name__, daemon=True).start()
 

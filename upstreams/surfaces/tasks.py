@@ -5,7 +5,6 @@ import threading
 from django.db.models import Q
 from django.db.models.functions import Now
 
-from gateways.core.periodic_tasks import every
 from gateways.models import random_hex
 from upstreams.models import Upstream
 from upstreams.stored_validation import UNREADABLE, is_readable
@@ -18,44 +17,45 @@ from upstreams.surfaces.models import EntityIndex, Follower
 from upstreams.surfaces.redis.client import RedisSource
 from upstreams.surfaces.tools.runner import UNREGISTERED
 
-_jobs: dict[str, threading.Thread] = {}  # by the token of their claim
+
+class IndexJobs:
+    """The jobs that this process has claimed, each in a thread."""
+
+    def __init__(self) -> None:
+        self._threads: dict[str, threading.Thread] = {}  # by the token of their claim
+
+    def start_unclaimed(self) -> None:
+        free = Follower.objects.filter(Q(token="") | Q(heartbeat_at__lt=Now() - CLAIM_LAPSES_AFTER))
+        for upstream_id in list(free.values_list("pk", flat=True)):
+            token = random_hex()
+            if free.filter(pk=upstream_id).update(token=token, heartbeat_at=Now()):
+                self._start(upstream_id, token)
+
+    def _start(self, upstream_id: str, token: str) -> None:
+        # Read after the claim: a later change of the model ends the claim too.
+        for upstream in Upstream.objects.filter(pk=upstream_id):
+            if not is_readable(upstream):
+                Follower.objects.filter(token=token).update(error=UNREADABLE)
+            elif url := redis_url_of(upstream):
+                job = IndexJob(upstream_id, token, model_of(upstream), RedisSource(url))
+                thread = threading.Thread(
+                    target=job.run, name=f"surface {upstream_id}", daemon=True
+                )
+                thread.start()
+                self._threads[token] = thread
+            else:
+                Follower.objects.filter(token=token).update(error=UNREGISTERED)
+
+    def renew_claims(self) -> None:
+        """Done apart from the jobs, which may be waiting for Redis."""
+        for token, thread in list(self._threads.items()):
+            if not thread.is_alive():
+                del self._threads[token]
+        if tokens := list(self._threads):
+            with dialect().lazy_transaction():
+                Follower.objects.filter(token__in=tokens).update(heartbeat_at=Now())
 
 
-@every(0.25)
-def start_surface_jobs() -> None:
-    free = Follower.objects.filter(Q(token="") | Q(heartbeat_at__lt=Now() - CLAIM_LAPSES_AFTER))
-    for upstream_id in list(free.values_list("pk", flat=True)):
-        token = random_hex()
-        if free.filter(pk=upstream_id).update(token=token, heartbeat_at=Now()):
-            start_job(upstream_id, token)
-
-
-def start_job(upstream_id: str, token: str) -> None:
-    # Read after the claim: a later change of the model ends the claim too.
-    for upstream in Upstream.objects.filter(pk=upstream_id):
-        if not is_readable(upstream):
-            Follower.objects.filter(token=token).update(error=UNREADABLE)
-        elif url := redis_url_of(upstream):
-            job = IndexJob(upstream_id, token, model_of(upstream), RedisSource(url))
-            thread = threading.Thread(target=job.run, name=f"surface {upstream_id}", daemon=True)
-            thread.start()
-            _jobs[token] = thread
-        else:
-            Follower.objects.filter(token=token).update(error=UNREGISTERED)
-
-
-@every(1)
-def renew_surface_claims() -> None:
-    """Done apart from the jobs, which may be waiting for Redis."""
-    for token, thread in list(_jobs.items()):
-        if not thread.is_alive():
-            del _jobs[token]
-    if tokens := list(_jobs):
-        with dialect().lazy_transaction():
-            Follower.objects.filter(token__in=tokens).update(heartbeat_at=Now())
-
-
-@every(2)
 def drop_deleted_surfaces() -> None:
     for index in EntityIndex.objects.exclude(follower__in=Follower.objects.all()):
         drop_index(index)

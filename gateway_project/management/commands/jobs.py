@@ -5,14 +5,12 @@ from typing import Any
 
 from django.core.files.storage import storages
 from django.db import connections
-from django.utils.module_loading import autodiscover_modules
 
+from gateway_project.startup import wire_job_worker
 from gateways.core import periodic_tasks
 from gateways.management.base import ProductCommand
 from gateways.schema_upgrade import prepare_database
 from repocontext.gather.processes import GatherLauncher
-
-GATHER_POLL_SECONDS = 0.25
 
 
 class Command(ProductCommand):
@@ -28,8 +26,6 @@ class Command(ProductCommand):
             stopping = threading.Event()
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: stopping.set())
-            autodiscover_modules("tasks")
-            periodic_tasks.every(GATHER_POLL_SECONDS)(launcher.start_pending_gathers)
-            periodic_tasks.start(stopping)
+            periodic_tasks.start(wire_job_worker(launcher.start_pending_gathers), stopping)
             while launcher.is_alive() and not stopping.wait(1):
                 pass

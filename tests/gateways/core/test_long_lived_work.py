@@ -30,12 +30,10 @@ def in_coroutine(step):
 
 
 def test_a_chore_runs_again_after_its_connection_failed_to_close(monkeypatch):
-    monkeypatch.setattr(periodic_tasks, "_chores", [])
     monkeypatch.setattr(periodic_tasks.connections, "close_all", failing_once())
     ran, stopping = threading.Semaphore(0), threading.Event()
-    periodic_tasks.every(0.01)(ran.release)
 
-    periodic_tasks.start(stopping)
+    periodic_tasks.start([(0.01, ran.release)], stopping)
     ran_twice = all(ran.acquire(timeout=5) for _ in range(2))
     stopping.set()
 

@@ -13,7 +13,7 @@ from tests.support.clients.people import OAuthClient, apply, person_path
 from tests.support.clients.streams import notices
 from tests.support.servers.oidc_provider import STANDARD, OidcProvider, OidcVisitor
 
-CONFIRM_OWNERS = "from gateways.signin.tasks import confirm_owners; confirm_owners()"
+CONFIRM_OWNERS = "from gateways.tasks import confirm_owners; confirm_owners()"
 
 
 @pytest.fixture(scope="module")
