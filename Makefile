@@ -16,7 +16,7 @@ setup: .venv/.installed
 
 test: setup
 	scripts/install-test-packages
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -p tests.scheduling -n 4 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 fuzz: setup
 	$(BIN)/python -m tests.fuzz $(ARGS)

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-TOOLS = ROOT / ".tools"
+TOOLS = (ROOT / ".tools").resolve()  # installed scripts hold this path
 NODE_SOURCES = Path(__file__).with_name("node")
 UV = shutil.which("uv", path=os.pathsep.join([os.environ["PATH"], str(TOOLS / "uv/bin")]))
 

@@ -8,7 +8,11 @@ from pathlib import Path
 from tests.support.quick.forked import ForkedPopen, run_forked
 from tests.support.server import Server, production_env
 
-SHORT_LEASE = {"gateways.freshness:LEASE_SECONDS": 0.01}
+SHORT_LEASE = {
+    "gateways.freshness:LEASE_SECONDS": 0.01,
+    # How often an idle server looks for changes stays as it is.
+    "mcp_endpoint.catalog.change_notifier:LEASE_SECONDS": 0.1,
+}
 CHEAP_PASSWORDS = {"django.contrib.auth.hashers:PBKDF2PasswordHasher.iterations": 1}
 
 
