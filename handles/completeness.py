@@ -94,7 +94,7 @@ def _read_flags(evidence: Evidence, fields: Members) -> None:
                 evidence.gaps.append(gap)
             elif value:
                 evidence.is_doubtful = True
-    if any(_numbers(fields, names.OMITTED_COUNT)):
+    if any(_numbers(fields, names.OMITTED)):
         evidence.gaps.append(IS_TRUNCATED)
 
 

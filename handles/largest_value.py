@@ -24,18 +24,14 @@ def path_segment(key: str | int) -> str:
 
 def large_value_advice(payload: Payload, items_path: str) -> str:
     """Advise how to read a value that is larger than a page. Empty if there is none."""
-    others = [name for name in short_names(payload.members) if name != payload.items_member]
-    found = _oversized_member("$", payload, others) or _oversized_element(items_path, payload)
+    found = _oversized_member("$", payload, skip=payload.items_member)
+    found = found or _oversized_element(items_path, payload)
     if found is None:
         return ""
     for _ in range(MAX_STEPS):
         path, value = found
         is_list = value.data[:1] == b"["
-        inner = (
-            _oversized_element(*found)
-            if is_list
-            else _oversized_member(*found, short_names(value.members))
-        )
+        inner = _oversized_element(*found) if is_list else _oversized_member(*found)
         if inner is None:
             break
         found = inner
@@ -47,7 +43,8 @@ def large_value_advice(payload: Payload, items_path: str) -> str:
     return f"{advice}, which have: {', '.join(names)}." if names else advice
 
 
-def _oversized_member(path: str, value: Payload, names: list[str]) -> PathAndValue | None:
+def _oversized_member(path: str, value: Payload, skip: str | None = None) -> PathAndValue | None:
+    names = [name for name in short_names(value.members) if name != skip]
     return _oversized(path, names, [value.members[name] for name in names])
 
 

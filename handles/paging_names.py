@@ -14,9 +14,7 @@ TRUNCATED = re.compile(
     r"\w*truncated|(is)?(partial|incomplete|capped|sampled)(results?|data|search)?|timedout"
     r"|terminatedearly|limit(reached|exceeded)|exceeded\w*limit|has(previous|prev|before)(page)?"
 )
-OMITTED_COUNT = re.compile(
-    r"(omitted|truncated)(items?|rows?|results?)?(count)?|remainingitemcount"
-)
+OMITTED = re.compile(r"(omitted|truncated)(items?|rows?|results?)?(count)?|remainingitemcount")
 OTHER_PAGE = re.compile(
     rf"(odata)?(next|previous|prev)(page|records|results)?{_CURSOR}?"
     rf"|(next)?continuation{_CURSOR}?|continue|lastevaluatedkey"

@@ -77,12 +77,8 @@ class Payload:
 
     @cached_property
     def _canonical_forms(self) -> set[bytes]:
-        values = [
-            self.data,
-            *self.members.values(),
-            *filter(None, map(_as_json_container, self._strings)),
-        ]
-        return {_canonical(value) for value in values}
+        nested = filter(None, map(_as_json_container, self._strings))
+        return set(map(_canonical, [self.data, *self.members.values(), *nested]))
 
 
 def choose_payload(content: bytes, structured: bytes, inline_limit: int) -> Payload:

@@ -79,9 +79,8 @@ def demo_key(gateway: Gateway, *others: Gateway) -> str:
         if key.accepts(token := key_token(key.pk, derived_secret(key.pk))):
             return token
     grants = [{"gateway": each, "actions": ["use"]} for each in (gateway, *others)]
-    return create_key(
-        gateway.tenant, actor=ACTOR, name="demo", grants=grants, secret=derived_secret
-    )[1]
+    tenant = gateway.tenant
+    return create_key(tenant, actor=ACTOR, name="demo", grants=grants, secret=derived_secret)[1]
 
 
 def examples(gateway: Gateway, searching: Gateway, key: str, has_records: bool) -> list[str]:

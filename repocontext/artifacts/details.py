@@ -36,11 +36,7 @@ def read_skill(repo_id: str, name: str, file: str | None = None) -> dict[str, An
         skills = {skill.name: skill for skill in data.skills} if data else {}
         skill = skills[_require_choice(name, skills, "skill that applies to this repo")]
         files = artifact.files(skill.bundle)
-    path = (
-        _require_choice(file.removeprefix("./"), files, "file in this skill")
-        if file
-        else SKILL_FILE
-    )
+    path = _require_choice((file or SKILL_FILE).removeprefix("./"), files, "file in this skill")
     return {
         **_origin(artifact),
         "name": name,

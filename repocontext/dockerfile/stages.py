@@ -266,9 +266,8 @@ class _Evaluator:
 
     def _on_shell(self, instruction: Instruction) -> None:
         if instruction.form != "exec" or not instruction.arguments:
-            raise UnreadableFile(
-                f"has a SHELL that is no JSON array on line {instruction.start_line}"
-            )
+            line = instruction.start_line
+            raise UnreadableFile(f"has a SHELL that is no JSON array on line {line}")
         self.stage.config.shell = instruction.arguments
 
     def _on_cmd(self, instruction: Instruction) -> None:

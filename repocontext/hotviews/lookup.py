@@ -77,10 +77,7 @@ def resolve_views(repo_id: str, lookup: StoreLookup) -> tuple[RenderedViews, Vie
 
 
 def render_entry(gather: Gather | None) -> RenderedViews:
-    from repocontext.hotviews.render import (
-        RenderInput,  # the probes are slow to import
-        render,  # the probes are slow to import
-    )
+    from repocontext.hotviews.render import RenderInput, render  # the probes are slow to import
 
     with open_artifact(gather) as artifact:
         gather, commit = artifact.gather, artifact.manifest.commit

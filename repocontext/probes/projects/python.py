@@ -95,7 +95,7 @@ def _requirement(
         yield Dependency(name, constraint, dev, [evidence], confidence, extras=list(extras))
 
 
-def _add_requirement_list(
+def _add_list(
     package: Package, document: Document, texts: Iterable[str], dev: bool, *at: str
 ) -> None:
     for text in texts:
@@ -103,7 +103,7 @@ def _add_requirement_list(
         package.dependencies += _requirement(text, dev, document.find(*at, name))
 
 
-def _add_requirement_table(
+def _add_table(
     package: Package, document: Document, wanted: dict[str, Any], dev: bool, *at: str
 ) -> None:
     """Poetry's and Pipenv's tables of `name = "1.0"` or `name = {version = "1.0"}`."""
@@ -127,24 +127,18 @@ def _pyproject(package: Package, document: Document) -> None:
     package.package_manager = next((one for one in ("uv", "poetry", "pdm") if one in tool), None)
     package.workspaces = strings(workspace.get("members"))
     package.workspaces += [f"!{glob}" for glob in strings(workspace.get("exclude"))]
-    _add_requirement_list(
-        package, document, strings(project.get("dependencies")), False, "dependencies"
-    )
+    _add_list(package, document, strings(project.get("dependencies")), False, "dependencies")
     for extra, texts in table(project, "optional-dependencies").items():
-        _add_requirement_list(
-            package, document, strings(texts), _is_dev(extra), "optional-dependencies", extra
-        )
+        _add_list(package, document, strings(texts), _is_dev(extra), "optional-dependencies", extra)
     groups = table(content, "dependency-groups") | table(tool, "pdm", "dev-dependencies")
     groups["dev-dependencies"] = table(tool, "uv").get("dev-dependencies")
     for group, texts in groups.items():
-        _add_requirement_list(package, document, strings(texts), True, "dependency-groups", group)
+        _add_list(package, document, strings(texts), True, "dependency-groups", group)
     for section in ("dependencies", "dev-dependencies"):
-        _add_requirement_table(
-            package, document, table(poetry, section), section != "dependencies", section
-        )
+        _add_table(package, document, table(poetry, section), section != "dependencies", section)
     for group in table(poetry, "group"):
         wanted = table(poetry, "group", group, "dependencies")
-        _add_requirement_table(package, document, wanted, group != "main", "group", group)
+        _add_table(package, document, wanted, group != "main", "group", group)
     if table(tool, "setuptools").get("ext-modules"):
         package.builds_native_code.append(document.find("ext-modules"))
 
@@ -154,9 +148,7 @@ def _pipfile(package: Package, document: Document) -> None:
     package.package_manager = "pipenv"
     package.runtime_version = string(table(content, "requires").get("python_version")) or None
     for section in ("packages", "dev-packages"):
-        _add_requirement_table(
-            package, document, table(content, section), section != "packages", section
-        )
+        _add_table(package, document, table(content, section), section != "packages", section)
 
 
 def _setup_cfg(package: Package, document: Document) -> None:
@@ -176,11 +168,11 @@ def _setup_cfg(package: Package, document: Document) -> None:
         package.runtime_version or option("options", "python_requires") or None
     )
     for name, dev in (("install_requires", False), ("tests_require", True)):
-        _add_requirement_list(package, document, option("options", name).splitlines(), dev, name)
+        _add_list(package, document, option("options", name).splitlines(), dev, name)
     extras = "options.extras_require"
     for extra in config.options(extras) if config.has_section(extras) else ():
         texts = option(extras, extra).splitlines()
-        _add_requirement_list(package, document, texts, _is_dev(extra), "extras_require", extra)
+        _add_list(package, document, texts, _is_dev(extra), "extras_require", extra)
 
 
 def _setup_py(package: Package, document: Document) -> None:

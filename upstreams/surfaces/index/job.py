@@ -81,10 +81,9 @@ class IndexJob:
                     self._step(feed)
                     release_connections()
         except RedisError as error:
+            message = safe_error_message(error)
             with self._transaction():
-                if self._claim.row.exclude(error=safe_error_message(error)).update(
-                    error=safe_error_message(error)
-                ):
+                if self._claim.row.exclude(error=message).update(error=message):
                     logger.warning("Indexing of %s is waiting for Redis: %r", self._id, error)
                 self._indexes().update(catching_up=True)
 
@@ -102,10 +101,8 @@ class IndexJob:
         """Give each entity an index of its shape. A finished older one serves meanwhile."""
         with self._transaction():
             indexes = list(self._indexes())
-        usable = [
-            each for each in with_all_tables(indexes) if self._is_current(each) or each.synced_at
-        ]
-        kept = [each for each in usable if each.entity in self._model]
+        modelled = [each for each in with_all_tables(indexes) if each.entity in self._model]
+        kept = [each for each in modelled if self._is_current(each) or each.synced_at]
         for index in set(indexes) - set(kept):
             with self._transaction():
                 drop_index(index)

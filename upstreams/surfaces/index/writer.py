@@ -142,9 +142,8 @@ class IndexWriter:
                 changes.added_or_removed.append(key)
         if self.index.skipped or self.index.sub_keys:
             for old in self.index.misfits.filter(key__in=[key[:MAX_KEY_BYTES] for key in found]):
-                if (new := skips.get(bytes(old.key))) and skip_signature(new) == skip_signature(
-                    old
-                ):
+                new = skips.get(bytes(old.key))
+                if new and skip_signature(new) == skip_signature(old):
                     del skips[bytes(old.key)]
                 else:
                     changes.stale_skips.append(old)
