@@ -1,4 +1,7 @@
-"""The default server. By itself it bounds neither a request's head nor a slow client's time."""
+"""Runs uvicorn, the default server, adding a limit on headers and timeouts for slow clients.
+
+uvicorn has no settings for these, so we subclass it, and pyproject.toml caps it.
+"""
 
 import asyncio
 import signal
@@ -6,39 +9,17 @@ import socket
 import sys
 import time
 from functools import partial
+from types import FrameType
 from typing import Any, cast
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from gateway_project.servers import shared
 from gateways.core.inbound.client_socket import STATE_KEY, ClientSocket
 
 MAX_HEAD_BYTES = 64 * 1024
-SHORT_BODY_BYTES = 64 * 1024
 TICKS_PER_SECOND = 10
-
-
-class OnePacket:
-    """Stands in for a response's transport, and sends a short body together with its head."""
-
-    __slots__ = ("close", "cycle", "head", "transport")
-
-    def __init__(self, cycle: RequestResponseCycle) -> None:
-        self.cycle = cycle
-        self.transport = cycle.transport
-        self.close = cycle.transport.close
-        self.head = b""
-
-    def is_closing(self) -> bool:
-        return self.transport.is_closing()
-
-    def write(self, data: bytes) -> None:
-        if not self.head and 0 < self.cycle.expected_content_length <= SHORT_BODY_BYTES:
-            self.head = data
-        else:
-            self.cycle.transport = self.transport
-            self.transport.write(self.head + data)
 
 
 class TransportSocket(ClientSocket):
@@ -55,9 +36,8 @@ class TransportSocket(ClientSocket):
 
 class Connection(HttpToolsProtocol):
     head_bytes = 0
-    is_idle = False  # nothing has arrived since the last response
-    awaited: object = None  # what the last sweep saw it waiting for
-    awaited_since = 0.0
+    waiting_for: object = None  # the request and its part, as of the last sweep
+    waiting_since = 0.0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -72,13 +52,7 @@ class Connection(HttpToolsProtocol):
         self.client_socket.flushes += 1
         super().resume_writing()
 
-    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        if cycle.scope["method"] == "POST":  # the answer to a HEAD has a length, but no body
-            cycle.transport = cast(asyncio.Transport, OnePacket(cycle))
-        super()._start_asgi_task(cycle, app)
-
     def data_received(self, data: bytes) -> None:
-        self.is_idle = False
         super().data_received(data)
         if self.cycle is not None and self.cycle.scope is self.scope:
             self.head_bytes = 0
@@ -87,13 +61,6 @@ class Connection(HttpToolsProtocol):
         if self.head_bytes > MAX_HEAD_BYTES:
             detail = f"The request's headers are over {MAX_HEAD_BYTES >> 10} KiB."
             self.refuse(shared.error_response(431, "headers-too-large", detail))
-
-    def on_response_complete(self) -> None:
-        if self.pipeline or self.transport.is_closing():
-            super().on_response_complete()
-        else:  # as it would, but for its keep-alive timer
-            self.flow.resume_reading()
-            self.is_idle = True
 
     def refuse(self, response: bytes) -> None:
         is_unanswered = self.head_bytes or (self.cycle and not self.cycle.response_started)
@@ -105,15 +72,15 @@ class Connection(HttpToolsProtocol):
         """Called by a sweep, since a timer for each request would cost every call."""
         self.client_socket.drop_if_stalled(now)
         cycle = self.cycle
-        is_between = cycle is None or cycle.response_complete
-        waits_for_client = is_between or (cycle.more_body and not cycle.response_started)
-        awaited = (cycle, is_between, self.is_idle) if waits_for_client else None
-        if awaited != self.awaited:
-            self.awaited, self.awaited_since = awaited, now
-        elif self.is_idle:
-            if now - self.awaited_since >= shared.KEEP_ALIVE_SECONDS:
-                self.transport.close()
-        elif awaited and now - self.awaited_since >= shared.REQUEST_SECONDS:
+        if cycle is None or cycle.response_complete:
+            # An idle connection is left to uvicorn's keep-alive timer.
+            waiting_for = None if self.timeout_keep_alive_task else (cycle, "head")
+        else:
+            is_reading = cycle.more_body and not cycle.response_started
+            waiting_for = (cycle, "body") if is_reading else None
+        if waiting_for != self.waiting_for:
+            self.waiting_for, self.waiting_since = waiting_for, now
+        elif waiting_for and now - self.waiting_since >= shared.REQUEST_SECONDS:
             self.refuse(shared.timeout_response())
 
 
@@ -121,6 +88,11 @@ class Server(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, listener: socket.socket) -> None:
         super().__init__(config)
         self.listener = listener
+        self.signals: list[int] = []
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self.signals.append(sig)
+        super().handle_exit(sig, frame)
 
     @property
     def connections(self) -> list[Connection]:
@@ -147,7 +119,7 @@ class Server(uvicorn.Server):
         for connection in self.connections:
             connection.retire(within=0)
         await self.adopt(waiting)
-        await shared.linger(self._captured_signals, lambda: self.server_state.connections)
+        await shared.linger(self.signals, lambda: self.server_state.connections)
         await super().shutdown()
 
     async def adopt(self, accepted: list[socket.socket]) -> None:
@@ -171,6 +143,7 @@ def run(listener: socket.socket) -> None:
         proxy_headers=False,
         server_header=False,
         backlog=shared.BACKLOG,
+        timeout_keep_alive=shared.KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=shared.DRAIN_SECONDS,
     )
     # uvicorn raises the signal again once it has drained; exit so that clean-up still runs.
