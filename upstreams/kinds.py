@@ -178,7 +178,7 @@ class Kind(ABC):
         """Whether to keep a subscription open for its list-changed notifications."""
         return False
 
-    def subscribe(self, subscription: Subscription) -> Callable[[], None]:
+    def subscribe(self, subscription: Subscription) -> Callable[[], object]:
         """Returns the function that ends the subscription. Raises ToolFailure."""
         subscription.tried.set()
         return lambda: None

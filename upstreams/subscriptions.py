@@ -12,7 +12,7 @@ RETRY_SECONDS = 5
 
 class Subscriptions:
     def __init__(self) -> None:
-        self._unsubscribers: dict[Hashable, Callable[[], None]] = {}
+        self._unsubscribers: dict[Hashable, Callable[[], object]] = {}
 
     async def keep(self, wanted: list[Subscription]) -> list[Subscription]:
         """Open the missing subscriptions, close those not wanted, and return the new ones."""

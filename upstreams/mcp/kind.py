@@ -6,15 +6,16 @@ import msgspec
 from msgspec import Raw
 
 from gateways.access import Caller
+from gateways.core.concurrency import spawn
 from gateways.core.errors import ToolFailure
 from gateways.core.json_text import NULL, member
 from upstreams.auth.kind import HttpKind
 from upstreams.auth.oauth.accounts import discovering_account
 from upstreams.kinds import Call, Configuration, Discovery, Subscription
-from upstreams.mcp import notification_stream
 from upstreams.mcp.configuration import PER_CALLER, check_stored, merge_settings
 from upstreams.mcp.discovery import discover
 from upstreams.mcp.documents import McpSettings
+from upstreams.mcp.notification_stream import follow_session
 from upstreams.mcp.sessions.client import SessionIdIssued
 from upstreams.mcp.sessions.pool import pool
 from upstreams.mcp.sessions.routing import features_to_declare, is_modern, owner_for
@@ -94,8 +95,8 @@ class McpKind(HttpKind):
     async def adopt_session(self, upstream: Upstream, session: Raw) -> None:
         await pool.client_for(upstream, msgspec.json.decode(session, type=SessionOwner)).renew()
 
-    def subscribe(self, subscription: Subscription) -> Callable[[], None]:
-        return notification_stream.subscribe(subscription)
+    def subscribe(self, subscription: Subscription) -> Callable[[], object]:
+        return spawn(follow_session(subscription)).cancel
 
 
 def params_of(call: Call) -> dict[str, Any]:

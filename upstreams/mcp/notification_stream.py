@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
 
 from gateways.core.concurrency import log_errors, spawn
 from gateways.core.errors import ToolFailure
@@ -22,16 +21,6 @@ REQUEST_SECONDS = 20
 LISTS = {"toolsListChanged": True, "promptsListChanged": True, "resourcesListChanged": True}
 
 _streams: dict[PooledClient, "NotificationStream"] = {}
-
-
-def subscribe(subscription: Subscription) -> Callable[[], None]:
-    """Returns the function that ends the subscription."""
-    task = spawn(follow_session(subscription))
-
-    def end() -> None:
-        task.cancel()
-
-    return end
 
 
 async def follow_session(subscription: Subscription) -> None:

@@ -5,7 +5,6 @@ import contextlib
 import logging
 import time
 from abc import abstractmethod
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -37,42 +36,29 @@ class Envelope(msgspec.Struct):
 class PendingRequest:
     """One request's messages. Its own task reads them, so a slow caller holds up nobody else."""
 
-    __slots__ = ("backlog", "backlog_bytes", "method", "outcome", "wake")
-
     def __init__(self, method: str) -> None:
         self.method = method
-        self.backlog: deque[tuple[Message, int]] = deque()
-        self.backlog_bytes = 0
-        self.outcome: Message | Exception | None = None
-        self.wake: asyncio.Future[None] | None = None
+        self._queue: asyncio.Queue[tuple[Message | Exception, int]] = asyncio.Queue()
+        self._queued_bytes = 0
 
     def notify(self, message: Message, size: int) -> None:
-        if self.outcome is None and self.backlog_bytes < MAX_BACKLOG_BYTES:
-            self.backlog.append((message, size))
-            self.backlog_bytes += size
-            self._wake_reader()
+        """Drops the message if the reader is too far behind."""
+        if self._queued_bytes < MAX_BACKLOG_BYTES:
+            self._queued_bytes += size
+            self._queue.put_nowait((message, size))
 
     def finish(self, outcome: Message | Exception) -> None:
-        if self.outcome is None:
-            self.outcome = outcome
-            self._wake_reader()
-
-    def _wake_reader(self) -> None:
-        if self.wake and not self.wake.done():
-            self.wake.set_result(None)
+        self._queue.put_nowait((outcome, 0))
 
     async def answer(self, listener: Listener) -> Message:
-        while self.backlog or self.outcome is None:
-            if self.backlog:
-                message, size = self.backlog.popleft()
-                self.backlog_bytes -= size
-                await listener(message)
-            else:
-                self.wake = asyncio.get_running_loop().create_future()
-                await self.wake
-        if isinstance(self.outcome, Exception):
-            raise self.outcome
-        return self.outcome
+        while True:
+            message, size = await self._queue.get()
+            if isinstance(message, Exception):
+                raise message
+            if message.method is None:
+                return message
+            self._queued_bytes -= size
+            await listener(message)
 
 
 class MultiplexedLink(Link):
