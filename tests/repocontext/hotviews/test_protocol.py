@@ -13,8 +13,8 @@ import psycopg
 import pytest
 from redis import Redis as RedisClient
 
+from tests.repocontext.hotviews.staged_workers import StagedWorkers
 from tests.repocontext.samples import AUTHORITY, health_in, port_in, service
-from tests.repocontext.staged_workers import StagedWorkers
 from tests.support.clients.agent import failure, text
 from tests.support.clients.repos import repo_gateway, watch
 from tests.support.processes import PATIENCE, Process, clean_env
