@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, contextmanager
 
 import httpx2
 
-from tests.support.clients.http import expect, http
+from tests.support.clients.http import NO_AUTHORITIES, expect, http
 from tests.support.protocol import MCP, MODERN, OURS, routing_headers
 
 
@@ -152,7 +152,9 @@ async def official_client(url, token, mode="auto", **options):
 
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     async with (
-        httpx2.AsyncClient(headers=headers, trust_env=False, timeout=60) as session,
+        httpx2.AsyncClient(
+            headers=headers, trust_env=False, timeout=60, verify=NO_AUTHORITIES
+        ) as session,
         Client(streamable_http_client(url, http_client=session), mode=mode, **options) as client,
     ):
         yield client

@@ -6,6 +6,7 @@ from html.parser import HTMLParser
 
 import httpx2
 
+from tests.support.clients.http import NO_AUTHORITIES
 from tests.support.processes import PATIENCE
 
 
@@ -49,6 +50,7 @@ class Console:
             follow_redirects=True,
             timeout=PATIENCE,
             trust_env=False,
+            verify=NO_AUTHORITIES,
             **options,
         )
 

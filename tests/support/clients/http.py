@@ -1,9 +1,13 @@
 """One HTTP client for all tests: no proxy, no redirects, no cookies."""
 
 import re
+import ssl
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 
 import httpx2
+
+# For clients that speak only plain HTTP: loading the authorities takes 20 ms each time.
+NO_AUTHORITIES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 http = httpx2.Client(
     trust_env=False,
