@@ -69,7 +69,12 @@ def wire_console() -> admin.AdminSite:
 
 
 def wire_web_worker(django: AsgiApplication) -> AsgiApplication:
-    """Return the application that uvicorn, Daphne or `runserver` serves."""
+    """Return the application that uvicorn, Daphne or `runserver` serves.
+
+    The objects below exist once in a process, and start their threads and tasks at first use. So
+    do these, which need no wiring and no clean-up: the stores, the outbound connection pools, the
+    session directory, the handle workers, and the record caches, which the lease empties.
+    """
     from gateway_project.front import Front
     from gateways.core.lifecycle import lifecycle
     from gateways.freshness import CONFIGURATION, lease
