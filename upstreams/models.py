@@ -41,9 +41,6 @@ class PoliciesField(models.JSONField):
         name, _, arguments, options = super().deconstruct()
         return name, "django.db.models.JSONField", arguments, options
 
-    def clone(self) -> Any:
-        return models.JSONField(**self.deconstruct()[3])
-
 
 class Upstream(RevisionedModel):
     id = models.CharField(primary_key=True, max_length=35, default=new_upstream_id)
