@@ -1,0 +1,1 @@
+"""Inbound HTTP: ASGI helpers, and limits on the memory that clients hold."""
