@@ -29,7 +29,7 @@ def in_coroutine(step):
     return run
 
 
-def test_a_chore_runs_again_after_its_connection_failed_to_close(monkeypatch):
+def test_a_task_runs_again_after_its_connection_failed_to_close(monkeypatch):
     monkeypatch.setattr(periodic_tasks.connections, "close_all", failing_once())
     ran, stopping = threading.Semaphore(0), threading.Event()
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-from jsonschema_rs import Draft202012Validator
+from jsonschema_rs import Draft202012Validator, ValidationError, ValidationErrorKind
 
 from upstreams.surfaces.datamodel.entities import DataModel, Entity, Field
 from upstreams.surfaces.tools import plans, schemas
@@ -35,13 +35,18 @@ class GeneratedTool:
 
     def plan(self, arguments: Arguments) -> Plan:
         for error in self._validator.iter_errors(arguments):
-            steps = (f"[{s}]" if isinstance(s, int) else f".{s}" for s in error.instance_path)
-            place = "".join(steps).removeprefix(".") or "arguments"
-            message = error.message if len(error.message) < 500 else f"…{error.message[-300:]}"
-            raise plans.invalid(f"{place}: {message}")
+            raise plans.invalid(describe_error(error))
         plan = self.planner(arguments)
         plans.refuse_redacted(plan)
         return plan
+
+
+def describe_error(error: ValidationError) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in error.instance_path)
+    place, message = "".join(steps).removeprefix(".") or "arguments", error.message
+    if isinstance(error.kind, ValidationErrorKind.Enum):  # its own message names only two options
+        message = f"{error.instance!r} is not one of {error.kind.options}"
+    return f"{place}: {message if len(message) < 500 else '…' + message[-300:]}"
 
 
 def generate_tools(model: DataModel) -> dict[str, GeneratedTool]:

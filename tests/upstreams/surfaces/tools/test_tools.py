@@ -103,6 +103,7 @@ def test_records_are_looked_up_followed_and_guarded(on_sqlite, surface_on, clini
         ("filter_provider", {"tag_conditions": tags(specialty="magic")}, "cardiology, oncology"),
         ("filter_provider", {"tag_conditions": tags(pin="1")}, "tag_conditions[0].field"),
         ("filter_provider", {"tag_conditions": tags(specialty="oncology") * 17}, "more than 16"),
+        ("filter_provider", {"tag_conditions": tags(pin="1")}, "is not one of ['"),
         ("list_provider", {"colour": "red"}, "colour"),
         ("list_provider", {"offset": -1}, "offset"),
         ("count_provider", {"function": "count_distinct"}, "needs a field"),
