@@ -1,6 +1,0 @@
-from django.apps import AppConfig
-
-
-class SurfacesConfig(AppConfig):
-    name = "upstreams.surfaces"
-    verbose_name = "Context Surfaces"
