@@ -5,7 +5,6 @@ come the command line, environment and folder. The process id goes back, and lat
 None of the product is imported before the fork, so each process reads its own settings.
 """
 
-import atexit
 import gc
 import json
 import os
@@ -62,18 +61,6 @@ def start_as_python_would(streams, command, env, cwd):
         import_module("sitecustomize")
 
 
-def run_contextgw():
-    status = 1
-    # The last handler to run. Freeing every module would take longer than most commands do.
-    atexit.register(lambda: os._exit(status))
-    try:
-        import_module("gateway_project.cli").main()
-        status = 0
-    except SystemExit as stop:
-        status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
-        raise
-
-
 if __name__ == "__main__":
     gc.disable()
     for name in LIBRARIES.read_text().split():
@@ -85,4 +72,4 @@ if __name__ == "__main__":
         request = json.loads(lines.readline())
         fork_and_report(channel)
     start_as_python_would(streams, **request)
-    run_contextgw()
+    import_module("gateway_project.cli").main()
