@@ -204,8 +204,9 @@ class Pusher(Actor):
         self.awaited = None
 
     def shows_recovery(self, step, moment):
-        """A gather that the fault cut off counts too, unless it may have ended before the fault."""
-        return step.began > moment or step.ended > moment + 1
+        """A gather counts too if every job worker was killed during it, and a new one ended it."""
+        taken_over = step.began < self.deployment.job_workers_killed_at < step.ended - 1
+        return step.began > moment or (taken_over and step.ended > moment)
 
     def push(self):
         port = len(self.ports) + 1

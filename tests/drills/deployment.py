@@ -131,6 +131,7 @@ def find_or_install(program, *, package):
 class Deployment(ExitStack):
     def __init__(self, folder):
         super().__init__()
+        self.job_workers_killed_at = 0
         self.folder = folder
         self.repos = folder / "repos"
 

@@ -107,6 +107,7 @@ def test_kill_the_job_workers(drill, deployment):
     with drill.fault():
         drill.wait_for_a_gather()
         send([pid for worker in workers for pid in family(worker)], signal.SIGKILL)
+        deployment.job_workers_killed_at = time.monotonic()
 
 
 def test_kill_redis(drill, deployment):
