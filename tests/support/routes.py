@@ -68,8 +68,9 @@ def survey(tenant_name):
     tenant, client, pages = Tenant.objects.get(name=tenant_name), Client(), {}
     operator = User.objects.filter(is_superuser=True).first()
     client.force_login(operator, "django.contrib.auth.backends.ModelBackend")
+    routes = list(all_routes())  # loading the URLs also registers the pages
     entries = {f"/admin/{entry.route}": entry for entry in console.nav_items}
-    for route in all_routes():
+    for route in routes:
         page = pages[route] = {"path": route in entries and sample_path(entries[route], tenant)}
         if page["path"]:
             with CaptureQueriesContext(connection) as queries:

@@ -89,6 +89,7 @@ def refused(answer):
 def test_the_walk_reaches_real_records(walk):
     assert len(console_routes(walk)) > 50
     assert len(other_routes(walk)) > 20
+    assert sum("status" in page for page in walk.surveyed.values()) > 50
     assert [route for route, page in walk.surveyed.items() if page.get("status", 0) >= 500] == []
     known = [route for route in other_routes(walk) if route.endswith("Id>")]
     answers = send_all(walk, known, methods=["GET"], Authorization=f"Bearer {walk.owner.token}")
