@@ -52,11 +52,13 @@ _flights: dict[str, Flight] = {}
 
 
 def is_cached(call: Invocation) -> bool:
-    return bool(call.tool and call.tool.policy.cache) and not is_retry(call.request)
+    return bool(call.tool and call.tool.policy.cache)
 
 
 async def use_cache(call: Invocation, proceed: Proceed) -> ToolResult:
     """Return the stored result, or else proceed and store the new one."""
+    if is_retry(call.request):  # it carries the caller's own answers
+        return await proceed(call)
     tool, caller, peer = call.tool, call.request.caller, await client_features_of(call.request)
     assert tool
     assert tool.policy.cache

@@ -26,6 +26,14 @@ class Invocation:
     """A call, with its result's metadata and its log entry. Leaving the `with` block logs it."""
 
     outgoing: Call  # what the Upstream is to be sent, once the target is set
+    tool: Tool | None = None  # None for a prompt, a resource or a completion
+    is_direct = True  # False if a built-in tool such as `run_tool` makes the call
+    as_handle = False
+    # Whether a legacy client expects the structured result as {"result": ...}.
+    wraps_output = False
+    # Set by the stages, for what the Upstream asks the client during the call.
+    privacy: Privacy | None = None
+    redact_question: RedactQuestion | None = None
 
     def __init__(self, request: Request, method: str = "tools/call") -> None:
         self.trace = trace = start_trace(request)
@@ -37,14 +45,6 @@ class Invocation:
         gateway_id, caller = request.snapshot.gateway.id, request.caller
         self.entry = CallLogEntry(time.time(), trace_id, gateway_id, caller.credential_id)
         self.meta: dict[str, Any] = {"schemaVersion": SCHEMA_VERSION, "traceId": trace_id}
-        self.tool: Tool | None = None  # None for a prompt, a resource or a completion
-        self.is_direct = True  # False if a built-in tool such as `run_tool` makes the call
-        self.as_handle = False
-        # Whether a legacy client expects the structured result as {"result": ...}.
-        self.wraps_output = False
-        # Set by the stages, for what the Upstream asks the client during the call.
-        self.privacy: Privacy | None = None
-        self.redact_question: RedactQuestion | None = None
 
     def __enter__(self) -> Self:
         return self

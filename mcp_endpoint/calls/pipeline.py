@@ -6,7 +6,6 @@ or await `proceed(call)` and change the result.
 """
 
 from collections.abc import Awaitable, Callable
-from functools import cache
 
 from mcp_endpoint.calls.cache import is_cached, use_cache
 from mcp_endpoint.calls.capture import capture, may_be_captured
@@ -32,13 +31,23 @@ STAGES: list[tuple[Stage, Callable[[Invocation], bool]]] = [
 
 def run(call: Invocation) -> Awaitable[ToolResult]:
     """Run a call whose target is set through the stages that apply to it. Raises ToolFailure."""
-    return compose(*[stage for stage, applies in STAGES if applies(call)])(call)
+    chains, agent_key = call.request.snapshot.stage_chains, call.request.caller.key
+    # Besides the snapshot, this is all that a condition in STAGES may depend on. A stage checks
+    # anything else, such as the caller or the arguments, by itself.
+    case = (
+        call.tool.name if call.tool else call.entry.upstream_id,
+        call.method,
+        call.as_handle,
+        bool(agent_key and agent_key.calls_per_minute),
+    )
+    if case not in chains:
+        chains[case] = compose([stage for stage, applies in STAGES if applies(call)])
+    chain: Proceed = chains[case]
+    return chain(call)
 
 
-@cache
-def compose(*stages: Stage) -> Proceed:
-    """Chain the stages, once for each combination."""
+def compose(stages: list[Stage]) -> Proceed:
     if not stages:
         return dispatch
-    first, rest = stages[0], compose(*stages[1:])
+    first, rest = stages[0], compose(stages[1:])
     return lambda call: first(call, rest)

@@ -6,7 +6,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from gateways.core.concurrency import BatchedReads, SingleFlight, from_database
 from gateways.freshness import RecordCache, lease
@@ -39,6 +39,7 @@ class GatewaySnapshot:
     # The Upstreams that offer resources, if several do: only then may a URI need rewriting.
     resource_upstream_ids: frozenset[str] = frozenset()
     digests: dict[Hashable, int] = field(default_factory=dict)  # of its lists, for open streams
+    stage_chains: dict[Hashable, Any] = field(default_factory=dict)  # composed by the pipeline
     _offerings: Offerings | None = None
 
     async def offerings(self) -> Offerings:

@@ -36,7 +36,8 @@ IDLE_ROUND_SECONDS = 0.25
 def new_upstream_call(
     request: Request, upstream: Upstream, method: str, name: str, arguments: Raw
 ) -> Call:
-    call = Call(upstream, name, arguments, request.caller, {}, method=method)
+    call = Call(upstream, name, arguments, request.caller, {})
+    call.method = method
     if USUAL_META.issuperset(request.meta):
         return call
     call.meta = forwarded_meta(request.meta)
