@@ -36,6 +36,13 @@ def test_a_key_past_its_limit_is_told_when_to_retry(gateway, upstream):
     assert admitted(agent, 3) == 3
 
 
+def test_a_key_is_limited_on_a_tool_that_an_unlimited_key_called_first(gateway, upstream):
+    gateway.add(upstream)
+    limited = gateway.agent(token=gateway.create_key(rateLimit=per_minute(2))["token"])
+
+    assert (admitted(gateway.agent(), 3), admitted(limited, 3)) == (3, 2)
+
+
 def test_each_caller_has_the_gateways_limit_to_themselves(admin, upstream):
     gateway = admin.create_gateway(callerRateLimit=per_minute(2))
     gateway.add(upstream)
