@@ -3,7 +3,7 @@ from django.utils import timezone
 
 from gateways.models import AdminToken, AgentKey, Person
 from gateways.people.models import CODE_LIFETIME, IDLE_LIFETIME, Authorization, TokenGroup
-from gateways.signin.idp.confirmation import due_confirmations, reconfirm
+from gateways.signin.idp.account_check import due_confirmations, reconfirm
 
 
 def forget_lapsed_authorizations() -> None:

@@ -20,7 +20,7 @@ from gateways.models import Gateway
 from upstreams.catalog import policy_fit
 from upstreams.catalog.actions import accept_pending
 from upstreams.catalog.discovery import DiscoveryFailed, discover_catalog, refuse_if_suspended
-from upstreams.catalog.publish import (
+from upstreams.catalog.publish_or_hold import (
     delete_catalog,
     is_same_server,
     needs_review,

@@ -8,7 +8,7 @@ from yarl import URL
 from gateway_project.client_import.entries import EntryParser, HostAccess
 from gateway_project.client_import.files import ClientFile, ServerEntry
 from upstreams.catalog.diff import escape_invisible
-from upstreams.mcp.transports.stdio.masking import without_secrets
+from upstreams.mcp.transports.stdio.secret_masking import without_secrets
 from upstreams.mcp.transports.stdio.servers import BadEntry, Command, read_command
 
 

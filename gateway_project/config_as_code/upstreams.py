@@ -22,7 +22,7 @@ from upstreams.api.documents import UpstreamCreate, UpstreamSettings, as_action_
 from upstreams.catalog import policy_fit
 from upstreams.catalog.diff import catalog_changes
 from upstreams.catalog.discovery import DiscoveryFailed, discover_catalog, refuse_if_suspended
-from upstreams.catalog.publish import (
+from upstreams.catalog.publish_or_hold import (
     auto_publish_warning,
     needs_review,
     with_approved_tools,

@@ -35,7 +35,7 @@ class AdminTokenAuthentication(BaseAuthentication):
 
 def require_administrator(owner: Person, tenant: Tenant) -> None:
     # Only here, so that a deployment without sign-in does not load its libraries.
-    from gateways.signin.idp.confirmation import reconfirm
+    from gateways.signin.idp.account_check import reconfirm
 
     reconfirm(owner)
     owner.refresh_from_db(fields=["refused"])

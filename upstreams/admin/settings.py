@@ -21,7 +21,7 @@ from upstreams.api.documents import (
 )
 from upstreams.catalog.actions import rediscover_upstream
 from upstreams.catalog.policy_fit import DroppedPolicy, dropped_policies_warning
-from upstreams.catalog.publish import auto_publish_warning
+from upstreams.catalog.publish_or_hold import auto_publish_warning
 from upstreams.kinds import KINDS
 from upstreams.models import CatalogUpdates, Upstream
 from upstreams.queries import read_pending

@@ -5,11 +5,7 @@ from gateways.core.errors import Problem
 from gateways.freshness import invalidating_transaction
 from upstreams.catalog.diff import describe_changes, pending_changes
 from upstreams.catalog.discovery import discover_catalog
-from upstreams.catalog.publish import (
-    needs_review,
-    publish_and_describe,
-    republish_approved,
-)
+from upstreams.catalog.publish_or_hold import needs_review, publish_and_describe, republish_approved
 from upstreams.models import Catalog, PendingCatalog, Upstream
 from upstreams.queries import find_upstream, read_pending, revisions_of
 

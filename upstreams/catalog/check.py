@@ -6,7 +6,7 @@ from gateways.freshness import invalidating_transaction
 from upstreams.catalog.actions import publish_discovered, require_unchanged
 from upstreams.catalog.diff import catalog_changes
 from upstreams.catalog.discovery import DiscoveryFailed, discover_catalog
-from upstreams.catalog.publish import drop_pending, hold_for_review, keep_unread_lists
+from upstreams.catalog.publish_or_hold import drop_pending, hold_for_review, keep_unread_lists
 from upstreams.catalog.schedule import record_check
 from upstreams.models import Catalog, CatalogUpdates, PendingCatalog, Upstream
 from upstreams.queries import find_upstream, read_pending

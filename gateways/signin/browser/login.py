@@ -20,8 +20,8 @@ from gateways.console import ui
 from gateways.console.roles import role_of
 from gateways.core.outbound.fetch import FetchFailed
 from gateways.signin.browser.pages import HOME, refuse, show, sign_in_url
+from gateways.signin.idp.account_check import record_sign_in
 from gateways.signin.idp.claims import BadToken
-from gateways.signin.idp.confirmation import record_sign_in
 from gateways.signin.idp.id_tokens import identity_from_tokens
 from gateways.signin.idp.provider import provider
 

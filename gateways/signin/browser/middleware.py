@@ -7,7 +7,7 @@ from django.contrib.auth.models import AnonymousUser
 from django.http import HttpRequest, HttpResponse
 from django.utils.functional import SimpleLazyObject
 
-from gateways.signin.idp.confirmation import confirmed_until
+from gateways.signin.idp.account_check import confirmed_until
 
 Handler = Callable[[HttpRequest], HttpResponse]
 

@@ -15,7 +15,7 @@ from gateways.actions.people import end_authorization
 from gateways.core.paths import MCP_PATH
 from gateways.models import Person, token_digest
 from gateways.people.models import CODE_LIFETIME, IDLE_LIFETIME, Authorization
-from gateways.signin.idp.confirmation import confirmed_until, has_refresh_token
+from gateways.signin.idp.account_check import confirmed_until, has_refresh_token
 from gateways.signin.issued_tokens import (
     ACCESS_LIFETIME,
     ACCESS_PREFIX,

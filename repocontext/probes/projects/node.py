@@ -6,7 +6,7 @@ from typing import Any
 
 from repocontext.probes.base import Inputs
 from repocontext.probes.formats import Document, string, strings, table
-from repocontext.probes.projects import node_locks
+from repocontext.probes.projects import node_lockfiles
 from repocontext.probes.projects.model import (
     Dependency,
     EcosystemReader,
@@ -54,7 +54,7 @@ def _dependencies(document: Document, manifest: dict[str, Any]) -> Iterator[Depe
             if key in seen:
                 continue
             seen.add(key)
-            name = node_locks.real_name(key, string(value))
+            name = node_lockfiles.real_name(key, string(value))
             yield Dependency(
                 name,
                 string(value) or None,
@@ -70,11 +70,11 @@ READER = EcosystemReader(
     project_folder=manifests_named("package.json", "pnpm-workspace.yaml"),
     read=_read,
     lockfiles={
-        "pnpm-lock.yaml": ("pnpm", node_locks.pnpm),
-        "yarn.lock": ("yarn", node_locks.yarn),
-        "bun.lock": ("bun", node_locks.bun),
-        "npm-shrinkwrap.json": ("npm", node_locks.npm),
-        "package-lock.json": ("npm", node_locks.npm),
+        "pnpm-lock.yaml": ("pnpm", node_lockfiles.pnpm),
+        "yarn.lock": ("yarn", node_lockfiles.yarn),
+        "bun.lock": ("bun", node_lockfiles.bun),
+        "npm-shrinkwrap.json": ("npm", node_lockfiles.npm),
+        "package-lock.json": ("npm", node_lockfiles.npm),
         "bun.lockb": ("bun", None),
     },
     package_manager="npm",

@@ -12,7 +12,7 @@ from repocontext.errors import UnreadableFile
 from repocontext.probes.base import Inputs
 from repocontext.probes.facts import Confidence
 from repocontext.probes.formats import Document, string, strings, table
-from repocontext.probes.projects import flat_locks
+from repocontext.probes.projects import flat_lockfiles
 from repocontext.probes.projects.model import (
     Dependency,
     EcosystemReader,
@@ -225,9 +225,9 @@ READER = EcosystemReader(
     project_folder=_project_folder,
     read=_read,
     lockfiles={
-        "uv.lock": ("uv", flat_locks.uv),
-        "poetry.lock": ("poetry", flat_locks.poetry),
-        "Pipfile.lock": ("pipenv", flat_locks.pipenv),
+        "uv.lock": ("uv", flat_lockfiles.uv),
+        "poetry.lock": ("poetry", flat_lockfiles.poetry),
+        "Pipfile.lock": ("pipenv", flat_lockfiles.pipenv),
     },
     package_manager="pip",
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 from repocontext.probes.base import Inputs
 from repocontext.probes.formats import Document, string, strings, table
-from repocontext.probes.projects import flat_locks
+from repocontext.probes.projects import flat_lockfiles
 from repocontext.probes.projects.model import (
     Dependency,
     EcosystemReader,
@@ -68,7 +68,7 @@ READER = EcosystemReader(
     globs=("Cargo.toml",),
     project_folder=manifests_named("Cargo.toml"),
     read=_read,
-    lockfiles={"Cargo.lock": ("cargo", flat_locks.cargo)},
+    lockfiles={"Cargo.lock": ("cargo", flat_lockfiles.cargo)},
     package_manager="cargo",
     needs_lockfile=True,
 )

@@ -13,7 +13,7 @@ from upstreams.mcp.transports.base import MAX_RESPONSE_BYTES, Link, Listener
 from upstreams.mcp.transports.event_stream import EventParser
 from upstreams.mcp.transports.flow_control import CHUNK_BYTES, CircuitBreaker, InboundMeter
 from upstreams.mcp.transports.multiplex import MultiplexedLink
-from upstreams.mcp.transports.rejections import classify
+from upstreams.mcp.transports.safe_to_resend import classify
 from upstreams.mcp.transports.streamable_http import (
     StreamableHttp,
     drain,

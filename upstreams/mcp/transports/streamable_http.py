@@ -33,7 +33,7 @@ from upstreams.mcp.transports.event_stream import EventParser
 from upstreams.mcp.transports.failures import NEVER_CONNECTED, failure_for
 from upstreams.mcp.transports.flow_control import CHUNK_BYTES, CircuitBreaker, InboundMeter
 from upstreams.mcp.transports.oauth import with_access_token
-from upstreams.mcp.transports.rejections import classify
+from upstreams.mcp.transports.safe_to_resend import classify
 from upstreams.models import Upstream
 from upstreams.protocol import versions
 from upstreams.protocol.messages import (

@@ -17,8 +17,8 @@ from upstreams.mcp.transports.base import (
 )
 from upstreams.mcp.transports.flow_control import InboundMeter
 from upstreams.mcp.transports.multiplex import MultiplexedLink
-from upstreams.mcp.transports.stdio.masking import without_secrets
 from upstreams.mcp.transports.stdio.process import Process
+from upstreams.mcp.transports.stdio.secret_masking import without_secrets
 from upstreams.mcp.transports.stdio.servers import (
     OPERATORS_ONLY,
     BadEntry,
