@@ -24,9 +24,9 @@ from upstreams.catalog.publish_or_hold import (
     delete_catalog,
     is_same_server,
     needs_review,
-    publish,
     publish_and_describe,
     republish_approved,
+    save_catalog,
     with_approved_tools,
 )
 from upstreams.catalog.schedule import record_check
@@ -90,7 +90,7 @@ def create_upstream(
         require_free_namespace(upstream)
         upstream.save(force_insert=True)
         if catalog:
-            publish(upstream, catalog)
+            save_catalog(upstream, catalog)
         record_change(upstream.tenant, actor, "created", upstream)
         if failure:
             record_check(upstream, failure.detail)

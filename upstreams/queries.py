@@ -24,10 +24,6 @@ def without_definitions(upstreams: QuerySet[Upstream]) -> QuerySet[Upstream]:
     return upstreams.select_related("catalog", "pending").defer(*DEFINITION_COLUMNS)
 
 
-def upstreams_of(gateway: Gateway) -> QuerySet[Upstream]:
-    return without_definitions(gateway.upstreams.all())
-
-
 def unreadable_upstream_ids(gateway: Gateway) -> list[str]:
     return [one.pk for one in gateway.upstreams.order_by("pk") if not is_readable(one)]
 
@@ -40,7 +36,7 @@ def find_upstream(gateway: Gateway, upstream_id: str) -> Upstream:
 
 def find_even_if_unreadable(gateway: Gateway, upstream_id: str) -> Upstream:
     try:
-        return upstreams_of(gateway).get(pk=upstream_id)
+        return without_definitions(gateway.upstreams.all()).get(pk=upstream_id)
     except Upstream.DoesNotExist:
         raise Problem(404, "upstream-not-found", "There is no such Upstream.") from None
 
@@ -55,12 +51,6 @@ def read_pending(upstream: Upstream) -> PendingCatalog | None:
     """Return it even if it was dismissed, read in one query with the published catalog."""
     held = PendingCatalog.objects.filter(upstream=upstream)
     return held.select_related("upstream__catalog").first()
-
-
-def find_pending(upstream: Upstream) -> PendingCatalog:
-    if held := read_pending(upstream):
-        return held
-    raise Problem(404, "resource-not-found", "No change to this catalog is pending.")
 
 
 def published_tools(upstream: Upstream) -> list[Definition]:

@@ -72,14 +72,12 @@ def warn_of_dropped_policies(request: HttpRequest, dropped: list[DroppedPolicy])
         messages.warning(request, dropped_policies_warning(dropped))
 
 
-def discovery_message(upstream: Upstream) -> str:
+def discovery_report(upstream: Upstream, verb: str) -> tuple[str, str]:
+    """What to say after a discovery, and the page to go to."""
     if upstream.pending_catalog:
-        return f"It has changed. Agents keep the {tool_count(upstream)} that you approved."
-    return f"It has {tool_count(upstream)}."
-
-
-def page_after_discovery(upstream: Upstream) -> str:
-    return url("upstream-changes", upstream) if upstream.pending_catalog else url_of(upstream)
+        message = f"It has changed. Agents keep the {tool_count(upstream)} that you approved."
+        return message, url("upstream-changes", upstream)
+    return f"{verb} {tool_count(upstream)}.", url_of(upstream)
 
 
 def tool_count(upstream: Upstream) -> str:
@@ -117,9 +115,8 @@ class UpstreamSettingsPage(UpstreamPage, FormPage):
             return ask_for_account(self, outcome.upstream)
         if "config" not in values:
             return self.done("Saved. It applies to the next request.")
-        return self.done(
-            f"Saved. {discovery_message(outcome.upstream)}", page_after_discovery(outcome.upstream)
-        )
+        message, next_page = discovery_report(outcome.upstream, "It has")
+        return self.done(f"Saved. {message}", next_page)
 
     def footer_buttons(self) -> str:
         return self.action("Delete Upstream", "upstream-delete", self.object, style="danger")
@@ -135,12 +132,7 @@ class RefreshUpstream(UpstreamPage, ConfirmPage):
 
     def save(self, values: dict[str, Any]) -> HttpResponseBase:
         upstream = rediscover_upstream(self.object, actor=self.actor)
-        found = (
-            discovery_message(upstream)
-            if upstream.pending_catalog
-            else f"Found {tool_count(upstream)}."
-        )
-        return self.done(found, page_after_discovery(upstream))
+        return self.done(*discovery_report(upstream, "Found"))
 
 
 @page("upstreams/<str:pk>/delete/", "upstream-delete", icon="delete")

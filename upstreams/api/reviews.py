@@ -6,12 +6,13 @@ from rest_framework.response import Response
 
 from gateways.api.fields import Choice, Document, Revision, Text
 from gateways.api.schema import problems
+from gateways.core.errors import Problem
 from upstreams.api.documents import PendingSummary, UpstreamSerializer
 from upstreams.api.views import DISCOVERY_PROBLEMS, UpstreamView
 from upstreams.catalog import actions
 from upstreams.catalog.check import check_upstream
 from upstreams.catalog.diff import CHANGE_TYPES, NAME_MEMBERS, pending_changes
-from upstreams.queries import find_pending
+from upstreams.queries import read_pending
 
 
 class DifferenceSerializer(Document):
@@ -50,7 +51,8 @@ class PendingCatalogDetail(UpstreamView):
     @extend_schema("getPendingCatalog", responses=CatalogReview)
     def get(self, request: Request, **path: str) -> Response:
         """How each definition differs from the one that agents have."""
-        pending = find_pending(self.upstream())
+        if not (pending := read_pending(self.upstream())):
+            raise Problem(404, "resource-not-found", "No change to this catalog is pending.")
         changes = CatalogChange(pending_changes(pending), many=True)
         return Response({**PendingSummary(pending).data, "changes": changes.data})
 

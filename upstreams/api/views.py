@@ -82,9 +82,8 @@ class UpstreamList(UpstreamView):
     def get(self, request: Request, gatewayId: str) -> Response:
         gateway = find_gateway(self.tenant, gatewayId)
         unreadable = queries.unreadable_upstream_ids(gateway)
-        page = paged(
-            self, queries.upstreams_of(gateway).exclude(pk__in=unreadable), UpstreamSummary
-        )
+        readable = queries.without_definitions(gateway.upstreams.exclude(pk__in=unreadable))
+        page = paged(self, readable, UpstreamSummary)
         if unreadable and "cursor" not in request.query_params:
             reason = "INVALID_STORED_METADATA"
             page.data["unreadable"] = [{"upstreamId": pk, "reason": reason} for pk in unreadable]

@@ -2,7 +2,6 @@
 
 import re
 import ssl
-from collections.abc import Iterable
 
 from gateways.core.encryption import UnreadableSecrets
 from gateways.core.errors import ToolFailure, printable
@@ -56,13 +55,10 @@ class Credentials:
     def quote(self, text: str, *tokens: str) -> str:
         """Redact secrets from an Upstream's text, which may repeat a rejected credential."""
         in_url = encodings_of(self.query, self._placeholders)
-        return without_secrets(text, [*self.secrets.values(), *in_url, *tokens])
-
-
-def without_secrets(text: str, secrets: Iterable[str]) -> str:
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
-        for part in (secret, secret.rpartition(" ")[2]):
-            # A very short one would otherwise be found inside ordinary words.
-            pattern = re.escape(part) if len(part) > 3 else rf"(?<!\w){re.escape(part)}(?!\w)"
-            text = re.sub(pattern, "[redacted]", text)
-    return printable(text, 1000)
+        secrets = filter(None, [*self.secrets.values(), *in_url, *tokens])
+        for secret in sorted(secrets, key=len, reverse=True):
+            for part in (secret, secret.rpartition(" ")[2]):
+                # A very short one would otherwise be found inside ordinary words.
+                pattern = re.escape(part) if len(part) > 3 else rf"(?<!\w){re.escape(part)}(?!\w)"
+                text = re.sub(pattern, "[redacted]", text)
+        return printable(text, 1000)

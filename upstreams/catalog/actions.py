@@ -13,8 +13,7 @@ from upstreams.queries import find_upstream, read_pending, revisions_of
 def refresh_upstream(upstream: Upstream, *, actor: str) -> Upstream:
     """Discover the catalog and publish it, without a review."""
     upstream = find_upstream(upstream.gateway, upstream.pk)
-    publish_discovered(upstream, discover_catalog(upstream), actor=actor)
-    return upstream
+    return publish_discovered(upstream, discover_catalog(upstream), actor=actor)
 
 
 def rediscover_upstream(upstream: Upstream, *, actor: str) -> Upstream:
@@ -52,21 +51,16 @@ def dismiss_pending(upstream: Upstream, revision: str, *, actor: str) -> None:
     if not held.dismissed:
         held.dismissed = True
         held.save(update_fields=["dismissed"])
-        record_change(
-            upstream.tenant,
-            actor,
-            "dismissed changes",
-            upstream,
-            describe_changes(pending_changes(held)),
-        )
+        changes = describe_changes(pending_changes(held))
+        record_change(upstream.tenant, actor, "dismissed changes", upstream, changes)
 
 
 @invalidating_transaction()
-def publish_discovered(upstream: Upstream, catalog: Catalog, *, actor: str) -> None:
+def publish_discovered(upstream: Upstream, catalog: Catalog, *, actor: str) -> Upstream:
     require_unchanged(upstream)
-    record_change(
-        upstream.tenant, actor, "refreshed", upstream, publish_and_describe(upstream, catalog)
-    )
+    published = publish_and_describe(upstream, catalog)
+    record_change(upstream.tenant, actor, "refreshed", upstream, published)
+    return find_upstream(upstream.gateway, upstream.pk)
 
 
 def require_unchanged(upstream: Upstream) -> None:

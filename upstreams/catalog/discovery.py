@@ -5,7 +5,7 @@ import msgspec
 from gateways.core.errors import Problem, ToolFailure
 from upstreams.kinds import KINDS
 from upstreams.models import Catalog, Upstream
-from upstreams.protocol.prompts_and_resources import sort_out_offerings
+from upstreams.protocol.prompts_and_resources import partition_offerings
 from upstreams.protocol.tool_definitions import partition_tools
 from upstreams.stored_validation import require_readable
 
@@ -15,11 +15,7 @@ REFUSED_CREDENTIALS = (
     "upstream_credentials_unavailable",
     "upstream_authorization_required",
 )
-ADVICE = {
-    "upstream_rejected_credentials": (
-        "Check that the Upstream has a credential; a server where people sign in needs OAuth."
-    )
-}
+ADVICE = "Check that the Upstream has a credential; a server where people sign in needs OAuth."
 
 
 class DiscoveryFailed(Problem):
@@ -29,7 +25,7 @@ class DiscoveryFailed(Problem):
         else:
             status = 422 if failure.reason in REFUSED_CREDENTIALS else 424
             kind = "resource-unavailable"
-        advice = ADVICE.get(failure.reason, "")
+        advice = ADVICE if failure.reason == "upstream_rejected_credentials" else ""
         super().__init__(
             status, kind, " ".join(filter(None, [failure.message, failure.cause, advice]))
         )
@@ -53,7 +49,7 @@ def discover_catalog(upstream: Upstream) -> Catalog:
     except ToolFailure as failure:
         raise DiscoveryFailed(failure) from None
     tools, withheld = partition_tools(found.tools)
-    offerings, withheld_offerings = sort_out_offerings(found.offerings)
+    offerings, withheld_offerings = partition_offerings(found.offerings)
     unread = [
         {"name": method, "reason": reason, "unread": True}
         for method, reason in found.omissions.items()

@@ -36,8 +36,10 @@ def not_cacheable_reason(upstream: Upstream, tool: Definition) -> str | None:
 
 def check_cache_is_on(upstream: Upstream, policies: Policies, previous: Policies) -> None:
     """Refuse a new or changed cache policy while the Gateway's cache is off."""
+    if upstream.gateway.cache:
+        return
     faults = Faults()
-    for name, policy in policies.items() if not upstream.gateway.cache else ():
+    for name, policy in policies.items():
         if policy.cache and policy.cache != previous.get(name, EMPTY_POLICY).cache:
             faults[pointer("toolPolicies", name, "cache")] = "The Gateway's cache is off."
     faults.raise_if_any()

@@ -51,7 +51,8 @@ def approved_catalog(upstream: Upstream) -> Catalog:
 def publish_and_describe(upstream: Upstream, found: Catalog) -> list[str]:
     """Publish the catalog, and describe for the audit trail what that changes."""
     before = approved_catalog(upstream)
-    publish(upstream, found)
+    drop_pending(upstream)
+    save_catalog(upstream, found)
     return describe_changes(catalog_changes(before, found))
 
 
@@ -104,11 +105,6 @@ def with_approved_tools(upstream: Upstream, found: Catalog) -> Catalog:
     return Catalog(upstream_id=upstream.pk, tools=f"[{','.join(filter(None, lists))}]")
 
 
-def publish(upstream: Upstream, catalog: Catalog) -> None:
-    drop_pending(upstream)
-    save_catalog(upstream, catalog)
-
-
 def save_catalog(upstream: Upstream, catalog: Catalog) -> None:
     end_handles_of_returning_tools(upstream, catalog)
     upstream.catalog = catalog
@@ -137,8 +133,6 @@ def tool_names(catalog: Catalog) -> set[str]:
 
 def drop_pending(upstream: Upstream) -> None:
     PendingCatalog.objects.filter(upstream=upstream).delete()
-    for relation in ("pending", "last_check"):
-        upstream._state.fields_cache.pop(relation, None)
 
 
 def delete_catalog(upstream: Upstream) -> None:

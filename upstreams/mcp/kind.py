@@ -70,7 +70,8 @@ class McpKind(HttpKind):
             with pooled as client:
                 members = await client.request(call.method, params_of(call), call)
         except SessionIdIssued:
-            pool.record_session_id(pooled, upstream)
+            pooled.group.issued_session_id = upstream.settings
+            pooled.move()
             return await self.send(call, account)
         return to_tool_result(members, call.method)
 

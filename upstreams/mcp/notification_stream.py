@@ -130,9 +130,7 @@ class NotificationStream:
                 await wait_for_any(self.changed, ended)
 
     async def _subscribe(self, client: Client, session: Session) -> None:
-        await request_ignoring_rpc_error(
-            client, "ping", {}
-        )  # which finds out if the session was lost
+        await request_ignoring_rpc_error(client, "ping", {})  # detects a lost session
         session = await client.connect()
         await session.listen()
         renewed: set[str] = set()

@@ -64,7 +64,7 @@ LISTINGS = (PROMPTS, RESOURCES, TEMPLATES)
 Item = dict[str, Any]
 
 
-def sort_out_offerings(
+def partition_offerings(
     found: dict[str, list[Raw]],
 ) -> tuple[dict[str, list[Item]], list[dict[str, str]]]:
     """Those to publish, in a stable order, and those withheld with the reason."""

@@ -53,9 +53,9 @@ class Paths:
     def __init__(self, texts: Sequence[str]) -> None:
         self.root = self.final = self._wildcards = self._descents = self._named = 0
         self._steps_by_name: dict[str, State] = defaultdict(int)
-        self._final_bits: dict[str, State] = {}
-        # For each path: its last name with the steps that lead to it, and the wildcards after it.
-        self._endings: list[tuple[tuple[str, ...], State, State]] = []
+        # For each path: its last name with the steps that lead to it, the wildcards after it,
+        # and its final bit.
+        self._endings: dict[str, tuple[tuple[str, ...], State, State, State]] = {}
         bit = 1
         for text in dict.fromkeys(texts):
             self.root |= bit
@@ -71,8 +71,7 @@ class Paths:
                 else:
                     self._wildcards |= bit
                 bit <<= 1
-            self._endings.append((last_names, leading, bit - first - leading))
-            self._final_bits[text] = bit
+            self._endings[text] = last_names, leading, bit - first - leading, bit
             self.final |= bit
             bit <<= 1
         self.names = frozenset(
@@ -130,9 +129,7 @@ class Paths:
         They are in lower case. None stands for any name: only wildcards are left.
         """
         found: dict[str | None, State] = defaultdict(int)
-        for (names, leading, trailing), final in zip(
-            self._endings, self._final_bits.values(), strict=True
-        ):
+        for names, leading, trailing, final in self._endings.values():
             if state & trailing:
                 found[None] |= final
             for name in names if state & leading else ():
@@ -141,7 +138,7 @@ class Paths:
 
     def texts_of(self, state: State) -> list[str]:
         """The paths whose final bits are set."""
-        return [text for text, bit in self._final_bits.items() if state & bit]
+        return [text for text, (*_, final) in self._endings.items() if state & final]
 
 
 @lru_cache(maxsize=1024)

@@ -62,10 +62,6 @@ def discovering_account(upstream: Upstream) -> str:
     raise AuthorizationRequired(upstream)
 
 
-def still_connected(ids: list[str]) -> set[str]:
-    return set(Connection.objects.filter(pk__in=ids).values_list("pk", flat=True))
-
-
 class AccountTokens(TokenSource):
     """The tokens of one Connection row.
 
@@ -148,9 +144,9 @@ class AccountTokens(TokenSource):
         return bool(await from_database(release))
 
 
+@invalidating_transaction()
 def delete_connections(connections: QuerySet[Connection]) -> None:
-    with invalidating_transaction():
-        connections.delete()
+    connections.delete()
 
 
 def delete_registration(row: Connection) -> None:

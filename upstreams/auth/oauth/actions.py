@@ -110,7 +110,7 @@ def take_attempt(user: User, state: str) -> Attempt:
     return attempt
 
 
-def finish_connecting(attempt: Attempt, site: str, params: Mapping[str, str]) -> ConnectLink:
+def finish_connecting(attempt: Attempt, site: str, params: Mapping[str, str]) -> None:
     """Raises Problem, FetchFailed and ToolFailure."""
     upstream = reauthorize(attempt).upstream
     issuer = params.get("iss", None if attempt.names_issuer else attempt.issuer)
@@ -127,7 +127,7 @@ def finish_connecting(attempt: Attempt, site: str, params: Mapping[str, str]) ->
         code_verifier=decrypt(attempt.sealed_verifier)["verifier"],
     )
     try:
-        return save_connection(attempt, asyncio.run(exchange))
+        save_connection(attempt, asyncio.run(exchange))
     except FetchFailed as error:
         if error.error == "invalid_client":
             Registration.objects.filter(upstream=upstream).delete()
@@ -146,7 +146,7 @@ def not_connected(detail: str) -> Problem:
 
 
 @invalidating_transaction()
-def save_connection(attempt: Attempt, tokens: Tokens) -> ConnectLink:
+def save_connection(attempt: Attempt, tokens: Tokens) -> None:
     link = reauthorize(attempt)  # again, now that no block or revocation can come between
     replaced = link.upstream.connections.filter(caller_id=link.caller_id)
     discovers = not link.named_caller_id or replaced.filter(discovers=True).exists()
@@ -162,7 +162,6 @@ def save_connection(attempt: Attempt, tokens: Tokens) -> ConnectLink:
     )
     actor = f"user {link.user.get_username()}"
     record_change(link.upstream.tenant, actor, "created", connection)
-    return link
 
 
 @invalidating_transaction()

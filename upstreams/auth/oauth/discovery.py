@@ -151,8 +151,8 @@ async def register(
         "token_endpoint_auth_method": method,
         **({"scope": target.scope} if target.scope else {}),
     }
-    url = require_secure_url(provider, server.registration_endpoint)
-    answer = parse_document(await provider.fetch(url, json=request), RegisteredClient, url)
+    url = server.registration_endpoint
+    answer = await fetch_document(provider, url, RegisteredClient, json=request)
     method = answer.token_endpoint_auth_method or method
     client = target.client(answer.client_id, method, answer.client_secret or "")
     return client, answer.client_secret_expires_at or None
@@ -162,15 +162,14 @@ async def first_document(provider: Provider, urls: list[str], shape: type[T]) ->
     failures = []
     for url in dict.fromkeys(urls):
         try:
-            return parse_document(
-                await provider.fetch(require_secure_url(provider, url)), shape, url
-            )
+            return await fetch_document(provider, url, shape)
         except FetchFailed as failure:
             failures.append(str(failure))
     raise FetchFailed(f"no OAuth metadata was found: {'; '.join(failures)}")
 
 
-def parse_document(document: dict[str, Any], shape: type[T], url: str) -> T:
+async def fetch_document(provider: Provider, url: str, shape: type[T], **options: Any) -> T:
+    document = await provider.fetch(require_secure_url(provider, url), **options)
     try:
         return msgspec.convert(document, shape, strict=False)
     except msgspec.ValidationError as error:

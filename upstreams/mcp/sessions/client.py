@@ -25,10 +25,10 @@ from upstreams.mcp.sessions.server_messages import (
     SessionOwner,
 )
 from upstreams.mcp.sessions.session import Session
-from upstreams.mcp.transports import base
 from upstreams.mcp.transports.base import (
     BEST_EFFORT_SECONDS,
     Link,
+    Listener,
     RejectedUnread,
     SessionMaybeLost,
     UnconfirmedRejection,
@@ -137,7 +137,7 @@ class Client:
         raise SessionMaybeLost(rejection.status, rejection.text, rejection.message)
 
     async def listen(
-        self, session: Session, notifications: dict[str, Any], listener: base.Listener
+        self, session: Session, notifications: dict[str, Any], listener: Listener
     ) -> None:
         """Hold a modern `subscriptions/listen` stream until it ends."""
         request_id = next(_request_ids)

@@ -78,8 +78,7 @@ return ends and 1 or 0
 class Directory:
     """After a failure nobody waits for Redis again until it has answered a probe."""
 
-    def __init__(self) -> None:
-        self.is_down = False
+    is_down = False
 
     @cached_property
     def _redis(self) -> Any:
@@ -90,15 +89,11 @@ class Directory:
         )
         return Redis(connection_pool=pool)
 
-    @cached_property
-    def _scripts(self) -> dict[str, Any]:
-        return {script: self._redis.register_script(script) for script in (SYNC, RELEASE)}
-
     async def run(self, script: str, key: str, **arguments: Any) -> Any:
         """None while Redis is down."""
         if self.is_down:
             return None
-        run = self._scripts[script]
+        run = self._redis.register_script(script)
         try:
             async with asyncio.timeout(REDIS_SECONDS):
                 return await run([key], [msgspec.json.encode(arguments)])

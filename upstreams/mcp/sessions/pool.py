@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import resource
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -112,7 +112,7 @@ class PooledClient:
 
 class Pool:
     def __init__(self) -> None:
-        self._by_upstream: dict[str, UpstreamClients] = {}
+        self._by_upstream: defaultdict[str, UpstreamClients] = defaultdict(UpstreamClients)
         self._sweeper: asyncio.Task[None] | None = None
 
     def client_for(self, upstream: Upstream, owner: SessionOwner = GATEWAY) -> PooledClient:
@@ -120,9 +120,7 @@ class Pool:
 
         Each owner gets a client, and so a session, that no other owner uses.
         """
-        group = self._by_upstream.get(upstream.id) or self._by_upstream.setdefault(
-            upstream.id, UpstreamClients()
-        )
+        group = self._by_upstream[upstream.id]
         if group.calls >= group.limit:
             raise too_busy(f"One worker holds at most {group.limit:,} calls to an Upstream.")
         pooled = group.clients.get(owner)
@@ -145,10 +143,6 @@ class Pool:
     def has_issued_session_id(self, upstream: Upstream) -> bool:
         group = self._by_upstream.get(upstream.id)
         return group is not None and group.issued_session_id == upstream.settings
-
-    def record_session_id(self, pooled: PooledClient, upstream: Upstream) -> None:
-        pooled.group.issued_session_id = upstream.settings
-        pooled.move()
 
     def _all_clients(self) -> list[PooledClient]:
         return [each for group in self._by_upstream.values() for each in group.clients.values()]

@@ -5,7 +5,7 @@ from django.utils import timezone
 
 from gateways.models import Grant
 from gateways.people.models import Block
-from upstreams.auth.oauth.accounts import still_connected
+from upstreams.auth.oauth.models import Connection
 from upstreams.mcp.sessions.server_messages import SessionOwner
 from upstreams.models import Upstream
 
@@ -21,7 +21,8 @@ def are_reachable(sessions: list[tuple[Upstream, SessionOwner]]) -> list[bool]:
     )
     current = served.only("settings", "sealed_secrets").in_bulk({one.id for one, _ in sessions})
     owners = {owner for _, owner in sessions}
-    connected = still_connected([owner.account for owner in owners if owner.account])
+    accounts = {owner.account for owner in owners if owner.account}
+    connected = set(Connection.objects.filter(pk__in=accounts).values_list("pk", flat=True))
     unexpired = Q(key__expires_at=None) | Q(key__expires_at__gt=timezone.now())
     keys = {owner.caller_id for owner in owners if owner.is_key}
     grants = Grant.objects.filter(unexpired, key__caller_id__in=keys)

@@ -110,11 +110,8 @@ class Link(ABC):
 
     def cancel(self, request_id: int) -> None:
         """Tell the Upstream that nobody waits for this request any more."""
-        spawn(
-            self.send_best_effort(
-                encode(method="notifications/cancelled", params={"requestId": request_id})
-            )
-        )
+        body = encode(method="notifications/cancelled", params={"requestId": request_id})
+        spawn(self.send_best_effort(body))
 
 
 class Transport(ABC):

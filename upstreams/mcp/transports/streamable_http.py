@@ -36,12 +36,7 @@ from upstreams.mcp.transports.oauth import with_access_token
 from upstreams.mcp.transports.safe_to_resend import classify
 from upstreams.models import Upstream
 from upstreams.protocol import versions
-from upstreams.protocol.messages import (
-    InvalidMessage,
-    Message,
-    encode,
-    parse_message,
-)
+from upstreams.protocol.messages import InvalidMessage, Message, encode, parse_message
 from upstreams.protocol.param_headers import encode_value
 
 DEFAULT_RETRY_MILLISECONDS = 1000
@@ -213,10 +208,8 @@ class HttpLink(Link):
                     pass
 
     async def _refusal(self, response: ClientResponse) -> HttpError:
-        has_session = bool(self.session_id)
-        return classify(
-            await read_http_error(response), has_session=has_session, modern=self._modern
-        )
+        error = await read_http_error(response)
+        return classify(error, has_session=bool(self.session_id), modern=self._modern)
 
 
 def modern_headers(method: str, params: dict[str, Any], call: Call | None) -> dict[str, str]:

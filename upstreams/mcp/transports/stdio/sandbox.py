@@ -184,13 +184,9 @@ def named_in_data_dir(words: Iterable[str], folder: Path) -> set[Path]:
             # The second is for a data directory that is reached through a symbolic link.
             for normalized in (os.path.normpath, os.path.realpath):
                 top = entry_of_data_dir(Path(normalized(folder / text)))
-                if (
-                    top
-                    and not is_gateway_file(top)
-                    and len(os.fsencode(top.name)) <= MAX_NAME_BYTES
-                ):
+                if top and len(os.fsencode(top.name)) <= MAX_NAME_BYTES:
                     found.add(top)
-    return found
+    return {path for path in found if not is_gateway_file(path)}
 
 
 def entry_of_data_dir(path: Path) -> Path | None:

@@ -15,9 +15,8 @@ ASSIGNMENT = re.compile(r"([\w-]+)[=:]\s*(?:Bearer |Basic )?(.+)")
 
 
 def without_secrets(text: str, command: Command) -> str:
-    for value in sorted(
-        {*command.env.values(), *secrets_in_arguments(command)}, key=len, reverse=True
-    ):
+    secrets = {*command.env.values(), *secrets_in_arguments(command)}
+    for value in sorted(secrets, key=len, reverse=True):
         if len(value) >= SHORTEST_SECRET:
             text = text.replace(value, "[redacted]")
     return URL_PASSWORD.sub("[redacted]", text)
