@@ -54,9 +54,6 @@ class Call:
     # Set by the kind if the call is the first on its session, which so has no earlier state.
     opened_session: bool = False
 
-    def mark_sent(self) -> None:
-        self.sent = True
-
 
 @dataclass(eq=False)
 class HeldElsewhere(Exception):

@@ -52,7 +52,7 @@ class Relay(ABC):
         self.privacy = privacy
         self.questions = self.open_questions = 0
         # The running call's timeout, and its length in seconds.
-        self.clock: tuple[asyncio.Timeout, float] | None = None
+        self.call_timeout: tuple[asyncio.Timeout, float] | None = None
 
     @abstractmethod
     async def notify(self, method: str, params: Params) -> None: ...
@@ -73,18 +73,18 @@ class Relay(ABC):
             raise Unanswered(f"The client did not answer within {ANSWER_SECONDS} s.") from None
 
     @contextmanager
-    def clock_stopped(self) -> Iterator[None]:
+    def timeout_paused(self) -> Iterator[None]:
         """Suspend the call's timeout while a user answers, then restart it in full."""
         self.open_questions += 1
-        self._set_clock()
+        self._reschedule_timeout()
         try:
             yield
         finally:
             self.open_questions -= 1
-            self._set_clock()
+            self._reschedule_timeout()
 
-    def _set_clock(self) -> None:
-        if self.clock and not self.clock[0].expired():
-            limit, seconds = self.clock
+    def _reschedule_timeout(self) -> None:
+        if self.call_timeout and not self.call_timeout[0].expired():
+            limit, seconds = self.call_timeout
             now = asyncio.get_running_loop().time()
             limit.reschedule(None if self.open_questions else now + seconds)

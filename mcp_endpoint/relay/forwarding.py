@@ -106,7 +106,7 @@ async def call_with_timeout(call: Call) -> ToolResult:
         try:
             async with asyncio.timeout(seconds) as timeout:
                 if relay:  # it pauses the timeout while the client answers a question
-                    relay.clock = timeout, seconds
+                    relay.call_timeout = timeout, seconds
                 return await KINDS[call.upstream.kind].call(call)
         except TimeoutError:
             raise timed_out(call) from None
@@ -114,7 +114,7 @@ async def call_with_timeout(call: Call) -> ToolResult:
             held = elsewhere
         finally:
             if relay:
-                relay.clock = None
+                relay.call_timeout = None
         if lost_holders < MAX_LOST_HOLDERS and (result := await call_on_holder(call, held)):
             return result
     raise holder_unreachable()

@@ -60,7 +60,7 @@ async def call_on_holder(call: Call, held: HeldElsewhere) -> ToolResult | None:
     async with pipe_to(held) as pipe:
         if pipe is None:
             return None
-        call.mark_sent()
+        call.sent = True
         try:
             await messages.send(pipe, job)
             done = await relay_until_done(pipe, call)
@@ -99,7 +99,7 @@ async def relay_until_done(pipe: Pipe, call: Call) -> messages.Done:
 
 async def answer_question(pipe: Pipe, relay: Relay, question: messages.Question) -> None:
     try:
-        with relay.clock_stopped():
+        with relay.timeout_paused():
             outcome = await relay.ask(question.method, question.params)
         reply = messages.Answer(question.number, outcome)
     except Unanswered as why:

@@ -75,7 +75,7 @@ def elicitation_params(call: Call) -> dict[str, Raw]:
 async def elicit_during_call(call: Call, relay: Relay, failed_connection_id: str) -> str:
     elicitation_id = {"elicitationId": raw(random_hex())}
     try:
-        with relay.clock_stopped():
+        with relay.timeout_paused():
             outcome = await relay.ask(ELICIT, elicitation_params(call) | elicitation_id)
     except Unanswered:
         outcome = {}
@@ -90,7 +90,7 @@ async def wait_for_connection(call: Call, answer: Params | None, failed_connecti
     """Accepting means only that the user opens the link, so wait for them to finish there."""
     accepted = member(answer, "action", str) == "accept"
     deadline = time.monotonic() + (WAIT_SECONDS if accepted else 0)
-    with call.relay.clock_stopped() if call.relay else contextlib.nullcontext():
+    with call.relay.timeout_paused() if call.relay else contextlib.nullcontext():
         while True:
             await lease.confirm(time.monotonic())
             if (connection_id := await connection_of(call)) not in ("", failed_connection_id):

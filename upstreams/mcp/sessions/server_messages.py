@@ -116,7 +116,7 @@ class MessageRouter:
             waiting = ExitStack()
             for call in calls:
                 call.privacy.note_question()
-                waiting.enter_context(call.clock_stopped())
+                waiting.enter_context(call.timeout_paused())
             waiting.callback(self._open_requests.pop, request.id)
             task = spawn(relay_request(link, request, relay))
             task.add_done_callback(lambda _: waiting.close())

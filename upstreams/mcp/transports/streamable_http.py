@@ -251,7 +251,7 @@ async def post(
     def connected() -> None:
         breaker.reset()
         if call:
-            call.mark_sent()
+            call.sent = True
 
     if breaker.failure:
         breaker.check()

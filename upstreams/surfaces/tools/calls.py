@@ -57,7 +57,7 @@ async def call_tool(call: Call) -> ToolResult:
     if isinstance(plan, Aggregate) and plan.timeout_ms:
         seconds = min(plan.timeout_ms, call.upstream.timeout_seconds * 1000) / 1000
         runner.deadline = time.monotonic() + seconds
-    call.mark_sent()
+    call.sent = True
     # Right after a Surface is made, a moment's wait turns an empty answer into the whole one.
     now = time.monotonic()
     wait_until = now + min(INDEX_WAIT_SECONDS, (runner.deadline - now) / 2)

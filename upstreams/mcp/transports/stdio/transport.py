@@ -99,7 +99,7 @@ class StdioLink(MultiplexedLink):
         if self._input.get_write_buffer_size() > MAX_UNREAD_BYTES:
             raise Overloaded("The stdio server is not reading its input.")
         if call:
-            call.mark_sent()
+            call.sent = True
         # Arguments are relayed as the caller wrote them, and in JSON a line break is only spacing.
         self._input.write(body.replace(b"\n", b" ").replace(b"\r", b" ") + b"\n")
 
