@@ -14,6 +14,7 @@ from tests.support.protocol import OURS
 from tests.support.servers.upstream import text_result
 
 TOO_LARGE = ("unsupported_upstream_result", "unknown")
+STORE_FULL = ("handle_storage_full", "dispatched")
 
 
 @pytest.fixture
@@ -141,7 +142,7 @@ def test_limit_of_one_callers_handles(agent):
         )
 
     assert all(is_held(hold()) for _ in range(16))
-    assert failure(hold()) == ("handle_storage_full", "dispatched")
+    assert failure(hold()) == STORE_FULL
 
 
 def test_limit_of_a_cached_result(agent, gateway):
@@ -204,14 +205,17 @@ def test_limit_of_a_catalogs_size(gateway, upstream):
 
 
 def test_limits_of_a_store(start_own, upstream):
-    """Handles are refused once 1 GiB is held; the cache drops its oldest at 256 MiB."""
-    server = start_own()
+    """Of 1 GiB for handles, a sole tenant gets seven eighths and later ones half of what is left.
+
+    The cache drops its oldest at 256 MiB.
+    """
+    server = start_own(env={"CONTEXTGW_OUTBOUND_ALLOW": "127.0.0.1"})
     upstream.add_tool("text", lambda request: text_result("x" * request.arguments["size"]))
     gateway = server.admin.create_gateway()
     gateway.add(upstream, "big")
     policy = {"cache": {"ttlSeconds": 600}, "compression": {"capture": "NEVER"}}
     gateway.add(upstream, toolPolicies={"text": policy})
-    *agents, late = (gateway.agent(token=gateway.create_key()["token"]) for _ in range(9))
+    *agents, late = (gateway.agent(token=gateway.create_key()["token"]) for _ in range(8))
 
     def hold(agent):
         call = {"name": "big__text", "toolArgs": {"size": 8 * MIB - 32 * KIB}}
@@ -223,7 +227,13 @@ def test_limits_of_a_store(start_own, upstream):
     with ThreadPoolExecutor(2) as pool:
         stubs = list(pool.map(hold, agents * 16))
     assert all(map(is_held, stubs))
-    assert failure(hold(late)) == ("handle_storage_full", "dispatched")
+    assert failure(hold(late)) == STORE_FULL
+    for number, share in enumerate([8, 4, 2, 1, 1, 0]):  # with the first 112, they fill it
+        other = server.create_tenant(f"tenant-{number}").create_gateway()
+        other.add(upstream, "big")
+        newcomer = other.agent()
+        assert all(is_held(hold(newcomer)) for _ in range(share))
+        assert failure(hold(newcomer)) == STORE_FULL
     assert text(agents[0].call("page_results", handle=meta(stubs[0], "handle")["handle"]))
 
     assert not any(map(is_hit, range(1020))) and is_hit(0)
