@@ -6,7 +6,7 @@ that schema and then migrates. Each table is a file of JSON arrays; stored files
 
 import shutil
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import IO, Any
@@ -109,16 +109,11 @@ def snapshot() -> Iterator[None]:
 def write_table(model: type[Model], entry: IO[bytes]) -> Table:
     table = Table([field.attname for field in model._meta.concrete_fields], 0)
     encoder = msgspec.json.Encoder()
-    for batch in batches(model._base_manager.values_list(*table.columns).iterator(BATCH_ROWS)):
+    rows = model._base_manager.values_list(*table.columns).iterator(BATCH_ROWS)
+    while batch := list(islice(rows, BATCH_ROWS)):
         entry.write(encoder.encode_lines(batch))
         table.rows += len(batch)
     return table
-
-
-def batches(rows: Iterable[Any]) -> Iterator[list[Any]]:
-    remaining = iter(rows)
-    while batch := list(islice(remaining, BATCH_ROWS)):
-        yield batch
 
 
 def stored_files(folder: str) -> Iterator[str]:
@@ -188,5 +183,4 @@ def load_table(model: type[Model], table: Table, entry: IO[bytes]) -> None:
             values[position] = field.get_db_prep_save(field.to_python(values[position]), database)
         return values
 
-    for batch in batches(map(row, entry)):
-        insert_rows(model._meta.db_table, [field.column for field in fields], batch)
+    insert_rows(model._meta.db_table, [field.column for field in fields], map(row, entry))

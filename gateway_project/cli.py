@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 
+import django
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line, get_commands, load_command_class
@@ -32,8 +33,6 @@ def main() -> None:
 
 
 def print_overview() -> None:
-    import django
-
     django.setup()
     print("usage: contextgw COMMAND [options]\n")
     for name, app in sorted(get_commands().items()):

@@ -74,17 +74,16 @@ STORAGES = {
 
 # Cached results and handles
 
-_MIB = 1024 * 1024
-_result_size = env.whole_number_up_to(32 * _MIB)  # no Upstream's response is larger
+_result_size = env.whole_number_up_to(32 * MIB)  # no Upstream's response is larger
 CACHE_MAX_ENTRY_BYTES = env.read("CACHE_MAX_ENTRY_BYTES", _result_size, 256 * 1024)
-CACHE_MAX_BYTES = env.read("CACHE_MAX_BYTES", env.positive_integer, 256 * _MIB)
+CACHE_MAX_BYTES = env.read("CACHE_MAX_BYTES", env.positive_integer, 256 * MIB)
 CACHE_MAX_MEMORY_SHARE = env.read("CACHE_MAX_MEMORY_SHARE", env.share, 0.4)
 COMPRESSION_TTL_SECONDS = env.read("COMPRESSION_TTL_SECONDS", env.whole_number_up_to(86400), 900)
 COMPRESSION_INLINE_MAX_BYTES = env.read("COMPRESSION_INLINE_MAX_BYTES", _result_size, 32 * 1024)
-COMPRESSION_MAX_CAPTURE_BYTES = env.read("COMPRESSION_MAX_CAPTURE_BYTES", _result_size, 8 * _MIB)
-COMPRESSION_MAX_BYTES = env.read("COMPRESSION_MAX_BYTES", env.positive_integer, 1024 * _MIB)
+COMPRESSION_MAX_CAPTURE_BYTES = env.read("COMPRESSION_MAX_CAPTURE_BYTES", _result_size, 8 * MIB)
+COMPRESSION_MAX_BYTES = env.read("COMPRESSION_MAX_BYTES", env.positive_integer, 1024 * MIB)
 COMPRESSION_MAX_CALLER_BYTES = env.read(
-    "COMPRESSION_MAX_CALLER_BYTES", env.positive_integer, 128 * _MIB
+    "COMPRESSION_MAX_CALLER_BYTES", env.positive_integer, 128 * MIB
 )
 COMPRESSION_MAX_MEMORY_SHARE = env.read("COMPRESSION_MAX_MEMORY_SHARE", env.share, 0.5)
 if round(CACHE_MAX_MEMORY_SHARE + COMPRESSION_MAX_MEMORY_SHARE, 6) > 0.95:
@@ -124,7 +123,7 @@ if EMBEDDING_ENDPOINT and not EMBEDDING_MODEL:
     raise ImproperlyConfigured("CONTEXTGW_EMBEDDING_MODEL: required with an embedding endpoint")
 MAX_SURFACE_ITEMS = env.read("MAX_SURFACE_ITEMS", env.positive_integer, 10_000)
 MAX_PAGED_CAPTURE_BYTES_IN_FLIGHT = env.read(
-    "MAX_PAGED_CAPTURE_BYTES_IN_FLIGHT", env.positive_integer, 64 * _MIB
+    "MAX_PAGED_CAPTURE_BYTES_IN_FLIGHT", env.positive_integer, 64 * MIB
 )
 MAX_CONCURRENT_PAGED_CAPTURES = env.read("MAX_CONCURRENT_PAGED_CAPTURES", env.positive_integer, 4)
 PAGED_CAPTURE_WAIT_MS = env.read("PAGED_CAPTURE_WAIT_MS", env.positive_integer, 2000)

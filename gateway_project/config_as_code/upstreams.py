@@ -106,7 +106,7 @@ class UpstreamPlanner:
         if policies is not None and not self.plan.prune:
             policies = policy_fit.guards_of_absent_tools(stored) | policies
             values["tool_policies"] = policies
-        if policies is not None and self.has_policies(stored, policies):
+        if policies is not None and has_policies(stored, policies):
             del values["tool_policies"]
         config = self.reset_request(stored) | values.pop("config", {})
         draft = copy(stored)
@@ -114,25 +114,20 @@ class UpstreamPlanner:
         if draft.catalog_updates == CatalogUpdates.AUTO and (held := read_pending(stored)):
             self.plan.notes.append(entry.fault_at("/catalogUpdates", auto_publish_warning(held)))
         policy_fit.check_cache_is_on(draft, draft.tool_policies, stored.tool_policies)
-        member = KINDS[stored.kind].member
-        if config or member in entry.members:
+        kind = KINDS[stored.kind]
+        if config or kind.member in entry.members:
             draft.settings = self.with_file_repos(stored.kind, stored.settings)
             actions.configure(draft, config)
-        before, after = ((self.present(one)[member], secrets_of(one)) for one in (stored, draft))
+        before, after = ((self.present(up)[kind.member], secrets_of(up)) for up in (stored, draft))
         if before != after:
             refuse_if_suspended(draft)
             values["config"] = config
-        if before != after and KINDS[stored.kind].needs_discovery(stored, draft):
+        if before != after and kind.needs_discovery(stored, draft):
             self.to_discover.append(PlannedUpstream(entry, draft, stored, policies))
         elif "tool_policies" in values:
             catalog = stored.active_catalog
             policy_fit.check_fit(draft, draft.tool_policies, catalog, stored.tool_policies)
         return draft
-
-    def has_policies(self, stored: Upstream, policies: Policies) -> bool:
-        return bool(
-            policies == stored.tool_policies or policies == documents.policies_in_effect(stored)
-        )
 
     def reset_request(self, stored: Upstream) -> dict[str, Any]:
         """When pruning, the request that removes each optional part of the kind's settings."""
@@ -190,3 +185,7 @@ class UpstreamPlanner:
         if isinstance(found := self._found[upstream.pk], DiscoveryFailed):
             raise found
         return found
+
+
+def has_policies(stored: Upstream, policies: Policies) -> bool:
+    return policies == stored.tool_policies or policies == documents.policies_in_effect(stored)
