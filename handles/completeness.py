@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Raw
 
 from handles import paging_names as names
-from handles.payload import Payload, starts_with
+from handles.payload import Payload, members_of, starts_with
 
 MAX_DEPTH = 8
 MAX_OBJECTS = 200
@@ -141,7 +141,7 @@ def _read_totals(
 def _other_lengths(envelope: dict[str, Raw]) -> set[int]:
     """What else a total may count: all of the lists together, or records that are keyed by id."""
     values = [value for name, value in envelope.items() if _may_hold_items(name, value)]
-    keyed = [_all_members(value).values() for value in values]
+    keyed = [members_of(value).values() for value in values]
     maps = [inner for inner in keyed if all(starts_with(one, b"{") for one in inner)]
     return {sum(len(_items(value) or ()) for value in values), *map(len, maps)}
 
@@ -232,12 +232,8 @@ def _numbers(fields: Members, pattern: re.Pattern[str]) -> Iterator[int]:
 
 def _members(value: Raw) -> dict[str, Raw]:
     """An object's members. Of a huge one, which holds records by id, only the first and last."""
-    members = list(_all_members(value).items())
+    members = list(members_of(value).items())
     return dict(members[:MAX_MEMBERS] + members[-MAX_MEMBERS:])
-
-
-def _all_members(value: Raw) -> dict[str, Raw]:
-    return msgspec.json.decode(value, type=dict[str, Raw]) if starts_with(value, b"{") else {}
 
 
 def _items(value: Raw) -> list[Raw] | None:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw
 
 from handles.limits import PAGE_BYTES
-from handles.payload import Payload, short_names
+from handles.payload import Payload, members_of, short_names
 
 MAX_STEPS = 8
 MAX_NAMED_FIELDS = 20
@@ -38,7 +38,7 @@ def large_value_advice(payload: Payload, items_path: str) -> str:
     advice = f"Do not fetch {path}, or what holds it, whole: it has {len(value.data):,} bytes."
     if not is_list:
         return f'{advice} Read it in parts with page_results {{handle, jsonpath: "{path}"}}.'
-    names = short_names(Payload(bytes(value.items[0]), is_json=True).members)[:MAX_NAMED_FIELDS]
+    names = short_names(members_of(value.items[0]))[:MAX_NAMED_FIELDS]
     advice += f" Count, sum or query its {len(value.items):,} elements as {path}[*]"
     return f"{advice}, which have: {', '.join(names)}." if names else advice
 

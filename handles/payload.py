@@ -41,7 +41,7 @@ class Payload:
 
     @cached_property
     def members(self) -> dict[str, Raw]:
-        return _decode_members(self.data) if self.is_json and self.data[:1] == b"{" else {}
+        return members_of(self.data) if self.is_json else {}
 
     @cached_property
     def items_member(self) -> str | None:
@@ -185,7 +185,12 @@ def _resource_text(part: _Part) -> str | None:
     return part.resource.text if part.type == "resource" and part.resource else None
 
 
-def starts_with(value: Raw, character: bytes) -> bool:
+def members_of(value: bytes | Raw) -> dict[str, Raw]:
+    """Empty unless the JSON is an object."""
+    return _decode_members(value) if starts_with(value, b"{") else {}
+
+
+def starts_with(value: bytes | Raw, character: bytes) -> bool:
     return memoryview(value)[:1] == character
 
 

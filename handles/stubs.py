@@ -11,7 +11,7 @@ from handles.completeness import assess
 from handles.errors import HandleError
 from handles.largest_value import large_value_advice, path_segment
 from handles.limits import MAX_FIELDS, PREVIEW_BYTES, PREVIEW_ITEMS
-from handles.payload import Payload, choose_payload, short_names
+from handles.payload import Payload, choose_payload, members_of, short_names
 
 # Field names are read from this many items, spread over the collection.
 FIELD_SAMPLE = 2000
@@ -81,7 +81,7 @@ def _shape(payload: Payload) -> dict[str, Any]:
     names: dict[str, Raw] = {}
     for item in payload.items[:: len(payload.items) // FIELD_SAMPLE + 1]:
         if len(names) < MAX_FIELDS:
-            names |= Payload(bytes(item), is_json=True).members
+            names |= members_of(item)
     return {
         "variant": "collection",
         "items": len(payload.items),
