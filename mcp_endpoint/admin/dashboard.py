@@ -1,6 +1,6 @@
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import Exists, OuterRef
 
@@ -23,15 +23,15 @@ PERIODS = {
 }
 UPSTREAMS_SHOWN = 8
 LAST_CHECK = ("last_check__checked_at", "last_check__error")
-# From the worst.
-STATES: list[tuple[str, ui.Tone]] = [
-    ("Failing", "bad"),
-    ("No tools", "bad"),
-    ("Needs attention", "warning"),  # its kind's notice gives the label
-    ("Answering", "good"),
-    ("Not called yet", "plain"),
-]
-NEEDS_ATTENTION = 2
+
+
+class State(NamedTuple):
+    rank: int  # the worst is listed first
+    label: str
+    tone: ui.Tone
+
+
+NEEDS_ATTENTION = State(2, "", "warning")  # its kind's notice gives the label
 
 
 @page("", "index", menu="Dashboard", icon="space_dashboard", group="", order=0)
@@ -46,7 +46,7 @@ class Dashboard(Page):
         period = period if period in PERIODS else "day"
         _, span, steps = PERIODS[period]
         total, series = usage(gateway_ids, span, steps)
-        if not total.sums["calls"] and not self.was_called(gateway_ids):
+        if not total.sums["calls"] and not logged_calls(gateway_ids).exists():
             yield self.empty_state()
         else:
             choices = {name: label for name, (label, *_) in PERIODS.items()}
@@ -58,9 +58,6 @@ class Dashboard(Page):
 
     def scope(self) -> dict[str, str]:
         return {}
-
-    def was_called(self, gateway_ids: list[str]) -> bool:
-        return logged_calls(gateway_ids).exists()
 
     def empty_state(self) -> str:
         gateway = self.tenant.gateways.order_by("-created_at").first()
@@ -102,8 +99,8 @@ class Dashboard(Page):
         states = [
             (row, seen.get(row.pk) or UpstreamActivity(), notices.get(row.pk)) for row in rows
         ]
-        states.sort(key=lambda each: (state_of(*each), -each[1].failed_at, each[0].name))
-        unhealthy = sum(STATES[state_of(*each)][1] in ("bad", "warning") for each in states)
+        states.sort(key=lambda each: (state_of(*each).rank, -each[1].failed_at, each[0].name))
+        unhealthy = sum(state_of(*each).tone in ("bad", "warning") for each in states)
         summary = (
             f"{unhealthy:,} of {len(states):,} in trouble" if unhealthy else "None is in trouble"
         )
@@ -124,15 +121,16 @@ def reviews_waiting(gateway_ids: list[str]) -> str:
     return ui.notice("warning", title, ui.group(*links)) if found else ""
 
 
-def state_of(upstream: Any, activity: UpstreamActivity, notice: Notice | None) -> int:
-    """A position in STATES."""
+def state_of(upstream: Any, activity: UpstreamActivity, notice: Notice | None) -> State:
     if activity.failed_at > activity.answered_at:
-        return 0
+        return State(0, "Failing", "bad")
     if not upstream.discovered:
-        return 1
+        return State(1, "No tools", "bad")
     if notice:
         return NEEDS_ATTENTION
-    return 3 if activity.answered_at else 4
+    if activity.answered_at:
+        return State(3, "Answering", "good")
+    return State(4, "Not called yet", "plain")
 
 
 def health_cells(upstream: Any, activity: UpstreamActivity, notice: Notice | None) -> Sequence[Any]:
@@ -145,9 +143,10 @@ def health_cells(upstream: Any, activity: UpstreamActivity, notice: Notice | Non
     elif activity.error:
         failures = url("calls", upstream=upstream.pk, outcome=ANY_FAILURE)
         error = ui.stacked(ui.link(ago(activity.failed_at), failures), activity.error)
+    badge = ui.badge(state.label, state.tone)
     return [
         ui.stacked(ui.link(upstream.name, url("upstream", upstream.pk)), upstream.gateway__name),
-        notice.badge() if notice and state == NEEDS_ATTENTION else ui.badge(*STATES[state]),
+        notice.badge() if notice and state == NEEDS_ATTENTION else badge,
         error,
         ago(activity.answered_at),
     ]
