@@ -58,9 +58,8 @@ async def capture(call: Invocation, proceed: Proceed) -> ToolResult:
     assert call.tool
     result = await proceed(call)
     if (call.as_handle or result.size > INLINE_MAX_BYTES) and result.can_be_held:
-        return await (capture_requested if call.as_handle else capture_large)(
-            call, call.tool, result
-        )
+        as_stub = capture_requested if call.as_handle else capture_large
+        return await as_stub(call, call.tool, result)
     return result
 
 

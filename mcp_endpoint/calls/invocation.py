@@ -39,7 +39,6 @@ class Invocation:
         self.trace = trace = start_trace(request)
         trace_id = trace.id if trace else new_trace_id()
         if trace:
-            trace.method = method
             request.meta.update(trace.upstream_meta())
         self.request, self.method = request, method
         gateway_id, caller = request.snapshot.gateway.id, request.caller
@@ -57,7 +56,7 @@ class Invocation:
         self.entry.duration_us = int((time.monotonic() - self.request.arrived) * 1e6)
         call_log.add(self.entry)
         if self.trace:
-            self.trace.finish(self.entry)
+            self.trace.finish(self.method, self.entry)
 
     def set_target(self, upstream: Upstream, name: str, arguments: Raw) -> None:
         """`name` is that of the tool or prompt, or the URI, as the Upstream knows it."""

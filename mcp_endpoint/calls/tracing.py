@@ -28,26 +28,25 @@ class Trace:
     id: str
     carrier: dict[str, str]  # what the Upstream is sent
     span: "Span | None" = None
-    method: str = "tools/call"
 
     def upstream_meta(self) -> dict[str, Raw]:
         return {name: raw(value) for name, value in self.carrier.items()}
 
-    def finish(self, entry: CallLogEntry) -> None:
+    def finish(self, method: str, entry: CallLogEntry) -> None:
         if self.span is None:
             return
         from opentelemetry.trace import StatusCode
 
         attributes: dict[str, Any] = {
-            "mcp.method.name": self.method,
+            "mcp.method.name": method,
             "contextgw.gateway_id": entry.gateway_id,
             "contextgw.upstream_id": entry.upstream_id,
             "contextgw.cache": entry.cache,
         }
         name = entry.tool
-        if self.method == "tools/call":
+        if method == "tools/call":
             attributes |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
-            name = f"{self.method} {name}".strip()
+            name = f"{method} {name}".strip()
         if entry.outcome != "ok":
             attributes["error.type"] = entry.outcome
             self.span.set_status(StatusCode.ERROR)

@@ -124,9 +124,9 @@ def compile_toolset(gateway: Gateway, upstreams: list[Upstream]) -> Toolset:
 
 
 def compile_tools(upstream: Upstream, catalog: Catalog) -> Iterator[Tool]:
-    gateway = upstream.gateway
+    gateway, kind = upstream.gateway, KINDS[upstream.kind]
     stored = msgspec.json.decode(catalog.tools.encode(), type=list[Raw])
-    received = KINDS[upstream.kind].as_listed(upstream, stored)
+    received = kind.as_listed(upstream, stored)
     definitions = [msgspec.json.decode(text, type=Definition) for text in received]
     originals = (definition.name for definition in definitions)
     names = exposed_names(upstream.namespace, originals, gateway.max_tool_name_length)
@@ -150,7 +150,7 @@ def compile_tools(upstream: Upstream, catalog: Catalog) -> Iterator[Tool]:
         captured = (
             gateway.compression
             and not policy.forbids_capture
-            and KINDS[upstream.kind].allows_automatic_capture(definition.name)
+            and kind.allows_automatic_capture(definition.name)
         )
         widens = captured and gateway.widen_output_schemas and not gateway.searches_tools
         if widens and definition.output_schema != NULL:
@@ -160,7 +160,7 @@ def compile_tools(upstream: Upstream, catalog: Catalog) -> Iterator[Tool]:
         yield Tool(
             name=members["name"],
             upstream=upstream,
-            kind=KINDS[upstream.kind],
+            kind=kind,
             definition=definition,
             catalog_revision=catalog.revision,
             policy=policy,

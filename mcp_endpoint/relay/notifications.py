@@ -6,9 +6,9 @@ from gateways.core.json_text import NULL, member
 from mcp_endpoint.relay.bus import EVERYONE, bus
 from mcp_endpoint.relay.session_settings import preferences
 from mcp_endpoint.request import Request
-from mcp_endpoint.wire.responses import encoded_notification
 from upstreams.protocol import versions
 from upstreams.protocol.capabilities import NONE, is_wanted, read_capabilities
+from upstreams.protocol.messages import encode
 from upstreams.relay import ClientFeatures, Params
 
 PROGRESS = "notifications/progress"
@@ -29,9 +29,9 @@ async def client_features_of(request: Request) -> ClientFeatures | None:
     if settings := await preferences.get(session.nonce):
         level = settings.log_level or None
         return ClientFeatures(session.capabilities, level, session.nonce, settings.roots_revision)
-    return (
-        ClientFeatures(session.capabilities, None, session.nonce) if session.capabilities else None
-    )
+    if session.capabilities:
+        return ClientFeatures(session.capabilities, None, session.nonce)
+    return None
 
 
 def client_wants(peer: ClientFeatures | None, method: str, params: Params) -> bool:
@@ -49,11 +49,10 @@ async def notify_client(
     if method == PROGRESS:
         token = request.meta.get("progressToken", NULL)
         if token != NULL:
-            await request.reply.push(
-                encoded_notification(method, params | {"progressToken": token})
-            )
+            params = params | {"progressToken": token}
+            await request.reply.push(encode(method=method, params=params))
     elif client_wants(peer, method, params):
-        await request.reply.push(encoded_notification(method, params))
+        await request.reply.push(encode(method=method, params=params))
 
 
 def stream_topic(session: str) -> str:
@@ -63,4 +62,4 @@ def stream_topic(session: str) -> str:
 async def notify_session_stream(peer: ClientFeatures, method: str, params: Params) -> None:
     """Send a notification on a legacy client's GET stream, whichever worker holds it."""
     if peer.session and client_wants(peer, method, params):
-        await bus.send(EVERYONE, stream_topic(peer.session), encoded_notification(method, params))
+        await bus.send(EVERYONE, stream_topic(peer.session), encode(method=method, params=params))

@@ -24,10 +24,10 @@ from mcp_endpoint.request import Request
 from mcp_endpoint.server.listings import list_offered, list_tools
 from mcp_endpoint.server.prompts_and_resources import find_resource, require_resource, text_param
 from mcp_endpoint.wire.requests import members_of
-from mcp_endpoint.wire.responses import Result, RpcFailure, encode, encoded_notification
+from mcp_endpoint.wire.responses import Result, RpcFailure, encode
 from upstreams.kinds import Subscription
 from upstreams.models import Upstream
-from upstreams.protocol import versions
+from upstreams.protocol import messages, versions
 from upstreams.protocol.prompts_and_resources import PROMPTS, RESOURCES, TEMPLATES
 from upstreams.subscriptions import RETRY_SECONDS, Subscriptions
 
@@ -80,7 +80,7 @@ class Stream:
                 del _open_streams[caller_id]
 
     def notification(self, method: str, **params: Any) -> bytes:
-        return encoded_notification(method, params | self._extra_params)
+        return messages.encode(method=method, params=params | self._extra_params)
 
     def add(self, message: bytes) -> None:
         """Queue a subscribed notification. Duplicates merge, which bounds their number."""

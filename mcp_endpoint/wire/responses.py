@@ -1,4 +1,4 @@
-"""Encodes JSON-RPC results, errors and notifications."""
+"""Encodes JSON-RPC results and errors."""
 
 import random
 import time
@@ -57,10 +57,6 @@ def encoded_result(request_id: RequestId | None, result: Result, *, modern: bool
         result.setdefault("resultType", "complete")
         result.setdefault("_meta", {})[SERVER_INFO] = _IMPLEMENTATION
     return encode({"jsonrpc": "2.0", "id": request_id, "result": result})
-
-
-def encoded_notification(method: str, params: dict[str, Any]) -> bytes:
-    return encode({"jsonrpc": "2.0", "method": method, "params": params})
 
 
 def failure_entry(failure: ToolFailure) -> dict[str, Any]:
