@@ -29,17 +29,17 @@ class ClientFeatures(NamedTuple):
 
 
 @dataclass(slots=True)
-class Privacy:
+class ResultSharing:
     """Whether a call's result may still be cached and shared with other callers."""
 
     # The result may depend on what the caller answered, so it is nobody else's.
     answered: bool = False
     # Set by the cache, to release the callers that wait for this call's result.
-    stop_sharing: Callable[[], None] = lambda: None
+    stop: Callable[[], None] = lambda: None
 
     def note_question(self) -> None:
         self.answered = True
-        self.stop_sharing()
+        self.stop()
 
 
 class Unanswered(Exception):
@@ -47,9 +47,9 @@ class Unanswered(Exception):
 
 
 class Relay(ABC):
-    def __init__(self, peer: ClientFeatures, privacy: Privacy) -> None:
+    def __init__(self, peer: ClientFeatures, sharing: ResultSharing) -> None:
         self.peer = peer
-        self.privacy = privacy
+        self.sharing = sharing
         self.questions = self.open_questions = 0
         # The running call's timeout, and its length in seconds.
         self.call_timeout: tuple[asyncio.Timeout, float] | None = None
@@ -62,7 +62,7 @@ class Relay(ABC):
 
     async def ask(self, method: str, params: Params) -> Outcome:
         """Raises Unanswered."""
-        self.privacy.note_question()
+        self.sharing.note_question()
         self.questions += 1
         if self.questions > MAX_QUESTIONS:
             raise Unanswered(f"One call may ask at most {MAX_QUESTIONS} questions.")

@@ -24,7 +24,7 @@ from mcp_endpoint.relay.notifications import client_features_of
 from mcp_endpoint.request import Request
 from upstreams.catalog.policy_fit import not_cacheable_reason
 from upstreams.protocol.results import Coverage, ToolResult
-from upstreams.relay import ClientFeatures, Privacy
+from upstreams.relay import ClientFeatures, ResultSharing
 
 LOOKUP_SECONDS = 0.25
 # The caller waits this long for the write, so that a repeat on any replica is a hit.
@@ -89,14 +89,14 @@ async def use_cache(call: Invocation, proceed: Proceed) -> ToolResult:
     flight = _flights[key] = asyncio.get_running_loop().create_future()
     stop_sharing = partial(end_flight, key, flight)
     # Others do not wait for a call that talks to its own caller.
-    privacy = call.privacy = Privacy(stop_sharing=stop_sharing)
+    sharing = call.sharing = ResultSharing(stop=stop_sharing)
     try:
         store = get_store(call.request.snapshot.gateway.database_id)
         if entry := await look_up(call, store, key):
             share(flight, entry)
             return result_from(call, entry)
         result = await proceed(call)
-        if result.is_final and not privacy.answered and session_scope() == session:
+        if result.is_final and not sharing.answered and session_scope() == session:
             entry = CacheEntry(time.time(), result.members, result.meta, result.coverage)
             share(flight, entry)
             if not result.is_error:

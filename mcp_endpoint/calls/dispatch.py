@@ -10,7 +10,7 @@ from upstreams.protocol.results import ToolResult
 async def dispatch(call: Invocation) -> ToolResult:
     outgoing, started = call.outgoing, time.monotonic()
     try:
-        return await forward(call.request, outgoing, call.privacy, call.redact_question)
+        return await forward(call.request, outgoing, call.sharing, call.redact_question)
     finally:
         if outgoing.sent:
             call.entry.upstream_us = elapsed = int((time.monotonic() - started) * 1e6)

@@ -19,7 +19,7 @@ from mcp_endpoint.wire.responses import SCHEMA_VERSION, RpcFailure, new_trace_id
 from upstreams.kinds import Call
 from upstreams.models import Upstream
 from upstreams.protocol.results import ToolResult
-from upstreams.relay import Privacy
+from upstreams.relay import ResultSharing
 
 
 class Invocation:
@@ -32,7 +32,7 @@ class Invocation:
     # Whether a legacy client expects the structured result as {"result": ...}.
     wraps_output = False
     # Set by the stages, for what the Upstream asks the client during the call.
-    privacy: Privacy | None = None
+    sharing: ResultSharing | None = None
     redact_question: RedactQuestion | None = None
 
     def __init__(self, request: Request, method: str = "tools/call") -> None:

@@ -23,7 +23,7 @@ from upstreams.protocol import versions
 from upstreams.protocol.capabilities import as_object, needed_for
 from upstreams.protocol.messages import Message
 from upstreams.protocol.results import ToolResult
-from upstreams.relay import ClientFeatures, Privacy, Relay, Unanswered
+from upstreams.relay import ClientFeatures, Relay, ResultSharing, Unanswered
 
 USUAL_META = {versions.PROTOCOL_VERSION, versions.CLIENT_CAPABILITIES, versions.CLIENT_INFO}
 MAX_ROUNDS = 20
@@ -55,7 +55,7 @@ def resumes_parked_call(request: Request, call: Call) -> bool:
 
 
 async def forward(
-    request: Request, call: Call, privacy: Privacy | None, redact: RedactQuestion | None
+    request: Request, call: Call, sharing: ResultSharing | None, redact: RedactQuestion | None
 ) -> ToolResult:
     """Raises ToolFailure. Only a modern client gets a result that is not final."""
     peer = await client_features_of(request)
@@ -70,24 +70,26 @@ async def forward(
             notify = partial(notify_client, request, peer)
             result = await parked_calls.resume(parked, responses, notify)
         elif peer and request.modern and may_ask_midway(call, peer):
-            parkable = parked_calls.ParkableCall(call, peer, privacy or Privacy())
+            parkable = parked_calls.ParkableCall(call, peer, sharing or ResultSharing())
             notify = partial(notify_client, request, peer)
             result = await parkable.begin(call_with_timeout(call), notify)
             parked = parkable.address
         else:
-            call.relay = relay = peer and StreamRelay(request, peer, privacy or Privacy(), redact)
+            call.relay = relay = peer and StreamRelay(
+                request, peer, sharing or ResultSharing(), redact
+            )
             parked, result = "", await call_with_timeout(call)
         if result.is_final:
             return result
-        if privacy:
-            privacy.note_question()
+        if sharing:
+            sharing.note_question()
         if not request.modern:
             return await run_input_rounds(call, result)
         check_questions(peer, result)
         return with_signed_state(request, call, result, parked)
     except ToolFailure as failure:
-        if privacy and failure.details.keys() & {"requiredCapabilities", "elicitations"}:
-            privacy.note_question()
+        if sharing and failure.details.keys() & {"requiredCapabilities", "elicitations"}:
+            sharing.note_question()
         raise_protocol_error(request, failure)
         raise
     finally:

@@ -71,7 +71,7 @@ async def call_on_holder(call: Call, held: HeldElsewhere) -> ToolResult | None:
             ) from None
     call.sent, call.opened_session = done.sent, call.opened_session or done.opened_session
     if done.was_asked and call.relay:
-        call.relay.privacy.note_question()
+        call.relay.sharing.note_question()
     if done.result is None:
         raise ToolFailure(**done.failure or {})
     return ToolResult(*done.result)

@@ -22,7 +22,7 @@ from mcp_endpoint.relay.pipes import Pipe, PipeBroken
 from mcp_endpoint.wire.responses import encode
 from upstreams.kinds import KINDS, Call, Subscription
 from upstreams.models import Upstream
-from upstreams.relay import ClientFeatures, Outcome, Params, Privacy, Relay, Unanswered
+from upstreams.relay import ClientFeatures, Outcome, Params, Relay, ResultSharing, Unanswered
 
 HANDOVER = "handover"
 # As long as the server waits for its own requests, counted from the same moment.
@@ -36,7 +36,7 @@ class PipeRelay(Relay):
     """Relays to the worker that has the client. `pipe` is None once the call is over."""
 
     def __init__(self, pipe: Pipe, peer: ClientFeatures) -> None:
-        super().__init__(peer, Privacy())
+        super().__init__(peer, ResultSharing())
         self.pipe: Pipe | None = pipe
         self._answers: dict[int, asyncio.Future[messages.Answer]] = {}
         self._numbers = itertools.count()
@@ -143,7 +143,7 @@ class Holder:
                 relay.close()
         if call:
             done.sent, done.opened_session = call.sent, call.opened_session
-        done.was_asked = bool(relay and relay.privacy.answered)
+        done.was_asked = bool(relay and relay.sharing.answered)
         await try_send(pipe, done)
 
 

@@ -16,7 +16,7 @@ from mcp_endpoint.request import Request
 from mcp_endpoint.wire.requests import Message
 from mcp_endpoint.wire.sessions import ClientSession
 from upstreams.protocol.messages import encode
-from upstreams.relay import ClientFeatures, Outcome, Params, Privacy, Relay, Unanswered
+from upstreams.relay import ClientFeatures, Outcome, Params, Relay, ResultSharing, Unanswered
 
 RedactQuestion = Callable[[Params], Awaitable[Params]]  # raises ToolFailure
 
@@ -28,10 +28,10 @@ class StreamRelay(Relay):
         self,
         request: Request,
         peer: ClientFeatures,
-        privacy: Privacy,
+        sharing: ResultSharing,
         redact: RedactQuestion | None,
     ) -> None:
-        super().__init__(peer, privacy)
+        super().__init__(peer, sharing)
         self.request: Request | None = request
         self._redact = redact
 
@@ -39,7 +39,7 @@ class StreamRelay(Relay):
         if self.request is None:
             await notify_session_stream(self.peer, method, params)
         elif client_wants(self.peer, method, params):
-            self.privacy.stop_sharing()
+            self.sharing.stop()
             await notify_client(self.request, self.peer, method, params)
 
     async def _ask(self, method: str, params: Params) -> Outcome:

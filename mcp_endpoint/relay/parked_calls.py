@@ -26,8 +26,8 @@ from upstreams.relay import (
     ClientFeatures,
     Outcome,
     Params,
-    Privacy,
     Relay,
+    ResultSharing,
     Unanswered,
 )
 
@@ -61,8 +61,8 @@ class ParkedCallReport(Struct):
 
 
 class ParkableCall(Relay):
-    def __init__(self, call: Call, peer: ClientFeatures, privacy: Privacy) -> None:
-        super().__init__(peer, privacy)
+    def __init__(self, call: Call, peer: ClientFeatures, sharing: ResultSharing) -> None:
+        super().__init__(peer, sharing)
         self.address = ""  # once it is parked
         self.caller_id = call.caller.id
         self._unanswered: dict[str, tuple[Raw, asyncio.Future[Raw]]] = {}
@@ -88,7 +88,7 @@ class ParkableCall(Relay):
     async def notify(self, method: str, params: Params) -> None:
         if self._notify:
             if client_wants(self.peer, method, params):
-                self.privacy.stop_sharing()
+                self.sharing.stop()
             await self._notify(method, params)
 
     async def _ask(self, method: str, params: Params) -> Outcome:

@@ -67,7 +67,7 @@ class MessageRouter:
             self._relays.append(relay)
             self._latest = relay if self._is_private and relay.peer.session else None
             if self._was_asked:
-                relay.privacy.note_question()  # the Upstream may remember an earlier answer
+                relay.sharing.note_question()  # the Upstream may remember an earlier answer
 
     def leave(self, call: Call) -> None:
         self._running[call.caller.id] -= 1
@@ -115,7 +115,7 @@ class MessageRouter:
         elif relay and needed in relay.peer.capabilities and request.id not in self._open_requests:
             waiting = ExitStack()
             for call in calls:
-                call.privacy.note_question()
+                call.sharing.note_question()
                 waiting.enter_context(call.timeout_paused())
             waiting.callback(self._open_requests.pop, request.id)
             task = spawn(relay_request(link, request, relay))
