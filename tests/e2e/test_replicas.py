@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.clients.agent import text
-from tests.support.clients.http import expect, http, problem
+from tests.support.clients.http import check_documented, expect, http, problem
 from tests.support.processes import eventually, is_listening
 from tests.support.protocol import LEGACY
 from tests.support.server import production_env
@@ -122,6 +122,7 @@ def test_a_database_outage_is_a_503_that_ends_by_itself(redis, start_server, ups
         gateway.add(upstream)
         agent = gateway.agent()
         text(agent.call("up__echo"))
+        check_documented(server.admin.get("/gateways"))  # reads the OpenAPI document while it can
 
         postgres.stop()
 
