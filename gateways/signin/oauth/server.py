@@ -8,7 +8,7 @@ from authlib.integrations.django_oauth2.requests import DjangoOAuth2Payload, Dja
 from authlib.oauth2 import OAuth2Request
 from authlib.oauth2.rfc9207 import IssuerParameter
 from django.conf import settings
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse, QueryDict
 from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST, require_safe
@@ -27,7 +27,19 @@ class PublicRequest(DjangoOAuth2Request[Client, Person]):
         uri = settings.PUBLIC_URL + request.get_full_path()
         OAuth2Request.__init__(self, str(request.method), uri, headers=request.headers)
         self.payload = DjangoOAuth2Payload(request)
-        self._request = request
+        self._django_request = request
+
+    @property
+    def framework_request(self) -> HttpRequest:
+        return self._django_request
+
+    @property
+    def args(self) -> QueryDict:
+        return self.framework_request.GET
+
+    @property
+    def form(self) -> QueryDict:
+        return self.framework_request.POST
 
 
 class Issuer(IssuerParameter):
