@@ -38,7 +38,7 @@ LEASE_SECONDS = 0.1
 READ_TIMEOUT_SECONDS = 2
 CONFIGURATION = "configuration"
 
-_will_wait = ContextVar("settling", default=False)
+_will_wait = ContextVar("will_wait", default=False)
 
 
 @contextmanager

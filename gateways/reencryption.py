@@ -74,8 +74,8 @@ def reencrypt() -> tuple[int, list[EncryptedValue]]:
     """Returns how many were moved, and those that no configured key decrypts."""
     moved, unreadable = 0, []
     for secret in under_other_keys():
-        if not secret.readable:
+        if secret.readable:
+            moved += secret.replace_with(encrypt(decrypt(secret.text)))
+        else:
             unreadable.append(secret)
-            continue
-        moved += secret.replace_with(encrypt(decrypt(secret.text)))
     return moved, unreadable

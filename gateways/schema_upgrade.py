@@ -46,7 +46,10 @@ def require_migrated() -> None:
 
 def prepare_database() -> None:
     """Migrate an embedded database, and require any other to be up to date."""
-    migrate() if connection.vendor == "sqlite" else require_migrated()
+    if connection.vendor == "sqlite":
+        migrate()
+    else:
+        require_migrated()
 
 
 def migrate() -> None:

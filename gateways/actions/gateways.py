@@ -4,12 +4,7 @@ from django.db.models import ProtectedError
 
 from gateways.audit import record_change
 from gateways.core.errors import InvalidData, Problem
-from gateways.databases import (
-    UNREGISTERED,
-    database_ids,
-    evicts_keys,
-    holds_records,
-)
+from gateways.databases import UNREGISTERED, database_ids, evicts_keys, holds_records
 from gateways.freshness import invalidating_transaction
 from gateways.models import Gateway, Tenant, random_hex
 

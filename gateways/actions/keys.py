@@ -59,12 +59,11 @@ def create_key(
 
 @invalidating_transaction()
 def update_key(
-    key: AgentKey, *, actor: str, grants: Iterable[GrantValues] | None = None, **values: Any
+    key: AgentKey, *, actor: str, grants: list[GrantValues] | None = None, **values: Any
 ) -> AgentKey:
     """The change covers every secret of a rotated key, but each keeps an expiry of its own."""
     given = find_key(key.tenant, key.pk)
     expires_at = values.pop("expires_at", given.expires_at)
-    grants = None if grants is None else list(grants)
     rows = secrets_of(given)
     key_expiry = expires_at if given == rows[0] else rows[0].expires_at
     for row in rows:

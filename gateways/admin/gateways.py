@@ -125,7 +125,7 @@ class GatewayList(ListPage):
         return [
             ui.stacked(ui.record(row), row.description),
             gateway_state(row),
-            "Searched" if row.tool_exposure_mode == Gateway.Mode.SEARCH else "Listed",
+            "Searched" if row.searches_tools else "Listed",
             f"{row.upstream_count:,}",
             f"{row.tool_count:,}",
             ui.when(row.updated_at),

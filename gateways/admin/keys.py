@@ -29,7 +29,7 @@ from gateways.people.permissions import people_of
 GRANT = {"product": PRODUCT, "resourceType": RESOURCE_TYPE, "actions": ["use"]}
 GRACE_PERIODS = [(0, "Not at all"), (3600, "An hour"), (86_400, "A day"), (604_800, "A week")]
 GATEWAYS_SHOWN = 3
-NAMES = ("name", "email", "subject")
+OWNER_LABEL_FIELDS = ("name", "email", "subject")
 
 
 class GrantForm(ToolRulesForm):
@@ -65,7 +65,7 @@ class KeyForm(DocumentForm):
     owner = fields.Select("/ownerId", "Owner", "Blocking this person revokes the key.")
 
     def adjust(self) -> None:
-        people = people_of(self.page.tenant).order_by(*NAMES).only(*NAMES)
+        people = people_of(self.page.tenant).order_by(*OWNER_LABEL_FIELDS).only(*OWNER_LABEL_FIELDS)
         if owners := [(one.pk, f"{one} ({one.email or one.subject})") for one in people]:
             self.set_choices("owner", [("", "Nobody"), *owners])
         else:
@@ -158,9 +158,8 @@ class KeySettings(KeyPage, FormPage):
         return self.done("Saved. It applies to the next request.")
 
     def content(self) -> Iterable[str]:
-        gateways = dict.fromkeys(
-            g.gateway for g in self.object.grants.select_related("gateway")[:5]
-        )
+        grants = self.object.grants.select_related("gateway")[:5]
+        gateways = dict.fromkeys(grant.gateway for grant in grants)
         views = (ui.link(one, url("playground", one, key=self.object.pk)) for one in gateways)
         facts = {
             "Id": ui.copyable(self.object.pk),
@@ -172,9 +171,8 @@ class KeySettings(KeyPage, FormPage):
     def earlier_secrets(self) -> str:
         def other_grants(secret: AgentKey) -> str:
             """Only a key that was narrowed under the first release can have any."""
-            is_same = normalized_grants(secret.grants.all()) == normalized_grants(
-                self.object.grants.all()
-            )
+            current = normalized_grants(self.object.grants.all())
+            is_same = normalized_grants(secret.grants.all()) == current
             return "" if is_same else ui.badge("Has other grants until you save", "warning")
 
         rows = (

@@ -29,12 +29,8 @@ class TokenList(ListPage):
 
     def cells(self, row: AdminToken) -> Sequence[Any]:
         revoke = self.action("Revoke", "token-revoke", row, style="small danger")
-        return [
-            row.name,
-            ui.record(row.owner) if row.owner else "",
-            ui.when(row.created_at),
-            revoke,
-        ]
+        owner = ui.record(row.owner) if row.owner else ""
+        return [row.name, owner, ui.when(row.created_at), revoke]
 
     def buttons(self) -> Iterable[str]:
         reference = ui.button("API reference", f"{CONTROL_PLANE}/docs", icon="menu_book")

@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import IO, Any
 
 import msgspec
@@ -17,12 +17,7 @@ _decoder = msgspec.json.Decoder()
 class StrictJSONParser(BaseParser):
     media_type = "application/json"
 
-    def parse(
-        self,
-        stream: IO[bytes],
-        media_type: str | None = None,
-        parser_context: Mapping[str, Any] | None = None,
-    ) -> Any:
+    def parse(self, stream: IO[bytes], *arguments: Any, **options: Any) -> Any:
         body = stream.read()
         try:
             document = decode_request(_decoder, body)

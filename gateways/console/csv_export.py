@@ -19,19 +19,12 @@ def csv_file(name: str, rows: QuerySet[Any], columns: Sequence[str]) -> Streamin
     """Newest first, a batch at a time, so that no read stays open while the client downloads."""
     newest = rows.order_by("-pk").values_list("pk", *columns)
 
-    def batch(before: int | None) -> tuple[str, int | None]:
-        found = list((newest.filter(pk__lt=before) if before else newest)[:BATCH_ROWS])
-        more = len(found) == BATCH_ROWS
-        return lines([row[1:] for row in found]), found[-1][0] if more else None
-
     async def stream() -> AsyncIterator[str]:
         yield "\ufeff" + lines([columns])  # the mark tells Excel that it is UTF-8
-        before = None
-        while True:
-            text, before = await sync_to_async(batch)(before)
-            yield text
-            if before is None:
-                return
+        remaining = newest
+        while batch := [row async for row in remaining[:BATCH_ROWS]]:
+            yield await sync_to_async(lines)([row[1:] for row in batch])
+            remaining = newest.filter(pk__lt=batch[-1][0])
 
     disposition = f'attachment; filename="{name}-{timezone.now():%Y-%m-%d}.csv"'
     return StreamingHttpResponse(

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import groupby
 from typing import Any, ClassVar
 
 from django import forms
@@ -73,9 +72,8 @@ class DocumentForm(forms.Form):
             if not self.applies(field):
                 self.errors.pop(name, None)
             elif invalid := [row for row in self.rows.get(name, {}).values() if row.errors]:
-                self.add_error(
-                    name, f"Correct the marked {'row' if len(invalid) == 1 else 'rows'}."
-                )
+                noun = "row" if len(invalid) == 1 else "rows"
+                self.add_error(name, f"Correct the marked {noun}.")
 
     def document(self) -> dict[str, Any]:
         """Build the request document. A row keeps the stored members that it has no field for."""
@@ -132,11 +130,11 @@ class DocumentForm(forms.Form):
 
     def sections(self) -> list[dict[str, Any]]:
         """Fields by section, in the order in which the sections first appear."""
-        titles = list(dict.fromkeys(field.section for _, field in self.members()))
-        fields = sorted(self.members(), key=lambda member: titles.index(member[1].section))
+        by_title: dict[str, list[dict[str, Any]]] = {}
+        for name, field in self.members():
+            by_title.setdefault(field.section, []).append(self.field_context(name, field))
         sections = []
-        for title, members in groupby(fields, lambda member: member[1].section):
-            parts = [self.field_context(name, field) for name, field in members]
+        for title, parts in by_title.items():
             is_open = any(self.keeps_section_open(part["field"].name) for part in parts)
             sections.append({"title": title, "parts": parts, "open": is_open})
         return sections

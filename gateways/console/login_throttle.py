@@ -23,6 +23,7 @@ class SprayingGuard(BaseBackend):
     """Refuses a password that has been tried on too many names, from whatever addresses."""
 
     def authenticate(self, request: HttpRequest | None, **credentials: Any) -> None:
+        # Only here, since the `limits` library is slow to load.
         from gateways.rate_limits import rate_limiter
 
         name, password = credentials.get("username"), credentials.get("password")

@@ -11,9 +11,7 @@ from django.http.response import HttpResponseBase
 from django.shortcuts import render
 
 from gateways.console import ui
-from gateways.console.roles import (
-    Role,
-)
+from gateways.console.roles import Role
 from gateways.console.site import NavigationItem, console, url
 from gateways.console.tenant_view import TenantView, not_found, shown_tenant
 from gateways.core.errors import Problem

@@ -39,11 +39,8 @@ def plain_input(widget: dict[str, Any], attributes: str) -> str:
 
 
 FAST_RENDERERS = {
-    f"django/forms/widgets/{name}.html": draw
-    for name, draw in [
-        ("select", select),
-        ("textarea", textarea),
-        ("text", plain_input),
-        ("checkbox", plain_input),
-    ]
+    "django/forms/widgets/select.html": select,
+    "django/forms/widgets/textarea.html": textarea,
+    "django/forms/widgets/text.html": plain_input,
+    "django/forms/widgets/checkbox.html": plain_input,
 }

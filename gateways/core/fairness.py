@@ -33,7 +33,6 @@ class FairSlots:
     def __init__(self, size: int, *, per_caller: int) -> None:
         self._size = size
         self._per_caller = per_caller
-        self._taken = 0
         self._by_tenant: Counter[str] = Counter()
         self._by_caller: Counter[Requester] = Counter()
         self._served_at: dict[str, float] = {}  # by tenant
@@ -79,9 +78,8 @@ class FairSlots:
 
     def _may_take(self, requester: Requester) -> bool:
         size = self._size + (requester.tenant_id not in self._by_tenant)
-        return self._taken < size and self._by_caller[requester] < self._per_caller
+        return self._by_tenant.total() < size and self._by_caller[requester] < self._per_caller
 
     def _count(self, requester: Requester, change: int) -> None:
-        self._taken += change
         self._by_tenant += Counter({requester.tenant_id: change})
         self._by_caller += Counter({requester: change})

@@ -39,7 +39,6 @@ class ResponseBudget:
         self._responses: dict[Requester, set[PendingResponse]] = {}
         self._by_caller: Counter[Requester] = Counter()
         self._by_tenant: Counter[str] = Counter()
-        self._total = 0
         self.congested: dict[Requester, float] = {}  # when its connections were last checked
 
     async def wait_for_room(self, requester: Requester) -> None:
@@ -72,7 +71,7 @@ class ResponseBudget:
             return latest
         if self._by_tenant[latest.tenant_id] > MAX_TENANT_BYTES:
             tenant_id = latest.tenant_id
-        elif self._total > MAX_WORKER_BYTES:
+        elif self._by_tenant.total() > MAX_WORKER_BYTES:
             tenant_id = max(self._by_tenant, key=self._by_tenant.__getitem__)
         else:
             return None
@@ -114,7 +113,6 @@ class ResponseBudget:
                 del self._by_tenant[owner.tenant_id]
 
     def _count(self, owner: Requester, change: int) -> None:
-        self._total += change
         self._by_caller[owner] += change
         self._by_tenant[owner.tenant_id] += change
         if self._by_caller[owner] > CONGESTED_BYTES:

@@ -6,6 +6,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import count, repeat
 from pathlib import Path
 
 from gateways.core.fairness import within_share
@@ -68,6 +69,7 @@ LEFT JOIN chunks ON chunks.entry = id AND chunks.number BETWEEN ? AND ?
 LEFT JOIN checksums USING (entry, number)
 WHERE pool = ? AND key = ? AND expires_at > ? ORDER BY number
 """
+DELETE_ENTRY = "DELETE FROM entries WHERE pool = ? AND key = ?"
 READ_ALL = "SELECT data, crc FROM chunks JOIN checksums USING (entry, number)"
 # "0" is the character after the slash.
 USED_BY_TENANT = """
@@ -120,27 +122,19 @@ class LocalStore(Store):
         chunks = [view[start : start + CHUNK_BYTES] for start in range(0, len(value), CHUNK_BYTES)]
         checksums = list(map(zlib.crc32, chunks))
         with self._writing() as db:
-            db.execute("DELETE FROM entries WHERE pool = ? AND key = ?", (quota.pool, key))
+            db.execute(DELETE_ENTRY, (quota.pool, key))
             _make_room(db, quota, owner, size)
             entry = db.execute(
                 "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?)",
                 (quota.pool, key, owner, size, time.time() + ttl_seconds),
             ).lastrowid
-            db.executemany(
-                "INSERT INTO chunks VALUES (?, ?, ?)",
-                ((entry, number, chunk) for number, chunk in enumerate(chunks)),
-            )
-            db.executemany(
-                "INSERT INTO checksums VALUES (?, ?, ?)",
-                ((entry, number, crc) for number, crc in enumerate(checksums)),
-            )
+            for table, values in (("chunks", chunks), ("checksums", checksums)):
+                rows = zip(repeat(entry), count(), values)
+                db.executemany(f"INSERT INTO {table} VALUES (?, ?, ?)", rows)
 
     def _delete(self, quota: Quota, key: str) -> bool:
         with self._writing() as db:
-            deleted = db.execute(
-                "DELETE FROM entries WHERE pool = ? AND key = ?", (quota.pool, key)
-            )
-            return deleted.rowcount > 0
+            return db.execute(DELETE_ENTRY, (quota.pool, key)).rowcount > 0
 
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:

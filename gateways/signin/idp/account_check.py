@@ -20,10 +20,7 @@ from gateways.freshness import invalidating_transaction
 from gateways.models import Person
 from gateways.people.models import Confirmation
 from gateways.people.permissions import groups_of
-from gateways.signin.idp.claims import (
-    BadToken,
-    Identity,
-)
+from gateways.signin.idp.claims import BadToken, Identity
 from gateways.signin.idp.id_tokens import refreshed_identity
 from gateways.signin.idp.person_sync import (
     PROVIDER_ACTOR,
@@ -101,12 +98,11 @@ def reconfirm(person: Person) -> None:
     while due_confirmations().filter(person=person).exists():
         now = timezone.now()
         free = row.filter(asked_at__lt=now - RETRY_AFTER).exclude(claimed_until__gt=now)
-        if not free.update(claimed_until=now + CLAIM_LIFETIME):
+        until = now + CLAIM_LIFETIME
+        if not free.update(claimed_until=until):
             time.sleep(POLL_SECONDS)
             continue
-        claim = Claim(
-            row.filter(claimed_until=now + CLAIM_LIFETIME), claimed_until=now + CLAIM_LIFETIME
-        )
+        claim = Claim(row.filter(claimed_until=until), claimed_until=until)
         try:
             with suppress(ClaimLost):
                 refresh_person(person, row.get(), claim)
