@@ -33,18 +33,17 @@ class IndexJobs:
 
     def _start(self, upstream_id: str, token: str) -> None:
         # Read after the claim: a later change of the model ends the claim too.
-        for upstream in Upstream.objects.filter(pk=upstream_id):
-            if not is_readable(upstream):
-                Follower.objects.filter(token=token).update(error=UNREADABLE)
-            elif url := redis_url_of(upstream):
-                job = IndexJob(upstream_id, token, model_of(upstream), RedisSource(url))
-                thread = threading.Thread(
-                    target=job.run, name=f"surface {upstream_id}", daemon=True
-                )
-                thread.start()
-                self._threads[token] = thread
-            else:
-                Follower.objects.filter(token=token).update(error=UNREGISTERED)
+        if (upstream := Upstream.objects.filter(pk=upstream_id).first()) is None:
+            return
+        if not is_readable(upstream):
+            Follower.objects.filter(token=token).update(error=UNREADABLE)
+        elif url := redis_url_of(upstream):
+            job = IndexJob(upstream_id, token, model_of(upstream), RedisSource(url))
+            thread = threading.Thread(target=job.run, name=f"surface {upstream_id}", daemon=True)
+            thread.start()
+            self._threads[token] = thread
+        else:
+            Follower.objects.filter(token=token).update(error=UNREGISTERED)
 
     def renew_claims(self) -> None:
         """Done apart from the jobs, which may be waiting for Redis."""

@@ -17,12 +17,12 @@ from redis import RedisError
 from gateways.core.claims import Claim, ClaimLost
 from gateways.core.concurrency import release_connections
 from upstreams.surfaces.datamodel.entities import DataModel
-from upstreams.surfaces.datamodel.records import RedisValue, size_of
+from upstreams.surfaces.datamodel.records import size_of
 from upstreams.surfaces.index.dialects import dialect
 from upstreams.surfaces.index.writer import IndexWriter, create_index, drop_index, with_all_tables
 from upstreams.surfaces.models import EntityIndex, Follower
 from upstreams.surfaces.redis.change_feed import ChangeFeed
-from upstreams.surfaces.redis.client import BATCH_BYTES, SCAN_COUNT, RedisSource, safe_error_message
+from upstreams.surfaces.redis.client import BATCH_BYTES, SCAN_COUNT, Batch, RedisSource, failure_of
 from upstreams.surfaces.redis.expiry import ExpirySchedule
 
 logger = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class IndexJob:
         self._source = source
         self._expiry = ExpirySchedule(source, horizon_seconds=2 * RESCAN_SECONDS)
         self._writers: list[IndexWriter] = []
-        self._scans: deque[tuple[IndexWriter, Iterator[None]]] = deque()
+        self._scans: deque[tuple[IndexWriter, Iterator[bool]]] = deque()
         # When each index was last known to be complete. One that is catching up has no entry.
         self._synced: dict[IndexWriter, float] = {}
         self._next_status = self._next_scan = self._scan_began = 0.0
@@ -81,7 +81,7 @@ class IndexJob:
                     self._step(feed)
                     release_connections()
         except RedisError as error:
-            message = safe_error_message(error)
+            _, message = failure_of(error)
             with self._transaction():
                 if self._claim.row.exclude(error=message).update(error=message):
                     logger.warning("Indexing of %s is waiting for Redis: %r", self._id, error)
@@ -154,7 +154,7 @@ class IndexJob:
     def _advance_scan(self, feed: ChangeFeed, collected_at: float) -> None:
         """Entities take turns, so a small one is ready while a large one is still being read."""
         writer, steps = scan = self._scans.popleft()
-        for _ in islice(steps, 1):
+        if next(steps, False):
             self._scans.append(scan)
             return
         self._finish(
@@ -165,14 +165,15 @@ class IndexJob:
             pause = max(RESCAN_SECONDS if feed.is_tracking else STATUS_INTERVAL_SECONDS, 4 * took)
             self._next_scan = time.monotonic() + pause
 
-    def _scan(self, writer: IndexWriter) -> Iterator[None]:
+    def _scan(self, writer: IndexWriter) -> Iterator[bool]:
+        """Drop the keys that are gone, then read all that exist. Yields True after each step."""
         for keys in writer.known_keys():
             self._sync(writer, self._source.absent(keys))
-            yield
+            yield True
         scanned = self._source.scan(writer.layout.shape.template.prefix)
         while batches := list(islice(scanned, KEYS_PER_STEP // SCAN_COUNT)):
             self._sync(writer, list(chain(*batches)))
-            yield
+            yield True
 
     def _finish(self, writer: IndexWriter, synced: float) -> None:
         self._synced[writer] = max(synced, self._synced.get(writer, 0))
@@ -192,14 +193,12 @@ class IndexJob:
                 with self._transaction():
                     writer.apply(changes)
 
-    def _read(
-        self, writer: IndexWriter, keys: list[bytes]
-    ) -> Iterator[dict[bytes, RedisValue | None]]:
+    def _read(self, writer: IndexWriter, keys: list[bytes]) -> Iterator[Batch]:
         """Read the keys in batches, each large enough to be worth a transaction."""
         shape = writer.layout.shape
         keys = [key for key in dict.fromkeys(keys) if shape.template.matches(key)]
         self._expiry.watch(keys)
-        found: dict[bytes, RedisValue | None] = {}
+        found: Batch = {}
         size = 0
         for batch in self._source.read(keys, expect_hash=shape.is_hash):
             found |= batch

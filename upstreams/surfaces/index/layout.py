@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from hashlib import blake2b
 from typing import Any
 
-from upstreams.surfaces.datamodel.entities import Field, IndexShape, Link
+from upstreams.surfaces.datamodel.entities import Field, Link
 from upstreams.surfaces.datamodel.records import MAX_KEY_BYTES, Record, id_text, type_fault
 from upstreams.surfaces.index.dialects import dialect
 from upstreams.surfaces.index.selections import field_tokens, fold, tag_text, values_of
+from upstreams.surfaces.models import EntityIndex
 
 # PostgreSQL's limit on a tsvector, applied on SQLite too so that both hold the same records.
 MAX_VOCABULARY_BYTES = 1_000_000
@@ -45,9 +46,10 @@ def exceeds_vocabulary_limit(tokens: list[list[str]]) -> bool:
 
 
 class TableLayout:
-    def __init__(self, table: str, shape: IndexShape) -> None:
-        self.table = table
-        self.shape = shape
+    def __init__(self, index: EntityIndex) -> None:
+        self.index = index
+        self.table = table = index.table
+        self.shape = shape = index.shape
         self.dialect = dialect()
         self.text_table = f"{table}_text"
         self.mistyped_table = f"{table}_mistyped"

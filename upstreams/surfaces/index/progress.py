@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 from django.db.models.functions import Now
@@ -88,7 +88,7 @@ def index_statuses(models: dict[str, DataModel]) -> dict[str, dict[str, Any]]:
 
 def status_of(progress: list[IndexProgress], follower: Any) -> dict[str, Any]:
     indexes = [each.current for each in progress if each.current]
-    synced: list[datetime] = [index.synced_at for index in indexes if index.synced_at]
+    synced = [index.synced_at for index in indexes if index.synced_at]
     status: dict[str, Any] = {
         "state": "READY" if all(each.is_ready for each in progress) else "BUILDING",
         "records": sum(index.records for index in indexes),

@@ -18,15 +18,15 @@ from upstreams.surfaces.index.selections import (
     TagCondition,
     TextQuery,
 )
+from upstreams.surfaces.models import EntityIndex
 
 FEW_MATCHES = 2000
 VECTOR_BATCH_BYTES = 2 << 20
 
 
 class IndexReader:
-    def __init__(self, layouts: dict[str, TableLayout], sizes: dict[str, int]) -> None:
-        self._layouts = layouts
-        self._sizes = sizes
+    def __init__(self, indexes: Iterable[EntityIndex]) -> None:
+        self._layouts = {index.entity: TableLayout(index) for index in indexes}
         self._parameters: dict[str, Any] = {}
 
     def count(self, selection: Selection) -> int:
@@ -53,9 +53,8 @@ class IndexReader:
     def keys_with_id(self, entity: Entity, stored_id: str) -> list[str]:
         """Up to two records that hold this id, though their keys are not made of it."""
         alias, table = self._bind(digest(stored_id.encode())), self._layouts[entity.name].table
-        return [
-            row[0] for row in self._fetch(f"SELECT key FROM {table} WHERE alias = {alias} LIMIT 2")
-        ]
+        rows = self._fetch(f"SELECT key FROM {table} WHERE alias = {alias} LIMIT 2")
+        return [key for (key,) in rows]
 
     def count_mistyped(self, match: Match, names: Iterable[str]) -> dict[str, int]:
         """Per field, count the records that might have matched had it not been mistyped."""
@@ -176,8 +175,7 @@ class IndexReader:
             f" WHERE {dialect.text_match(table, fields, query, self._bind)}"
             f" AND {self._where(Match(match.entity, match.conditions))}"
         )
-        size = self._sizes[match.entity.name]
-        return source, dialect.text_rank(table, fields, query, self._bind, size)
+        return source, dialect.text_rank(table, fields, query, self._bind, layout.index.records)
 
     def _values(self, match: Match, field: Field, alias: str) -> tuple[str, str]:
         """The join that a field needs, if any, and its column."""

@@ -41,31 +41,29 @@ def create_index(follower_id: str, entity: Entity) -> EntityIndex:
     index = EntityIndex.objects.create(
         follower_id=follower_id, entity=entity.name, shape_json=shape_json
     )
-    execute(*TableLayout(index.table, entity.shape).create_statements())
+    execute(*TableLayout(index).create_statements())
     return index
 
 
 @transaction.atomic
 def drop_index(index: EntityIndex) -> None:
-    tables = TableLayout(index.table, index.shape).columns()
+    tables = TableLayout(index).columns()
     EntityIndex.objects.filter(pk=index.pk).delete()
     execute(*(f"DROP TABLE IF EXISTS {table}" for table in tables))
 
 
 def with_all_tables(indexes: Sequence[EntityIndex]) -> list[EntityIndex]:
     tables = set(connection.introspection.table_names())
-    return [
-        each for each in indexes if tables.issuperset(TableLayout(each.table, each.shape).columns())
-    ]
+    return [each for each in indexes if tables.issuperset(TableLayout(each).columns())]
 
 
 def mistyped_records(index: EntityIndex, limit: int) -> list[tuple[str, str]]:
     """Keys, each with what is wrong with one of its fields."""
-    layout = TableLayout(index.table, index.shape)
+    if not index.mistyped:
+        return []
+    layout = TableLayout(index)
     tables = f"{layout.mistyped_table} m CROSS JOIN {layout.table} r WHERE r.id = m.record"
-    return (
-        fetch(f"SELECT r.key, m.reason FROM {tables} LIMIT %s", [limit]) if index.mistyped else []
-    )
+    return fetch(f"SELECT r.key, m.reason FROM {tables} LIMIT %s", [limit])
 
 
 def placeholders(count: int) -> str:
@@ -105,7 +103,7 @@ def skip_signature(skip: SkippedRecord) -> tuple[str, str, bytes]:
 class IndexWriter:
     def __init__(self, index: EntityIndex) -> None:
         self.index = index
-        self.layout = TableLayout(index.table, index.shape)
+        self.layout = TableLayout(index)
         self._written_since_analysis = 0
 
     def known_keys(self) -> Iterator[list[bytes]]:

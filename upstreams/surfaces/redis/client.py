@@ -12,6 +12,7 @@ from redis.retry import Retry
 from upstreams.surfaces.datamodel.records import MAX_RECORD_BYTES, TOO_LARGE, RedisValue
 
 K = TypeVar("K")
+Batch = dict[bytes, RedisValue | None]  # what each key holds, or None if it is absent
 
 TIMEOUT_SECONDS = 3
 SCAN_COUNT = 500
@@ -69,10 +70,8 @@ class RedisSource:
         replies = self._integers({key: ("PTTL", key) for key in keys})
         return {key: left / 1000 for key, left in replies.items() if left >= 0}
 
-    def read(
-        self, keys: Sequence[bytes], *, expect_hash: bool
-    ) -> Iterator[dict[bytes, RedisValue | None]]:
-        """What each key holds, or None, in order and in batches that are small in bytes too."""
+    def read(self, keys: Sequence[bytes], *, expect_hash: bool) -> Iterator[Batch]:
+        """Read the keys in order, in batches that are small in bytes too."""
         for start in range(0, len(keys), SCAN_COUNT):
             for sizes in batches_by_size(self._sizes(keys[start : start + SCAN_COUNT])):
                 fitting = [key for key, size in sizes.items() if size <= MAX_KEY_MEMORY]
@@ -111,17 +110,14 @@ class RedisSource:
             [("HGETALL" if expect_hash else "GET", key) for key in keys]
         )
         others = [n for n, value in enumerate(values) if isinstance(value, Exception)]
-        kinds = [
-            kind.decode() for kind in self._checked_pipeline([("TYPE", keys[n]) for n in others])
-        ]
+        kinds = map(bytes.decode, self._checked_pipeline([("TYPE", keys[n]) for n in others]))
         commands = {}
         for position, kind in zip(others, kinds, strict=True):
             values[position] = None if kind == "none" else kind
             if kind in READ_COMMANDS:
                 commands[position] = (READ_COMMANDS[kind], keys[position])
-        for position, value in zip(
-            commands, self._checked_pipeline(list(commands.values())), strict=True
-        ):
+        replies = self._checked_pipeline(list(commands.values()))
+        for position, value in zip(commands, replies, strict=True):
             # A key that changed its type again just now is announced as changed once more.
             values[position] = None if isinstance(value, Exception) else value
         return [None if value == {} else value for value in values]
@@ -158,16 +154,18 @@ def batch_size(last_count: int, last_bytes: int) -> int:
     return max(1, min(SCAN_COUNT, 32 * last_count, BATCH_BYTES * last_count // (last_bytes + 1)))
 
 
-def safe_error_message(error: redis.RedisError) -> str:
-    """Describe an error without Redis's own text, which may name hosts and users."""
-    if isinstance(error, redis.AuthenticationError):
-        return "The Surface's Redis database refused the login."
-    if isinstance(error, redis.exceptions.NoPermissionError):
-        return "The Surface's Redis user may not run SCAN, TYPE, GET or HGETALL on these keys."
-    if isinstance(error, redis.exceptions.ClusterCrossSlotError):
-        return "The Surface's Redis database is a cluster, whose keys no one connection sees."
-    if isinstance(error, redis.TimeoutError):
-        return "The Surface's Redis database did not answer in time."
-    if isinstance(error, redis.ConnectionError):
-        return "The Surface's Redis database cannot be reached."
-    return f"The Surface's Redis database answered with an error ({type(error).__name__})."
+def failure_of(error: redis.RedisError) -> tuple[str, str]:
+    """A failure's reason, and a message without Redis's text, which may name hosts and users."""
+    reason, what = "upstream_error", f"database answered with an error ({type(error).__name__})"
+    match error:
+        case redis.AuthenticationError():
+            reason, what = "upstream_rejected_credentials", "database refused the login"
+        case redis.exceptions.NoPermissionError():
+            what = "user may not run SCAN, TYPE, GET or HGETALL on these keys"
+        case redis.exceptions.ClusterCrossSlotError():
+            what = "database is a cluster, whose keys no one connection sees"
+        case redis.TimeoutError():
+            reason, what = "timeout", "database did not answer in time"
+        case redis.ConnectionError():
+            reason, what = "upstream_unavailable", "database cannot be reached"
+    return reason, f"The Surface's Redis {what}."

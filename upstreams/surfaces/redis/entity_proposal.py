@@ -28,6 +28,7 @@ SAMPLE_BYTES = 16 << 20
 SHORTEST_VECTOR = 16
 TYPES = ("bool", "int", "float", "str", "list[str]", "list[float]")
 PLAUSIBLE_TIMESTAMPS = range(10**9, 2**32)
+TIME = re.compile(r"(_at|At|time|date)$")
 IDENTIFIER = re.compile(r"(?i:id|.*_id|.*zip.*|.*phone.*)|.*[a-z]Id")
 PROSE = re.compile(r"(?i)(.*_)?(name|title|subject|description|summary|body|text|notes?|comment)")
 
@@ -61,18 +62,17 @@ def sample(source: RedisSource, keys: list[bytes]) -> tuple[dict[str, dict[str, 
     return records, 2 * hashes > len(records)
 
 
-def from_hash_text(raw: bytes) -> Any:
+def decoded(stored: Any) -> Any:
+    """Guess what a hash's bytes hold: JSON, text or packed floats. Other values are kept."""
+    if not isinstance(stored, bytes):
+        return stored
     with suppress(ValueError, RecursionError):
-        if not isinstance(value := msgspec.json.decode(raw), str | dict | None):
+        if not isinstance(value := msgspec.json.decode(stored), str | dict | None):
             return value
     with suppress(UnicodeDecodeError):
-        if b"\0" not in raw:
-            return raw.decode()
-    return list(struct.unpack(f"<{len(raw) // 4}f", raw)) if len(raw) % 4 == 0 else raw
-
-
-def decoded(value: Any) -> Any:
-    return from_hash_text(value) if isinstance(value, bytes) else value
+        if b"\0" not in stored:
+            return stored.decode()
+    return list(struct.unpack(f"<{len(stored) // 4}f", stored)) if len(stored) % 4 == 0 else stored
 
 
 def common_type(values: list[Any]) -> str | None:
@@ -97,11 +97,7 @@ def propose_field(name: str, stored: list[Any]) -> dict[str, Any] | None:
     if kind is None:
         return {"name": name, "type": "any"}
     values = list(filter(TYPE_CHECKS[kind], values))
-    if (
-        kind == "int"
-        and re.search(r"(_at|At|time|date)$", name)
-        and all(v in PLAUSIBLE_TIMESTAMPS for v in values)
-    ):
+    if kind == "int" and TIME.search(name) and all(v in PLAUSIBLE_TIMESTAMPS for v in values):
         kind = "timestamp"
     index = propose_index(name, kind, values)
     return {"name": name, "type": kind} | ({"redis_indices": [index]} if index else {})

@@ -11,21 +11,16 @@ import msgspec
 from gateways.core.concurrency import release_connections
 from upstreams.redaction.values import REDACTED
 from upstreams.surfaces.datamodel.entities import Entity
-from upstreams.surfaces.datamodel.records import (
-    InvalidRecord,
-    NotARecord,
-    Record,
-    RedisValue,
-    type_fault,
-)
+from upstreams.surfaces.datamodel.records import InvalidRecord, NotARecord, Record, type_fault
 from upstreams.surfaces.datamodel.subkeys import SubKey, record_at
 from upstreams.surfaces.index import gaps
 from upstreams.surfaces.index.dialects import dialect
-from upstreams.surfaces.index.layout import NotIndexed, TableLayout
+from upstreams.surfaces.index.layout import NotIndexed
 from upstreams.surfaces.index.progress import progress_of
 from upstreams.surfaces.index.reader import IndexReader
 from upstreams.surfaces.index.selections import Match, Selection, fields_used
 from upstreams.surfaces.models import EntityIndex
+from upstreams.surfaces.redis.client import Batch
 from upstreams.surfaces.tools.plans import Aggregate, KeySet, Lookup, Page, VectorSearch, invalid
 from upstreams.surfaces.tools.redacted_fields import redact_record
 from upstreams.surfaces.tools.runner import CallRunner, call_failure
@@ -91,9 +86,9 @@ class PlanExecutor:
         return present_record(entity, key, found[key], self._retrieval(), *warnings)
 
     def _look_up_stored_id(self, plan: Lookup) -> dict[str, Record]:
-        entity, keys = plan.entity, list[str]()
-        keys = self._query_index(
-            Match(entity), lambda index: index.keys_with_id(entity, plan.id), keys
+        entity = plan.entity
+        keys: list[str] = self._query_index(
+            Match(entity), lambda index: index.keys_with_id(entity, plan.id), []
         )
         return {key: one for key, one in self._read_keys(entity, keys).items() if one.id == plan.id}
 
@@ -151,8 +146,7 @@ class PlanExecutor:
             )
             return {"function": measure.function, "value": value}
         window = {"offset": plan.offset, "limit": plan.limit + 1}
-        groups: list[tuple[Any, float | None]]
-        groups = self._query_index(
+        groups: list[tuple[Any, float | None]] = self._query_index(
             match, lambda index: index.groups(match, measure, by, **window), [], plan.measured
         )
         return {
@@ -238,7 +232,7 @@ class PlanExecutor:
         try:
             for indexes in self._candidates(match.entity for match, _ in used):
                 with suppress(NotIndexed), dialect().time_limit(self._runner.deadline):
-                    reader = reader_of(indexes)
+                    reader = IndexReader(indexes)
                     answer = query(reader)
                     self._warn(*gaps_in(reader, indexes, used))
                     return answer
@@ -265,19 +259,12 @@ def has_other_id(plan: Lookup, key: str, record: Record) -> bool:
     return plan.id != key and record.id not in (None, plan.id, key)
 
 
-def still_matching(
-    batch: dict[bytes, RedisValue | None], selection: Selection
-) -> Iterator[tuple[str, Record]]:
+def still_matching(batch: Batch, selection: Selection) -> Iterator[tuple[str, Record]]:
     shape = selection.entity.shape
     for key, stored in batch.items():
         with suppress(InvalidRecord):
             if stored is not None and selection.accepts(record := record_at(shape, key, stored)):
                 yield key.decode(), record
-
-
-def reader_of(indexes: list[EntityIndex]) -> IndexReader:
-    layouts = {index.entity: TableLayout(index.table, index.shape) for index in indexes}
-    return IndexReader(layouts, {index.entity: index.records for index in indexes})
 
 
 def gaps_in(

@@ -15,17 +15,11 @@ from django.db import connection
 from gateways.core.errors import ToolFailure
 from upstreams.models import Upstream
 from upstreams.surfaces.configuration import redis_url_of
-from upstreams.surfaces.redis.client import RedisSource, safe_error_message
+from upstreams.surfaces.redis.client import RedisSource, failure_of
 
 T = TypeVar("T")
 
 UNREGISTERED = "The Surface's Redis database is no longer registered."
-REASONS = {  # the first that fits
-    redis.AuthenticationError: "upstream_rejected_credentials",
-    redis.TimeoutError: "timeout",
-    redis.ConnectionError: "upstream_unavailable",
-    redis.RedisError: "upstream_error",
-}
 
 
 @cache
@@ -39,10 +33,8 @@ def redis_failures() -> Iterator[None]:
     try:
         yield
     except redis.RedisError as error:
-        reason = next(reason for kind, reason in REASONS.items() if isinstance(error, kind))
-        raise ToolFailure(
-            reason, safe_error_message(error), stage="connect", cause=str(error)
-        ) from None
+        reason, message = failure_of(error)
+        raise ToolFailure(reason, message, stage="connect", cause=str(error)) from None
 
 
 class CallRunner:

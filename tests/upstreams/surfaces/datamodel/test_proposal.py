@@ -10,7 +10,7 @@ from tests.support.processes import eventually, free_port
 from tests.support.servers.services import Redis
 from upstreams.surfaces.datamodel.records import to_record
 from upstreams.surfaces.datamodel.validation import parse_model
-from upstreams.surfaces.redis.client import RedisSource, safe_error_message
+from upstreams.surfaces.redis.client import RedisSource, failure_of
 from upstreams.surfaces.redis.entity_proposal import propose_entity
 
 
@@ -128,4 +128,4 @@ def test_a_node_of_a_cluster_is_refused():
             eventually(lambda: client.cluster("INFO")["cluster_state"] == "ok")
         with pytest.raises(RedisError) as refusal:
             RedisSource(node.url()).check("user:")
-    assert "is a cluster" in safe_error_message(refusal.value)
+    assert "is a cluster" in failure_of(refusal.value)[1]
