@@ -122,38 +122,31 @@ class RepoContextKind(Kind):
         assert isinstance(arguments, tools.RepoArguments)
         repo = await self._find(upstream, slug := arguments.repo)
         match arguments:
-            case tools.GetRepoContext():
-                lookup = await asyncio.get_running_loop().run_in_executor(
-                    self._hot_threads, read_store, repo.id
-                )
-                if entry := lookup.hit(repo.stamp):
-                    return context_reply(slug, entry, "hot", arguments.views, arguments.task)
-                entry, source = await self._renders.run(
-                    repo, lambda: self._read_cold(resolve_views, repo.id, lookup)
-                )
-                return context_reply(slug, entry, source, arguments.views, arguments.task)
+            case tools.GetRepoContext(views=views, task=task):
+                return context_reply(slug, *await self._views(repo), views, task)
             case tools.GetRepoDetail(kind=kind, name=name, cursor=cursor):
-                return {
-                    "repo": slug,
-                    **await self._read_cold(read_detail, repo.id, kind, name, cursor),
-                }
+                answer = await self._read_cold(read_detail, repo.id, kind, name, cursor)
             case tools.GetSkill(name=name, file=file):
-                return {"repo": slug, **await self._read_cold(read_skill, repo.id, name, file)}
-        assert isinstance(arguments, tools.RefreshRepo)
-        return {
-            "repo": slug,
-            **await from_database(_refresh, repo.id, arguments.mode or "incremental"),
-        }
+                answer = await self._read_cold(read_skill, repo.id, name, file)
+            case tools.RefreshRepo(mode=mode):
+                answer = await from_database(_refresh, repo.id, mode or "incremental")
+        return {"repo": slug, **answer}
+
+    async def _views(self, repo: RepoStamp) -> tuple[RenderedViews, ViewSource]:
+        loop = asyncio.get_running_loop()
+        lookup = await loop.run_in_executor(self._hot_threads, read_store, repo.id)
+        if entry := lookup.hit(repo.stamp):
+            return entry, "hot"
+        return await self._renders.run(
+            repo, lambda: self._read_cold(resolve_views, repo.id, lookup)
+        )
 
     async def _read_cold(self, read: Callable[..., T], *arguments: Any) -> T:
         return await from_database(read, *arguments, threads=self._cold_threads)
 
     async def _find(self, upstream: Upstream, slug: str) -> RepoStamp:
-        repo = (
-            await self._stamps.get((upstream.gateway.tenant_id, slug))
-            if _SLUG.fullmatch(slug)
-            else None
-        )
+        key = upstream.gateway.tenant_id, slug
+        repo = await self._stamps.get(key) if _SLUG.fullmatch(slug) else None
         allowed = upstream.settings.get("repoIds")
         if repo is None or (allowed is not None and repo.id not in allowed):
             raise _unknown_repo()

@@ -1,7 +1,5 @@
 """Repos, their credentials and traces, and the record of each gather."""
 
-from typing import Any
-
 from django.conf import settings
 from django.db import models
 from django.utils import timezone
@@ -147,9 +145,6 @@ class Gather(models.Model):
         """The names in its labels of one kind: `language` or `risk_flag`."""
         labels = (label.partition(":") for label in self.labels.split())
         return [name for of_kind, _, name in labels if of_kind == kind]
-
-    def records(self) -> list[dict[str, Any]]:
-        return list((self.manifest or {}).get("probes", {}).values())
 
 
 class CachedOutput(models.Model):

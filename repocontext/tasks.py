@@ -85,7 +85,8 @@ def _prune_cache_and_list_blobs(repo: Repo) -> set[str]:
     """Drops the cache entries that no kept gather used, and names the blobs that are left."""
     # Facts stored under earlier redaction rules may hold secrets, so only the current ones stay.
     kept = repo.gathers.filter(HAS_CURRENT_REDACTION | Q(repo__current=F("pk")))
-    records = [record for gather in kept for record in gather.records()]
+    manifests = filter(None, kept.values_list("manifest", flat=True))
+    records = [record for one in manifests for record in one.get("probes", {}).values()]
     used = {record["cache_key"] for record in records}
     for cached in repo.cached_outputs.all():
         if cached.record["cache_key"] is None:  # a probe's scans, of which there is one set

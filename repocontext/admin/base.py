@@ -4,12 +4,6 @@ from gateways.console import ui
 from gateways.console.pages import Page
 from repocontext.models import Gather, Repo
 
-STATUS_TONES: dict[str, ui.Tone] = {"PUBLISHED": "good", "FAILED": "bad", "RUNNING": "info"}
-
-
-def gather_state(gather: Gather) -> str:
-    return ui.badge(gather.status.capitalize(), STATUS_TONES.get(gather.status, "plain"))
-
 
 def repo_state(repo: Repo) -> str:
     if repo.current is None:

@@ -11,7 +11,7 @@ from gateways.console.list_pages import ListPage
 from gateways.console.site import page, url, url_of
 from gateways.core.errors import InvalidData
 from repocontext import actions
-from repocontext.admin.base import RepoPage, gather_state, repo_state
+from repocontext.admin.base import RepoPage, repo_state
 from repocontext.api.documents import (
     GatherCreate,
     RepoCreate,
@@ -28,6 +28,7 @@ INTERVALS = {
     0: "Never",
 }
 READING = "What is read"
+STATUS_TONES: dict[str, ui.Tone] = {"PUBLISHED": "good", "FAILED": "bad", "RUNNING": "info"}
 
 
 class BuildForm(DocumentForm):
@@ -197,9 +198,10 @@ class Gathers(RepoPage, ListPage):
 
     def cells(self, row: Gather) -> Sequence[Any]:
         took = row.started_at and row.finished_at and row.finished_at - row.started_at
+        status = ui.badge(row.status.capitalize(), STATUS_TONES.get(row.status, "plain"))
         return [
             row.number,
-            ui.stacked(gather_state(row), row.error),
+            ui.stacked(status, row.error),
             ui.stacked(row.trigger.capitalize(), row.mode.replace("_", " ")),
             ui.code(row.commit[:12]),
             ui.duration(took.total_seconds() * 1e6 if took else None),

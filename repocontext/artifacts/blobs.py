@@ -64,15 +64,13 @@ class Blobs:
 
     @_storage_errors()
     def unused(self, keep: set[str], older_than: datetime | None = None) -> list[str]:
-        names = (
+        names = [
             name for name in _listing(self.folder)[1] if name.removesuffix(".json") not in keep
-        )
-        return [
-            name
-            for name in names
-            if older_than is None
-            or default_storage.get_modified_time(f"{self.folder}/{name}") < older_than
         ]
+        if older_than is None:
+            return names
+        modified_at = default_storage.get_modified_time
+        return [name for name in names if modified_at(f"{self.folder}/{name}") < older_than]
 
     @_storage_errors()
     def delete(self, name: str) -> None:

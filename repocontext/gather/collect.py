@@ -108,22 +108,21 @@ def collect(gather: Gather, claim: Claim, progress: Progress) -> GatherResult:
 
 def _collect(gather: Gather, claim: Claim, result: GatherResult, progress: Progress) -> None:
     repo, context = gather.repo, _context(gather.repo)
-    row = claim.row
-    row.update(library_digest=context.library.digest)
+    claim.row.update(library_digest=context.library.digest)
     source, mirror = parse_source(repo.source), Mirror(mirror_path(repo.pk), context.limits)
     progress(f"fetching {repo.source}")
     tip = mirror.fetch(source, repo.ref, access_to(repo, source))
     claim.renew()
     result.commit = tip.commit
     if tip.ref != repo.resolved_ref:
-        row.filter(source=repo.source, ref=repo.ref).update(resolved_ref=tip.ref)
+        claim.row.filter(source=repo.source, ref=repo.ref).update(resolved_ref=tip.ref)
     cache = StoredProbeCache(repo)
     with open_tree(mirror, tip.commit, repo.exclude) as tree:
         progress(f"reading {len(tree.files):,} files at {tip.commit[:12]}")
         runner = ProbeRunner(tree, context, cache, cast(Mode, gather.mode))
         last_trace = _redact_traces(repo, claim, runner.secret_scan.known)
         runner.context = replace(context, trace=_as_input(last_trace))
-        manifest = runner.run(tip.commit, lambda: _context(row.first() or repo), progress)
+        manifest = runner.run(tip.commit, lambda: _context(claim.row.first() or repo), progress)
     manifest.last_trace = last_trace.pk if last_trace else 0
     with claim.transaction():
         cache.save_index()

@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
+from subprocess import Popen
 from sys import intern
 from typing import IO, cast
 
@@ -39,17 +40,17 @@ class TreeFile(msgspec.Struct, frozen=True, gc=False, array_like=True):
 
 class Tree:
     def __init__(
-        self, entries: dict[str, TreeFile], requests: IO[bytes], replies: IO[bytes], truncated: bool
+        self, entries: dict[str, TreeFile], cat_file: Popen[bytes], limit: int, truncated: bool
     ) -> None:
         self._entries = entries
-        self._requests = requests
-        self._replies = replies
+        self._requests = cast(IO[bytes], cat_file.stdin)
+        self._replies = cast(IO[bytes], cat_file.stdout)
         self._link_targets: dict[str, str] = {}
         self.truncated = truncated
-        self.files: list[TreeFile] = []
+        self.files = self._choose_files(limit)
 
-    def choose_files(self, limit: int) -> None:
-        """Fill `files`, which probes' globs match. Past `limit`, the deepest are dropped."""
+    def _choose_files(self, limit: int) -> list[TreeFile]:
+        """The files that probes' globs match. Past `limit`, the deepest are dropped."""
         skipped = cache(lambda folder: not SKIPPED_FOLDERS.isdisjoint(folder.split("/")))
         files = [e for path, e in self._entries.items() if not skipped(path.rpartition("/")[0])]
         if len(files) > limit:
@@ -57,7 +58,7 @@ class Tree:
             kept = sorted(files, key=lambda entry: entry.path.count("/"))[:limit]
             files = sorted(kept, key=lambda entry: entry.path)
         listed = (self.lookup(entry.path) if entry.mode == SYMLINK else entry for entry in files)
-        self.files = [entry for entry in listed if entry is not None]
+        return [entry for entry in listed if entry is not None]
 
     @cached_property
     def names(self) -> list[str]:
@@ -150,9 +151,7 @@ def open_tree(mirror: Mirror, commit: str, exclude: Sequence[str] = ()) -> Itera
         excluded = GitIgnoreSpec.from_lines(exclude).match_file
         entries = {path: entry for path, entry in entries.items() if not excluded(path)}
     with mirror.reader("cat-file", "--batch") as git:
-        tree = Tree(entries, cast(IO[bytes], git.stdin), cast(IO[bytes], git.stdout), truncated)
-        tree.choose_files(mirror.limits.files)
-        yield tree
+        yield Tree(entries, git, mirror.limits.files, truncated)
 
 
 def _list(mirror: Mirror, commit: str) -> tuple[dict[str, TreeFile], bool]:

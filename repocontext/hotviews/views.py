@@ -8,7 +8,7 @@ from repocontext.probes.facts import Confidence, Severity, SkillSummary, Status
 from repocontext.probes.images.entrypoint import Image
 from repocontext.probes.index_health import Reason
 
-MAX_VIEW_BYTES = 32_000  # bytes
+MAX_VIEW_BYTES = 32_000
 
 
 class View(msgspec.Struct, kw_only=True):

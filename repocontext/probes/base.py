@@ -17,6 +17,7 @@ from repocontext.errors import UnreadableFile
 from repocontext.git.tree import SYMLINK, Tree, TreeFile
 from repocontext.limits import Limits
 from repocontext.probes.facts import Confidence, Data, Output, lowest
+from repocontext.probes.formats import Document
 from repocontext.probes.skills_library import SkillLibrary
 from repocontext.secrets.known_values import NONE_KNOWN, KnownSecrets, is_distinctive
 from repocontext.secrets.redaction import distinctive_secrets, redact_file
@@ -190,6 +191,9 @@ class Inputs:
     def read(self, path: str) -> str:
         """An input's text with LF line ends. Raises UnreadableFile."""
         return decode(self._content(path))
+
+    def document(self, path: str) -> Document:
+        return Document(path, self.read(path))
 
     @contextmanager
     def reading(self, path: str) -> Iterator[None]:

@@ -7,7 +7,7 @@ import msgspec
 
 from repocontext.probes.base import Inputs, Probe
 from repocontext.probes.facts import Confidence
-from repocontext.probes.formats import Document, YamlMapping, items, string, strings, table
+from repocontext.probes.formats import YamlMapping, items, string, strings, table
 
 _GITLAB_KEYWORDS = {"default", "include", "stages", "variables", "workflow", "spec"}
 _GITLAB_DEFAULTS = {"image", "services", "cache", "before_script", "after_script"}
@@ -34,7 +34,7 @@ def _run(inputs: Inputs) -> Jobs | None:
     jobs: list[Job] = []
     for path in (entry.path for entry in inputs.entries):
         with inputs.reading(path):
-            content = Document(path, inputs.read(path)).yaml()
+            content = inputs.document(path).yaml()
             jobs += (_github if path.startswith(".github/") else _gitlab)(path, content)
     return Jobs(jobs) if inputs.entries else None
 

@@ -88,7 +88,7 @@ def _dockerfile_secrets(content: bytes) -> set[str]:
     """The values that a Dockerfile assigns to secret names, with quotes and variables expanded."""
     values: set[str] = set()
     with suppress(UnreadableFile):
-        evaluate("", read_dockerfile(decode(content)), "", {}, values.add)
+        evaluate("", read_dockerfile(decode(content)), on_secret=values.add)
     return set(filter(is_distinctive, values))
 
 

@@ -32,8 +32,6 @@ from repocontext.secrets.known_values import (
 from repocontext.secrets.phrases import PHRASE_HINT, in_phrases
 
 _BETWEEN_LINES = r"""(?:\\[rn]|[\s"'+,\\])"""
-
-
 _PRIVATE_KEY = compile_re2(
     rf"{PRIVATE_KEY_START}(?:{_BETWEEN_LINES}|[A-Z][\w-]+: [^\n]*\n)*[A-Za-z0-9+/=]{{8}}"
     rf"(?:[A-Za-z0-9+/=]|{_BETWEEN_LINES})*(?:-----END [A-Z0-9 ]*-----)?"
@@ -48,9 +46,7 @@ _NAMES_IN_CODE = compile_re2(rf"[\w-]*{STRONG_NAME_HINT}[\w-]*{AFTER_NAME}")
 _NAMES = compile_re2(rf"[\w.-]*{NAME_HINT}[\w.-]*{AFTER_NAME}")
 _SPACED_ENV = compile_re2(rf"""(?m)^[ \t]*(?i:ENV)[ \t]+(\w*{NAME_HINT}\w*)[ \t]+["']?([^\s"']+)""")
 _COMMAND_HINT = compile_re2(f"(?m){COMMAND_HINT}")
-_HINT = compile_re2(
-    rf"(?m){NAME_HINT}|://[^\s]*@|{KNOWN_TOKEN}|{COMMAND_HINT}|{PHRASE_HINT}",
-)
+_HINT = compile_re2(rf"(?m){NAME_HINT}|://[^\s]*@|{KNOWN_TOKEN}|{COMMAND_HINT}|{PHRASE_HINT}")
 
 _PLAINLY_SECRET = re.compile(
     r"(?i)(?:password|passwd|passphrase|secret|token|(?:api|private|secret|access)[_-]?key)$"

@@ -78,10 +78,8 @@ def _in_dependencies(projects: Projects, inputs: Inputs) -> Iterator[Finding]:
         for needed, via in _needed(package, projects.locked, scope, siblings):
             if name := _in_catalog(package.ecosystem, needed):
                 detail = f"Depends on {name}{f' through {via}' if via else ''}."
-                evidence = needed.evidence[0]
-                yield Finding(
-                    "native_modules", detail, (evidence,), needed.confidence, project=path
-                )
+                place = (needed.evidence[0],)
+                yield Finding("native_modules", detail, place, needed.confidence, project=path)
 
 
 def _needed(

@@ -14,7 +14,6 @@ from repocontext.probes.projects.model import (
     Package,
     find_upwards,
     manifests_named,
-    open_document,
 )
 
 _MANIFESTS = (
@@ -52,7 +51,7 @@ def _read(inputs: Inputs, folder: str, paths: list[str]) -> Package:
     for path in paths:
         with inputs.reading(path):
             if path.endswith("pom.xml"):
-                _maven(package, inputs, folder, open_document(inputs, path))
+                _maven(package, inputs, folder, inputs.document(path))
             else:
                 _gradle(package, inputs, folder, path)
     return package
@@ -93,7 +92,7 @@ def _maven(package: Package, inputs: Inputs, folder: str, document: Document) ->
 
 
 def _maven_properties(inputs: Inputs, path: str) -> dict[str, str]:
-    found = open_document(inputs, path).xml().iterfind("properties/*")
+    found = inputs.document(path).xml().iterfind("properties/*")
     return {one.tag: (one.text or "").strip()[:500] for one in found}
 
 
@@ -147,7 +146,7 @@ def _from_catalog(alias: str, catalog: dict[str, Any]) -> Iterator[tuple[str, st
 
 
 def _version_catalog(inputs: Inputs, path: str) -> dict[str, Any]:
-    sections = open_document(inputs, path).toml().items()
+    sections = inputs.document(path).toml().items()
     return {name: {_accessor(k): v for k, v in table(one).items()} for name, one in sections}
 
 

@@ -99,10 +99,6 @@ def manifests_named(*names: str) -> Callable[[str], str | None]:
     return lambda path: posixpath.dirname(path) if posixpath.basename(path) in names else None
 
 
-def open_document(inputs: Inputs, path: str) -> Document:
-    return Document(path, inputs.read(path))
-
-
 def ancestors(folder: str) -> Iterator[str]:
     """The folder and each one above it. The root is the empty string."""
     while folder:

@@ -12,7 +12,6 @@ from repocontext.probes.projects.model import (
     EcosystemReader,
     Package,
     manifests_named,
-    open_document,
     pinned_version,
 )
 
@@ -25,7 +24,7 @@ def _read(inputs: Inputs, folder: str, paths: list[str]) -> Package:
     package = Package("node", [], runtime_version=pinned_version(inputs, folder, *_VERSION_FILES))
     for path in paths:
         with inputs.reading(path):
-            document = open_document(inputs, path)
+            document = inputs.document(path)
             if posixpath.basename(path) == "package.json":
                 _read_manifest(package, document)
             else:

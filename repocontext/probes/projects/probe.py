@@ -18,7 +18,6 @@ from repocontext.probes.projects.model import (
     Project,
     Projects,
     ancestors,
-    open_document,
 )
 
 _READERS = (go.READER, java.READER, node.READER, python.READER, rust.READER)
@@ -112,7 +111,7 @@ def _read_lockfiles(
     for path, members in users.items():
         if parse := reader.lockfiles[posixpath.basename(path)][1]:
             with inputs.reading(path):
-                _link(parse(open_document(inputs, path)), members, locked)
+                _link(parse(inputs.document(path)), members, locked)
 
 
 def _link(lock: LockGraph, members: dict[str, Package], locked: list[LockEntry]) -> None:

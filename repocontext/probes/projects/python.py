@@ -13,13 +13,7 @@ from repocontext.probes.base import Inputs
 from repocontext.probes.facts import Confidence
 from repocontext.probes.formats import Document, string, strings, table
 from repocontext.probes.projects import flat_lockfiles
-from repocontext.probes.projects.model import (
-    Dependency,
-    EcosystemReader,
-    Package,
-    open_document,
-    pinned_version,
-)
+from repocontext.probes.projects.model import Dependency, EcosystemReader, Package, pinned_version
 
 _REQUIREMENT = re.compile(r"([A-Za-z0-9][\w.-]*+)\s*+(?:\[([^\]]*)\])?\s*+($|[<>=!~(;@].*)", re.S)
 _REQUIREMENTS_FILE = re.compile(r"(?:(.*)/)??(?:requirements/[^/]*|[^/]*requirements[^/]*)\.txt")
@@ -50,7 +44,7 @@ def _read(inputs: Inputs, folder: str, paths: list[str]) -> Package:
     for path in paths:
         if reader := _MANIFESTS.get(posixpath.basename(path)):
             with inputs.reading(path):
-                reader(package, open_document(inputs, path))
+                reader(package, inputs.document(path))
     lists = {path: _is_dev(path.removeprefix(folder)) for path in paths if path.endswith(".txt")}
     seen = set()
     for path in sorted(lists, key=lists.__getitem__):  # a file that production includes is not dev
@@ -71,7 +65,7 @@ def _with_includes(inputs: Inputs, first: str) -> Iterator[Document]:
     paths = [first]
     for path in paths:  # grows as it is walked
         with inputs.reading(path):
-            yield (document := open_document(inputs, path))
+            yield (document := inputs.document(path))
             for name in _INCLUDE.findall(document.text):
                 included = posixpath.normpath(posixpath.join(posixpath.dirname(path), name))
                 if included not in paths and "://" not in name:
@@ -89,10 +83,10 @@ def _requirement(
     text: str, dev: bool, evidence: str, confidence: Confidence = "high"
 ) -> Iterator[Dependency]:
     if found := _REQUIREMENT.fullmatch(text.strip()):
-        extras = sorted(map(canonicalize_name, re.findall(r"[\w.-]+", found[2] or "")))
+        extras: list[str] = sorted(map(canonicalize_name, re.findall(r"[\w.-]+", found[2] or "")))
         constraint = found[3].partition(";")[0].strip(" ()") or None
         name = canonicalize_name(found[1])
-        yield Dependency(name, constraint, dev, [evidence], confidence, extras=list(extras))
+        yield Dependency(name, constraint, dev, [evidence], confidence, extras=extras)
 
 
 def _add_list(
@@ -178,9 +172,8 @@ def _setup_cfg(package: Package, document: Document) -> None:
 def _setup_py(package: Package, document: Document) -> None:
     """Read as text: only lists that are written out, in place or in a variable, are seen."""
     text = re.sub(r"(?m)^[ \t]*#.*", lambda comment: " " * len(comment[0]), document.text)
-    if name := re.search(
-        r"""\bname\s*=\s*["']([\w.-]+)["']""", text[max(text.find("setup("), 0) :]
-    ):
+    setup_call = text[max(text.find("setup("), 0) :]
+    if name := re.search(r"""\bname\s*=\s*["']([\w.-]+)["']""", setup_call):
         package.name = package.name or canonicalize_name(name[1])
     if python := re.search(r"""\bpython_requires\s*=\s*["']([^"'\n]+)""", text):
         package.runtime_version = package.runtime_version or python[1]

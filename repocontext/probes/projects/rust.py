@@ -12,7 +12,6 @@ from repocontext.probes.projects.model import (
     Package,
     find_upwards,
     manifests_named,
-    open_document,
 )
 
 _SECTIONS = ("dependencies", "build-dependencies", "dev-dependencies")
@@ -21,7 +20,7 @@ _SECTIONS = ("dependencies", "build-dependencies", "dev-dependencies")
 def _read(inputs: Inputs, folder: str, paths: list[str]) -> Package:
     package = Package("rust", [])
     with inputs.reading(paths[0]):
-        document = open_document(inputs, paths[0])
+        document = inputs.document(paths[0])
         manifest = document.toml()
         own = table(manifest, "package")
         shared: dict[str, Any] = next(
@@ -44,7 +43,7 @@ def _read(inputs: Inputs, folder: str, paths: list[str]) -> Package:
 
 
 def _workspace_table(inputs: Inputs, path: str) -> dict[str, Any] | None:
-    content = open_document(inputs, path).toml()
+    content = inputs.document(path).toml()
     return table(content, "workspace") if "workspace" in content else None
 
 
