@@ -41,6 +41,7 @@ from upstreams.protocol.param_headers import encode_value
 
 DEFAULT_RETRY_MILLISECONDS = 1000
 MAX_EMPTY_RESUMES = 3
+THREADED_JOIN_BYTES = 4 * 2**20  # joining more on the event loop stalls other calls
 SESSION_ID = "Mcp-Session-Id"
 HEADER_TEXT = re.compile("[ -~]{1,512}")
 
@@ -281,7 +282,9 @@ async def read_body(response: ClientResponse, meter: InboundMeter) -> bytes:
     finally:
         if size:
             meter.release(size)
-    return b"".join(chunks)
+    if size < THREADED_JOIN_BYTES:
+        return b"".join(chunks)
+    return await asyncio.to_thread(b"".join, chunks)  # a large join releases the GIL
 
 
 async def read_events(
