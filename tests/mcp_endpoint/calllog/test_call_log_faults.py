@@ -54,7 +54,11 @@ def test_the_thread_outlives_an_error_and_loses_no_call(step, error, monkeypatch
     eventually(lambda: "unforeseen" in caplog.text)
     log.add(call("second"))
 
-    eventually(lambda: counted() == 2)
+    def both_are_counted():
+        with log._flushing:  # an in-memory database refuses a read during a write
+            return counted() == 2
+
+    eventually(both_are_counted)
     assert logged() == ["first", "second"]
 
 
