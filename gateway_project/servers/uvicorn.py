@@ -1,6 +1,7 @@
 """Runs uvicorn, the default server, adding a limit on headers and timeouts for slow clients.
 
-uvicorn has no settings for these, so we subclass it, and pyproject.toml caps it.
+uvicorn has no settings for these, so we subclass it, and pyproject.toml caps it. The subclass also
+joins short writes and sweeps idle connections, which the 10x on echo calls depends on.
 """
 
 import asyncio
@@ -13,13 +14,36 @@ from types import FrameType
 from typing import Any, cast
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from gateway_project.servers import shared
 from gateways.core.inbound.client_socket import STATE_KEY, ClientSocket
 
 MAX_HEAD_BYTES = 64 * 1024
+SHORT_BODY_BYTES = 64 * 1024
 TICKS_PER_SECOND = 10
+
+
+class JoinedWrite:
+    """Stands in for a response's transport, and sends a short body together with its head."""
+
+    __slots__ = ("close", "cycle", "head", "transport")
+
+    def __init__(self, cycle: RequestResponseCycle) -> None:
+        self.cycle = cycle
+        self.transport = cycle.transport
+        self.close = cycle.transport.close
+        self.head = b""
+
+    def is_closing(self) -> bool:
+        return self.transport.is_closing()
+
+    def write(self, data: bytes) -> None:
+        if not self.head and 0 < self.cycle.expected_content_length <= SHORT_BODY_BYTES:
+            self.head = data
+        else:
+            self.cycle.transport = self.transport
+            self.transport.write(self.head + data)
 
 
 class TransportSocket(ClientSocket):
@@ -36,7 +60,8 @@ class TransportSocket(ClientSocket):
 
 class Connection(HttpToolsProtocol):
     head_bytes = 0
-    waiting_for: object = None  # the request and its part, as of the last sweep
+    is_idle = False  # nothing has arrived since the last response
+    waiting_for: object = None  # what the last sweep saw it waiting for
     waiting_since = 0.0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -52,7 +77,13 @@ class Connection(HttpToolsProtocol):
         self.client_socket.flushes += 1
         super().resume_writing()
 
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        if cycle.scope["method"] == "POST":  # the answer to a HEAD has a length, but no body
+            cycle.transport = cast(asyncio.Transport, JoinedWrite(cycle))
+        super()._start_asgi_task(cycle, app)
+
     def data_received(self, data: bytes) -> None:
+        self.is_idle = False
         super().data_received(data)
         if self.cycle is not None and self.cycle.scope is self.scope:
             self.head_bytes = 0
@@ -61,6 +92,13 @@ class Connection(HttpToolsProtocol):
         if self.head_bytes > MAX_HEAD_BYTES:
             detail = f"The request's headers are over {MAX_HEAD_BYTES >> 10} KiB."
             self.refuse(shared.error_response(431, "headers-too-large", detail))
+
+    def on_response_complete(self) -> None:
+        if self.pipeline or self.transport.is_closing():
+            super().on_response_complete()
+        else:  # as it would, but for its keep-alive timer
+            self.flow.resume_reading()
+            self.is_idle = True
 
     def refuse(self, response: bytes) -> None:
         is_unanswered = self.head_bytes or (self.cycle and not self.cycle.response_started)
@@ -72,14 +110,14 @@ class Connection(HttpToolsProtocol):
         """Called by a sweep, since a timer for each request would cost every call."""
         self.client_socket.drop_if_stalled(now)
         cycle = self.cycle
-        if cycle is None or cycle.response_complete:
-            # An idle connection is left to uvicorn's keep-alive timer.
-            waiting_for = None if self.timeout_keep_alive_task else (cycle, "head")
-        else:
-            is_reading = cycle.more_body and not cycle.response_started
-            waiting_for = (cycle, "body") if is_reading else None
+        is_between = cycle is None or cycle.response_complete
+        waits_for_client = is_between or (cycle.more_body and not cycle.response_started)
+        waiting_for = (cycle, is_between, self.is_idle) if waits_for_client else None
         if waiting_for != self.waiting_for:
             self.waiting_for, self.waiting_since = waiting_for, now
+        elif self.is_idle:
+            if now - self.waiting_since >= shared.KEEP_ALIVE_SECONDS:
+                self.transport.close()
         elif waiting_for and now - self.waiting_since >= shared.REQUEST_SECONDS:
             self.refuse(shared.timeout_response())
 
@@ -143,7 +181,6 @@ def run(listener: socket.socket) -> None:
         proxy_headers=False,
         server_header=False,
         backlog=shared.BACKLOG,
-        timeout_keep_alive=shared.KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=shared.DRAIN_SECONDS,
     )
     # uvicorn raises the signal again once it has drained; exit so that clean-up still runs.

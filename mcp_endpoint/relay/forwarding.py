@@ -11,6 +11,7 @@ from msgspec import Raw
 from gateways.core.errors import MAY_HAVE_RUN, ToolFailure
 from gateways.core.json_text import MAX_CANONICAL_BYTES, NULL, canonical, member, raw
 from mcp_endpoint.relay import parked_calls
+from mcp_endpoint.relay.deferred_timers import slow_requests
 from mcp_endpoint.relay.holder_client import call_on_holder
 from mcp_endpoint.relay.legacy_questions import RedactQuestion, StreamRelay
 from mcp_endpoint.relay.notifications import PROGRESS, client_features_of, notify_client
@@ -104,12 +105,19 @@ def may_ask_midway(call: Call, peer: ClientFeatures) -> bool:
 async def call_with_timeout(call: Call) -> ToolResult:
     """Run the call within its timeout, here or in the worker that holds its session."""
     seconds, relay = call.upstream.timeout_seconds, call.relay
+    kind, loop = KINDS[call.upstream.kind], asyncio.get_running_loop()
     for lost_holders in range(MAX_LOST_HOLDERS + 1):
         try:
-            async with asyncio.timeout(seconds) as timeout:
+            async with asyncio.Timeout(loop.time() + seconds if relay else None) as timeout:
                 if relay:  # it pauses the timeout while the client answers a question
                     relay.call_timeout = timeout, seconds
-                return await KINDS[call.upstream.kind].call(call)
+                    return await kind.call(call)
+                start_timer = partial(timeout.reschedule, loop.time() + seconds)
+                waiting = slow_requests.add(loop, start_timer)
+                try:
+                    return await kind.call(call)
+                finally:
+                    waiting.discard(start_timer)
         except TimeoutError:
             raise timed_out(call) from None
         except HeldElsewhere as elsewhere:

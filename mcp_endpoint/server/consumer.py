@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 
 from channels.generic.http import AsyncHttpConsumer
@@ -20,11 +20,11 @@ from gateways.core.inbound.response_budget import SMALL_BYTES, budget
 from gateways.freshness import LEASE_SECONDS, lease
 from mcp_endpoint.catalog.change_notifier import change_notifier
 from mcp_endpoint.catalog.snapshot import GatewaySnapshot, snapshots
+from mcp_endpoint.relay.deferred_timers import slow_requests
 from mcp_endpoint.server.exchange import Exchange, HttpAnswer, access_ended
 
 MAX_BODY_BYTES = 4 * 2**20
 KEEP_ALIVE_SECONDS = 15
-WATCH_AFTER_SECONDS = 0.05  # most requests end sooner, and never need a watcher task
 
 JSON_TYPE = (b"content-type", b"application/json")
 STREAM_HEADERS = [
@@ -72,9 +72,8 @@ class McpConsumer(AsyncHttpConsumer):
         task = asyncio.current_task()
         assert task is not None
         self.task = task
-        timer = task.get_loop().call_later(
-            WATCH_AFTER_SECONDS, self.start_watching, receive, exchange
-        )
+        start_watching = partial(self.start_watching, receive, exchange)
+        waiting = slow_requests.add(task.get_loop(), start_watching)
         try:
             answer = await (exchange.hold_stream() if is_session_stream else exchange.answer(body))
         except asyncio.CancelledError:
@@ -85,7 +84,7 @@ class McpConsumer(AsyncHttpConsumer):
             answer = access_ended(b"" if is_session_stream else body, self.refusal)
         finally:
             self.task = None
-            timer.cancel()
+            waiting.discard(start_watching)
             if self.watcher:
                 self.watcher.cancel()
         await self.finish(answer)
